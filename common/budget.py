@@ -1,0 +1,52 @@
+"""The one place that decides how far a run has come and when it stops."""
+
+import collections
+import time
+
+_EXIT_S = 4.0
+"""Time kept back for the last checkpoint, the curves and Python's exit."""
+
+
+class Budget:
+    """A run's steps, or with `minutes` its wall time. `progress` and `spent` change only in `advance`."""
+
+    def __init__(
+        self, total_steps: int, minutes: float | None, started: float, steps: int = 0, earlier_s: float = 0.0
+    ) -> None:
+        self.steps, self.interrupted = steps, False
+        self.closing_s = 0.0
+        """How long the final validation is expected to take."""
+        self._total_steps, self._limit_s = total_steps, None if minutes is None else 60 * minutes
+        self._origin = started - earlier_s
+        self._iteration_s: collections.deque[float] = collections.deque([0.0], maxlen=4)
+        self._decide()
+        # However slow the start was, a new run gets one iteration.
+        self.spent = self.spent and steps > 0
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._origin
+
+    @property
+    def iteration_s(self) -> float:
+        """How long the next iteration may take."""
+        return max(self._iteration_s)
+
+    def advance(self, steps: int, duration_s: float) -> None:
+        self.steps += steps
+        self._iteration_s.append(duration_s)
+        self._decide()
+
+    def _decide(self) -> None:
+        if self._limit_s is None:
+            self.progress = min(self.steps / self._total_steps, 1.0)
+            self.spent = self.steps >= self._total_steps
+        else:
+            usable_s = max(self._limit_s - 1.25 * self.closing_s - _EXIT_S, 1e-3)
+            self.progress = min(self.elapsed_s / usable_s, 1.0)
+            self.spent = self.elapsed_s + self.iteration_s >= usable_s
+
+
+def stage_progress(progress: float, start: float, end: float) -> float:
+    """How far through its own share of the budget a stage is."""
+    return min(max((progress - start) / max(end - start, 1e-9), 0.0), 1.0)

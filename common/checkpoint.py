@@ -1,0 +1,111 @@
+"""The one checkpoint format."""
+
+import dataclasses
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from common.errors import UserError
+from common.files import replacing
+from common.settings import Settings
+
+FORMAT = 1
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Plain types and tensors only, so that loading never runs code from the file."""
+
+    project: str
+    config: dict[str, Any]
+    policy: dict[str, Any]
+    """All that evaluation needs: weights, normalisers, and the objects or the robot."""
+    run: dict[str, Any]
+    """The counters, the best score and the command line."""
+    training: dict[str, Any] | None = None
+    """What resuming needs too: optimisers, stages and random states. A shipped policy leaves it out."""
+
+    def settings(self, defaults: S) -> S:
+        """The config that it was trained with. Settings that were added since keep their defaults."""
+        return defaults.updated(self.config)
+
+    def save(self, *paths: Path) -> None:
+        content = io.BytesIO()
+        torch.save({"format": FORMAT} | _plain(vars(self)), content)
+        for path in paths:
+            with replacing(path) as temporary:
+                temporary.write_bytes(content.getbuffer())
+
+    def for_shipping(self) -> "Checkpoint":
+        """A small copy that can be evaluated or start a run: no training state, and large weights in half precision."""
+        return dataclasses.replace(self, policy=_halved(self.policy), training=None)
+
+
+def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:
+    """Open a checkpoint file, a run folder's best checkpoint, or with None the project's shipped policy."""
+    path = _locate(source, project)
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises a dozen kinds, with messages of many lines.
+        raise UserError(f"{path} is cut off or is not a checkpoint; use another from a run's checkpoints/") from error
+    if not isinstance(content, dict) or not {"format", "project"} <= content.keys():
+        raise UserError(f"{path} is not a tabletop-rl checkpoint; use one that {project}.train wrote")
+    if content["format"] > FORMAT:
+        raise UserError(f"{path} has format {content['format']}, and this version reads {FORMAT}; upgrade tabletop-rl")
+    if content["project"] != project:
+        raise UserError(f"{path} belongs to {content['project']}; use one that {project}.train wrote")
+    return Checkpoint(**{field.name: content[field.name] for field in dataclasses.fields(Checkpoint)})
+
+
+def load_weights(model: nn.Module, weights: dict[str, Any]) -> None:
+    """Load every weight, or say that the checkpoint is of another model."""
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()[:120]
+        raise UserError(
+            f"the checkpoint is of another model ({detail}); pass its run's config.json with --config"
+        ) from error
+
+
+def _locate(source: str | Path | None, project: str) -> Path:
+    if source is None:
+        path = Path(__file__).parent.parent / project / "pretrained" / "policy.pt"
+        if not path.is_file():
+            raise UserError(f"{project} ships no policy; train one and pass its run folder as --checkpoint")
+        return path
+    path = Path(source) / "checkpoints" / "best.pt" if Path(source).is_dir() else Path(source)
+    if not path.is_file():
+        raise UserError(f"there is no checkpoint at {path}; name a .pt file or a run folder")
+    return path
+
+
+def _plain(value: Any) -> Any:
+    """`value` in the types that `torch.load(weights_only=True)` accepts."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value.copy())
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value] if isinstance(value, list) else tuple(map(_plain, value))
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return value
+    raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
+
+
+def _halved(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _halved(item) for key, item in value.items()}
+    is_large_weight = isinstance(value, torch.Tensor) and value.dtype == torch.float32 and value.numel() > 100_000
+    return value.half() if is_large_weight else value

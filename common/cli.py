@@ -1,0 +1,100 @@
+"""The commands that every project has. Nothing here imports torch before the flags are known to be good."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from common.config import Launch, TrainConfig
+from common.errors import RunError, UserError, notice
+from common.flags import Flags, OldFlags, apply_flags, read_flags, take
+from common.settings import flag, flatten
+
+C = TypeVar("C", bound=TrainConfig)
+
+_CHANGEABLE_ON_RESUME = {"minutes", "total_timesteps", "cuda", "cpus", "num_workers", "track", "help"}
+
+_TRAIN_HELP = """
+
+Beside the flags below: --preset fast|paper picks their defaults (fast, tuned for two cores, unless you say
+otherwise), --config FILE takes them from a run's config.json, and --resume DIR carries on a stopped run."""
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    """End a command with a message and no traceback: status 2 for a mistake, 1 for a fault."""
+    try:
+        yield
+    except (UserError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2 if isinstance(error, UserError) else 1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+@contextlib.contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """Send all that is printed meanwhile, from C too, to standard error."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def arguments(argv: Sequence[str] | None, old_flags: OldFlags | None = None) -> Flags:
+    return read_flags(sys.argv[1:] if argv is None else argv, old_flags)
+
+
+def parse_train(
+    project: str, presets: Mapping[str, C], flags: Flags, description: str, adapt: Callable[[C], C] | None = None
+) -> tuple[C, Launch]:
+    """Resolve a `train` command line: a preset, then a config file, then the flags.
+
+    `adapt` takes the resolved config and returns better defaults for it, for settings that depend on others.
+    """
+    preset, config_file, resume = (take(flags, name) for name in ("preset", "config", "resume"))
+    launch = Launch(resume=resume is not None)
+    if preset not in (None, *presets):
+        raise UserError(f"there is no preset {preset!r}; choose one of {', '.join(presets)}")
+    config = presets[preset or "fast"]
+    if resume is not None:
+        fixed = (
+            sorted(flags.keys() - _CHANGEABLE_ON_RESUME) + ["preset"] * bool(preset) + ["config"] * bool(config_file)
+        )
+        if fixed:
+            raise UserError(f"a resumed run keeps its settings; drop {flag(fixed[0])}, or start anew with --checkpoint")
+        config = config.updated(_read_settings(Path(resume) / "config.json") | {"run_dir": resume})
+    elif config_file is not None:
+        config = config.updated(_read_settings(Path(config_file)) | {"run_dir": None})
+    if "total_timesteps" in flags:
+        flags.setdefault("minutes", ["None"])
+    program, description = f"python -m {project}.train", description + _TRAIN_HELP
+    config = apply_flags(config, flags, program, description)
+    if resume is None and config_file is None:
+        if adapt is not None:
+            config = apply_flags(adapt(config), flags, program)
+        if preset is None:
+            notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
+    return config, launch
+
+
+def list_commands(project: str, commands: Mapping[str, str]) -> None:
+    width = max(map(len, commands))
+    for name, purpose in commands.items():
+        print(f"python -m {project}.{name:<{width}}  {purpose}")
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        return flatten(content.get("settings", content))
+    except (OSError, ValueError, AttributeError) as error:
+        raise UserError(f"cannot read settings from {path} ({error}); name a run or its config.json") from error

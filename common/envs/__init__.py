@@ -1,0 +1,1 @@
+"""The vector env contract, and adapters to and from other libraries' envs."""

@@ -1,0 +1,93 @@
+"""Stable-Baselines3's `VecEnv`s in our core, and our envs in its algorithms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
+from torch import Tensor
+
+from common.envs.base import Observation, Step, VecEnv, from_arrays
+from common.envs.gymnasium import step_from_arrays
+
+
+class FromSB3(VecEnv):
+    """An SB3 `VecEnv` under the core's contract.
+
+    SB3 keeps `terminal_observation` without copying it, so an env inside it must not reuse its observation array.
+    """
+
+    def __init__(self, env: vec_env.VecEnv, info_keys: Sequence[str] = ()) -> None:
+        self.env, self.num_envs, self._info_keys = env, env.num_envs, info_keys
+
+    def reset(self, seed: int) -> Observation:
+        self.env.seed(seed)
+        return from_arrays(self.env.reset())
+
+    def step(self, actions: Tensor) -> Step:
+        obs, rewards, done, infos = self.env.step(actions.cpu().numpy())
+        truncated = done & np.array([info.get("TimeLimit.truncated", False) for info in infos])
+        final_obs = [infos[index]["terminal_observation"] for index in np.flatnonzero(done)]
+        terminated = done & ~truncated
+        return step_from_arrays(from_arrays(obs), rewards, terminated, truncated, final_obs, infos, self._info_keys)
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class ToSB3(vec_env.VecEnv):
+    """One of our vector envs as an SB3 `VecEnv` with a `Dict` observation, for its `MultiInputPolicy`."""
+
+    def __init__(self, env: VecEnv, action_space: spaces.Space) -> None:
+        self.env = env
+        groups = {name: _box(group[0].cpu().numpy()) for name, group in env.reset(0).items()}
+        super().__init__(env.num_envs, spaces.Dict(groups), action_space)
+
+    def reset(self) -> VecEnvObs:
+        seed = self._seeds[0]
+        self._reset_seeds()
+        return _arrays(self.env.reset(int(torch.randint(2**28, ())) if seed is None else seed))
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = torch.as_tensor(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        step = self.env.step(self._actions)
+        done, cut = step.done.cpu().numpy(), (step.truncated & ~step.terminated).tolist()
+        info, final_obs = _arrays(step.info), _arrays(step.final_obs or {})
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for row, index in enumerate(np.flatnonzero(done)):
+            infos[index] = {name: values[index] for name, values in info.items()} | {
+                "TimeLimit.truncated": cut[index],
+                "terminal_observation": {name: group[row] for name, group in final_obs.items()},
+            }
+        return _arrays(step.obs), step.reward.cpu().numpy(), done, infos
+
+    def close(self) -> None:
+        self.env.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        value = None if attr_name == "render_mode" else getattr(self.env, attr_name)
+        return [value for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        setattr(self.env, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        return self.env.call(method_name, *args, **kwargs)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+
+def _box(example: np.ndarray) -> spaces.Box:
+    if example.dtype == np.uint8:
+        return spaces.Box(0, 255, example.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, example.shape, np.float32)
+
+
+def _arrays(groups: Observation) -> dict[str, np.ndarray]:
+    return {name: group.cpu().numpy() for name, group in groups.items()}

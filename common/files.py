@@ -1,0 +1,67 @@
+"""Finding users' files, and writing ours so that a crash cannot cut one short."""
+
+import contextlib
+import csv
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from common.errors import UserError
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name, and move what was written there to `path` in one step."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def make_folder(path: str | Path) -> Path:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot make the folder {path} ({error.strerror}); choose another") from error
+    return Path(path)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for results that can be made again, under TABLETOP_CACHE or the user's cache folder."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return make_folder(Path(os.environ.get("TABLETOP_CACHE") or user_cache / "tabletop-rl") / name)
+
+
+def natural_key(path: Path) -> list[tuple[str, int]]:
+    """Sorts `part2` before `part10`, whatever the letter case."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", path.as_posix().casefold())]
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """A folder's entries in natural order, without what operating systems and archivers leave there."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder; check the path")
+    return sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=natural_key)
+
+
+def files_with_suffix(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    return [path for path in visible_entries(folder) if path.suffix.lower() in suffixes and path.is_file()]
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows under the union of their keys. Text that a spreadsheet would run as a formula is quoted."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+
+
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

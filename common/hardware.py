@@ -1,0 +1,61 @@
+"""Cores, threads, memory and devices."""
+
+import contextlib
+from collections.abc import Iterator
+
+import psutil
+import torch
+
+from common.config import RunConfig
+from common.errors import UserError
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+def claim_hardware(config: RunConfig) -> torch.device:
+    """Apply the run's core and GPU settings, and return the device for its networks."""
+    if config.cpus:
+        try:
+            psutil.Process().cpu_affinity(list(config.cpus))
+        except (ValueError, OSError, AttributeError) as error:
+            raise UserError(f"cannot pin the run to cores {config.cpus} ({error}); change or drop --cpus") from error
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    # Adam's moments of rarely used weights decay into denormals, on which a CPU is many times slower.
+    torch.set_flush_denormal(True)
+    torch.backends.cudnn.deterministic = config.torch_deterministic
+    return torch.device("cuda" if config.cuda and torch.cuda.is_available() else "cpu")
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether bfloat16 runs in hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+@contextlib.contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def require_memory(size_bytes: int, what: str, cure: str) -> None:
+    free_bytes = psutil.virtual_memory().available
+    if size_bytes > free_bytes:
+        raise UserError(f"{what} needs {size_bytes / 1e9:.1f} GB and {free_bytes / 1e9:.1f} GB are free; {cure}")
+
+
+def memory_in_use_mb() -> float:
+    """Resident memory of this process and its workers."""
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total / 1e6

@@ -1,0 +1,1 @@
+"""A run's logs: console, text, CSV, TensorBoard, Weights & Biases and curves."""

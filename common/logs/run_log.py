@@ -1,0 +1,67 @@
+"""All of one run's logs behind one object."""
+
+from pathlib import Path
+
+import dowel
+
+from common.config import TrainConfig
+from common.logs.console import Progress
+from common.logs.curves import plot_curves
+from common.logs.table import CsvOutput, read_rows
+from common.logs.tracking import WandbOutput
+from common.metrics import Metrics
+
+
+class RunLog:
+    """Opens the logs in `folder`. Rows after `step` are dropped: a resumed run is about to make them again."""
+
+    def __init__(self, folder: Path, config: TrainConfig, label: str, step: int, progress: float) -> None:
+        self._folder, self._label = folder, label
+        rows = [row for row in read_rows(folder / "progress.csv") if row["global_step"] <= step]
+        for events in (folder / "tensorboard").glob("events.*"):
+            events.unlink()
+        tensorboard = dowel.TensorBoardOutput(str(folder / "tensorboard"), x_axis="global_step")
+        for row in rows:
+            tensorboard.record(_tabular(row))
+        tensorboard.dump()
+        self._outputs = [
+            CsvOutput(folder / "progress.csv", rows),
+            dowel.TextOutput(str(folder / "log.txt")),
+            tensorboard,
+        ]
+        if config.run.track:
+            self._outputs.append(WandbOutput(folder, config))
+        self._logger = dowel.Logger()
+        for output in self._outputs:
+            self._logger.add_output(output)
+        self._console = Progress(label, progress)
+
+    def message(self, text: str) -> None:
+        self._logger.log(text)
+        self._logger.dump_all()
+
+    def row(self, row: Metrics, progress: float) -> None:
+        self._logger.log(_tabular(row))
+        self._logger.dump_all()
+        status = f"{row['global_step']:,} steps, {row['steps_per_s']:,.0f}/s"
+        if "success_rate" in row:
+            status = f"success {row['success_rate']:.2f}, {status}"
+        if "validation/success_rate" in row:
+            status += f", validation {row['validation/success_rate']:.2f}"
+        self._console.show(progress, status, force="validation/score" in row)
+
+    def plot(self) -> None:
+        plot_curves(read_rows(self._folder / "progress.csv"), self._folder / "curves.png", self._label)
+
+    def close(self) -> None:
+        self._console.close()
+        for output in self._outputs:
+            output.close()
+
+
+def _tabular(row: Metrics) -> dowel.TabularInput:
+    """A new table for each row, since a reused one repeats the values that were not recorded again."""
+    table = dowel.TabularInput()
+    for key, value in row.items():
+        table.record(key, value)
+    return table

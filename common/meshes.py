@@ -1,0 +1,93 @@
+"""Reading users' meshes, as CAD tools and scanners save them."""
+
+import codecs
+import io
+import logging
+from pathlib import Path
+
+import numpy as np
+import trimesh
+
+from common.errors import UserError
+
+METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
+MAX_MESH_BYTES = 500_000_000
+
+
+def read_pieces(path: Path) -> list[trimesh.Trimesh]:
+    """The geometry of each object in a mesh file, in the file's own frame and units. Textures are not read."""
+    kind = path.suffix.lower().lstrip(".")
+    content = _read(path)
+    if kind in ("obj", "stl") and not _is_binary_stl(content):
+        # Names and comments can be in any encoding; the geometry is ASCII.
+        content = content.decode("ascii", errors="ignore").replace("\r\n", "\n").replace("\r", "\n").encode()
+    logging.getLogger("trimesh").setLevel(logging.ERROR)
+    options = {"split_objects": True, "group_material": False} if kind == "obj" else {}
+    try:
+        scene = trimesh.load_scene(
+            io.BytesIO(content),
+            kind,
+            resolver=trimesh.resolvers.FilePathResolver(str(path)),
+            skip_materials=True,
+            process=False,
+            **options,
+        )
+        pieces = [piece for piece in scene.dump() if isinstance(piece, trimesh.Trimesh) and len(piece.faces)]
+        pieces = [trimesh.Trimesh(piece.vertices, piece.faces, process=False) for piece in pieces]
+        finite = all(np.isfinite(piece.triangles).all() for piece in pieces)
+    except Exception as error:  # Each of trimesh's parsers fails in its own ways.
+        raise UserError(f"{path} is not a readable {kind.upper()} mesh; export it again") from error
+    if not pieces or not finite:
+        raise UserError(f"{path} has {'no triangles' if finite else 'vertices that are not finite'}; export it again")
+    for piece in pieces:
+        piece.remove_unreferenced_vertices()
+        piece.merge_vertices()
+    return pieces
+
+
+def read_mesh(path: Path) -> trimesh.Trimesh:
+    return join(read_pieces(path))
+
+
+def join(pieces: list[trimesh.Trimesh]) -> trimesh.Trimesh:
+    starts = np.cumsum([0] + [len(piece.vertices) for piece in pieces])
+    faces = [piece.faces + start for piece, start in zip(pieces, starts, strict=False)]
+    return trimesh.Trimesh(np.vstack([piece.vertices for piece in pieces]), np.vstack(faces), process=False)
+
+
+def decimate(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:
+    """The mesh with at most about `triangles` triangles."""
+    if len(mesh.faces) <= triangles:
+        return mesh
+    import open3d  # It takes seconds to import, and most commands never get here.
+
+    vectors = open3d.utility
+    full = open3d.geometry.TriangleMesh(
+        vectors.Vector3dVector(np.array(mesh.vertices)), vectors.Vector3iVector(np.array(mesh.faces))
+    )
+    small = full.simplify_quadric_decimation(triangles).remove_unreferenced_vertices()
+    return trimesh.Trimesh(np.array(small.vertices), np.array(small.triangles), process=False)
+
+
+def units_that_fit(size: float, smallest_m: float, largest_m: float) -> list[str]:
+    """The units in which `size` would be plausible."""
+    return [name for name, metres in METRES_PER_UNIT.items() if smallest_m <= size * metres <= largest_m]
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_MESH_BYTES:
+            raise UserError(f"{path} is larger than {MAX_MESH_BYTES // 10**6} MB; decimate it")
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read the mesh {path} ({error.strerror}); check the path") from error
+    if content.startswith(b"version https://git-lfs"):
+        raise UserError(f"{path} is a Git LFS pointer and not the mesh; run `git lfs pull`")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not _is_binary_stl(content):
+        return content.decode("utf-16", errors="ignore").encode()
+    return content if _is_binary_stl(content) else content.removeprefix(codecs.BOM_UTF8)
+
+
+def _is_binary_stl(content: bytes) -> bool:
+    """By its length: some exporters begin a binary file with `solid`, as an ASCII one begins."""
+    return len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")

@@ -1,0 +1,38 @@
+"""Running normalisation of one observation group."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Normalizer(nn.Module):
+    """Standardises and clips the observation group `group`.
+
+    As a part of the model it is saved and exported with the weights. Calling it never changes it: PPO updates it after
+    each iteration, so a rollout and its update see the same statistics, and evaluation sees frozen ones.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, group: str, size: int, clip: float = 5.0, min_std: float = 1e-4) -> None:
+        super().__init__()
+        self.group, self.clip, self.min_std = group, clip, min_std
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) / self.variance.sqrt().clamp(min=self.min_std)).clamp(-self.clip, self.clip)
+
+    @torch.no_grad()
+    def update(self, values: Tensor) -> None:
+        """Take in `values` [..., size], by Chan's rule for merging two sets' moments."""
+        values = values.reshape(-1, len(self.mean)).to(self.mean)
+        self.count += len(values)
+        share = len(values) / int(self.count)
+        shift = values.mean(0) - self.mean
+        self.variance.copy_(
+            (1 - share) * self.variance + share * values.var(0, correction=0) + share * (1 - share) * shift.square()
+        )
+        self.mean += share * shift

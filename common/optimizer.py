@@ -1,0 +1,78 @@
+"""The gradient step that PPO and supervised training share."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from common.errors import RunError
+from common.hardware import has_fast_bf16
+
+
+class Optimizer:
+    """Adam with gradient clipping, which refuses to apply a non-finite gradient.
+
+    The parameters in `clipped_apart` have their gradients clipped on their own, and the rest together.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        learning_rate: float,
+        max_grad_norm: float = math.inf,
+        clipped_apart: Iterable[nn.Parameter] = (),
+        use_bf16: bool = False,
+    ) -> None:
+        self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        apart = set(clipped_apart)
+        groups = ([p for p in self._parameters if p not in apart], [p for p in self._parameters if p in apart])
+        self._clip_groups = [group for group in groups if group]
+        self._initial_rate, self._max_grad_norm = learning_rate, max_grad_norm
+        self._use_bf16 = use_bf16 and has_fast_bf16(self._parameters[0].device)
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin a new phase: forget Adam's moments and return to the initial rate."""
+        self._adam = torch.optim.Adam(self._parameters, self._initial_rate, eps=1e-5, fused=True)
+
+    @property
+    def learning_rate(self) -> float:
+        return self._adam.param_groups[0]["lr"]
+
+    def scale_rate(self, share: float) -> None:
+        """Set the learning rate to `share` of the initial one."""
+        self._adam.param_groups[0]["lr"] = self._initial_rate * share
+
+    def autocast(self) -> torch.autocast:
+        """The context for forward passes."""
+        return torch.autocast(self._parameters[0].device.type, torch.bfloat16, enabled=self._use_bf16)
+
+    def minimize(self, loss: Tensor) -> None:
+        self._adam.zero_grad()
+        loss.backward()
+        for group in self._clip_groups:
+            gradients = [parameter.grad for parameter in group if parameter.grad is not None]
+            norm = float(nn.utils.get_total_norm(gradients, foreach=True))
+            if not math.isfinite(norm + loss.item()):
+                raise RunError("the loss or its gradient is not finite; check the rewards, or lower the learning rate")
+            if norm > self._max_grad_norm:
+                torch._foreach_mul_(gradients, self._max_grad_norm / norm)
+        self._adam.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._adam.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._adam.load_state_dict(state)
+
+
+def linear_schedule(progress: float, final_share: float) -> float:
+    """Falls from 1 to `final_share` as `progress` goes from 0 to 1."""
+    return 1 - (1 - final_share) * min(max(progress, 0.0), 1.0)
+
+
+def split_evenly(indices: Tensor, largest: int) -> tuple[Tensor, ...]:
+    """Minibatches of at most `largest` that differ in size by at most one. None is left with a single sample."""
+    return indices.tensor_split(max(1, min(math.ceil(len(indices) / largest), len(indices) // 2)))

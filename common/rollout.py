@@ -1,0 +1,120 @@
+"""Collecting experience."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from common.envs.base import Observation, Step, VecEnv, concatenate
+from common.hardware import require_memory, torch_threads
+from common.model import ActorCritic, to_device
+
+
+@dataclass
+class Rollout:
+    """T steps of N envs. Tensors begin with [T, N], except for `episodes`."""
+
+    obs: Observation
+    samples: Tensor
+    """What the distribution drew, before `to_env`."""
+    log_probs: Tensor
+    values: Tensor
+    next_values: Tensor
+    """The value of the state that the step led to; at an episode's end, of its final observation."""
+    rewards: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    info: dict[str, Tensor]
+    episodes: dict[str, Tensor]
+    """The `return`, the `length` and the last info of each episode that ended."""
+
+    @property
+    def size(self) -> int:
+        return self.rewards.numel()
+
+
+class Collector:
+    """Steps a vector env, and carries its episodes over from one rollout to the next."""
+
+    def __init__(self, env: VecEnv, seed: int) -> None:
+        self.env = env
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        """Drop the episodes that are under way."""
+        self.obs = self.env.reset(seed)
+        self._returns = torch.zeros(self.env.num_envs)
+        self._lengths = torch.zeros(self.env.num_envs)
+
+    def step(self, actions: Tensor) -> tuple[Step, dict[str, Tensor]]:
+        """Step the envs. Also returns the outcomes of the episodes that ended, if any did."""
+        step = self.env.step(actions)
+        self.obs = step.obs
+        self._returns += step.reward.cpu()
+        self._lengths += 1
+        if step.final_obs is None:
+            return step, {}
+        ended = step.done.cpu().nonzero().squeeze(1)
+        outcomes = {"return": self._returns, "length": self._lengths, **step.info}
+        episodes = {name: values.cpu()[ended] for name, values in outcomes.items()}
+        self._returns[ended] = 0
+        self._lengths[ended] = 0
+        return step, episodes
+
+    @torch.no_grad()
+    def collect(
+        self,
+        model: ActorCritic,
+        num_steps: int,
+        storage: torch.device,
+        autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> Rollout:
+        """Run `model` for `num_steps` steps, keeping the rollout on the device `storage`."""
+        device, obs = model.device, self._allocate(num_steps, storage)
+        columns: list[tuple[Tensor, ...]] = []
+        infos, episodes, final_values = [], [], []
+        # Idle torch threads spin, on the cores that worker processes need.
+        with torch_threads(1) if self.env.has_workers else nullcontext():
+            for t in range(num_steps):
+                for name, group in self.obs.items():
+                    obs[name][t] = group
+                with autocast():
+                    distribution, value, _ = model(to_device(self.obs, device))
+                sample = distribution.sample()
+                step, ended = self.step(distribution.to_env(sample))
+                if step.final_obs is not None:
+                    with autocast():
+                        final_values.append(model(to_device(step.final_obs, device)).value.float())
+                    episodes.append(ended)
+                log_prob = distribution.log_prob(sample)
+                columns.append((sample, log_prob, value.float(), step.reward, step.terminated, step.truncated))
+                infos.append(step.info)
+            with autocast():
+                last_value = model(to_device(self.obs, device)).value.float().to(storage)
+
+        samples, log_probs, values, rewards, terminated, truncated = (
+            torch.stack(column).to(storage) for column in zip(*columns, strict=True)
+        )
+        next_values = torch.cat([values[1:], last_value[None]])
+        if final_values:
+            next_values[terminated | truncated] = torch.cat(final_values).to(storage)
+        info = {name: torch.stack([step_info[name] for step_info in infos]) for name in infos[0]}
+        return Rollout(
+            obs, samples, log_probs, values, next_values, rewards, terminated, truncated, info, concatenate(episodes)
+        )
+
+    def _allocate(self, num_steps: int, storage: torch.device) -> Observation:
+        if storage.type == "cpu":
+            size_bytes = num_steps * sum(group.nbytes for group in self.obs.values())
+            require_memory(size_bytes, "a rollout", "lower --num-envs or --num-steps")
+        return {name: group.new_empty(num_steps, *group.shape, device=storage) for name, group in self.obs.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Only of use beside the env's own state."""
+        return {"obs": self.obs, "returns": self._returns, "lengths": self._lengths}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.obs, self._returns, self._lengths = state["obs"], state["returns"], state["lengths"]

@@ -1,0 +1,87 @@
+"""The folder that holds one run."""
+
+import contextlib
+import datetime
+import importlib.metadata
+import json
+import platform
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from common.config import RunConfig, TrainConfig
+from common.errors import UserError
+from common.files import make_folder, replacing
+
+FORMAT = 1
+
+_RECORDED_PACKAGES = ("tabletop-rl", "torch", "numpy", "gymnasium", "mani_skill", "sapien", "pybullet", "numba")
+
+
+def new_folder_path(project: str, config: RunConfig) -> Path:
+    """Where a new run goes. It never goes over an old one."""
+    if config.run_dir is not None:
+        folder = Path(config.run_dir)
+        if folder.is_file() or (folder.exists() and any(path.name != ".lock" for path in folder.iterdir())):
+            raise UserError(f"{folder} is in use; choose another --run-dir, or carry on with --resume {folder}")
+        return folder
+    name = f"{config.exp_name or project}-{datetime.datetime.now():%Y%m%d-%H%M%S}-seed{config.seed}"
+    folder, copy = Path(config.save_dir) / name, 1
+    while folder.exists():
+        copy += 1
+        folder = folder.with_name(f"{name}-{copy}")
+    return folder
+
+
+@contextlib.contextmanager
+def occupy(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other processes out of it."""
+    lock = filelock.FileLock(make_folder(folder) / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(f"another process is training in {folder}; stop it, or choose another --run-dir") from None
+    try:
+        make_folder(folder / "checkpoints")
+        for leftover in folder.rglob(".*.partial"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def command_line() -> str:
+    return shlex.join(["python", *sys.orig_argv[1:]])
+
+
+def write_config(folder: Path, project: str, config: TrainConfig, command: str) -> None:
+    versions = {"python": platform.python_version()}
+    for package in _RECORDED_PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    content = {
+        "format": FORMAT,
+        "project": project,
+        "command": command,
+        "git_commit": git_commit(),
+        "versions": versions,
+        "settings": config.to_dict(),
+    }
+    with replacing(folder / "config.json") as temporary:
+        temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def git_commit() -> str | None:
+    """The commit of this code, if it runs from a checkout."""
+    root = Path(__file__).parent.parent
+    if not (root / ".git").exists():
+        return None
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
+        return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

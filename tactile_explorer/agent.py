@@ -1,0 +1,140 @@
+"""An explorer and a discriminator, working together."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from common.checkpoint import Checkpoint, load_checkpoint, load_weights
+from common.errors import UserError
+from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config
+from tactile_explorer.contact import GeometricContacts, Scenes
+from tactile_explorer.discriminators.base import Belief, Discriminator
+from tactile_explorer.discriminators.bounds import Dummy, GroundTruth
+from tactile_explorer.discriminators.learned import Learned, make_classifier
+from tactile_explorer.explorers import RULES, Situation
+from tactile_explorer.grid import Probes
+from tactile_explorer.models import ExplorerNetwork, make_explorer_network
+from tactile_explorer.parts import Parts, load_parts
+
+FIRST_ANSWER = 4
+"""Action `FIRST_ANSWER + k` ends the episode with the answer k."""
+
+
+class Agent:
+    """The pair that `config.method` names, with untrained networks."""
+
+    def __init__(self, config: Config, parts: Parts) -> None:
+        self.config, self.parts = config, parts
+        all_in_one = config.method.explorer == "all_in_one"
+        self.discriminator = Dummy(len(parts)) if all_in_one else self._make_discriminator()
+        self.guide = self.discriminator
+        """The discriminator whose belief the explorer's network was trained to read."""
+        self.network: ExplorerNetwork | None = None
+        if config.method.explorer in TRAINED_EXPLORERS:
+            belief_size, answers = len(parts) + self.guide.feature_size, len(parts) if all_in_one else 0
+            self.network = make_explorer_network(config.task.cells, belief_size, answers, config.networks)
+
+    @property
+    def modules(self) -> dict[str, nn.Module]:
+        """The networks, by role."""
+        classifier = self.discriminator.network if isinstance(self.discriminator, Learned) else None
+        roles = {"explorer": self.network, "discriminator": classifier}
+        return {role: module for role, module in roles.items() if module is not None}
+
+    def decide(
+        self,
+        probes: Probes,
+        belief: Belief,
+        rng: np.random.Generator,
+        scenes: Scenes | None = None,
+        deterministic: bool = False,
+    ) -> np.ndarray:
+        """Each finger's next action: an answer once `belief` is sure enough, and until then the explorer's choice."""
+        sure = (belief.confidence >= self.config.task.terminal_confidence) & (belief.prediction >= 0)
+        return np.where(
+            sure, FIRST_ANSWER + belief.prediction, self.explore(probes, belief, rng, scenes, deterministic)
+        )
+
+    def explore(
+        self,
+        probes: Probes,
+        belief: Belief,
+        rng: np.random.Generator,
+        scenes: Scenes | None = None,
+        deterministic: bool = False,
+    ) -> np.ndarray:
+        if self.network is None:
+            return RULES[self.config.method.explorer](Situation(probes, self.discriminator, scenes, rng))
+        if self.guide is not self.discriminator:
+            belief = self.guide.believe(probes.grids, scenes)
+        return self.network.act(self.network.observe(probes, belief, masked=True), deterministic).cpu().numpy()
+
+    def policy_state(self) -> dict[str, Any]:
+        return {"parts": self.parts.to_state()} | {role: module.state_dict() for role, module in self.modules.items()}
+
+    def take_weights(self, checkpoint: Checkpoint, roles: tuple[str, ...] = ("explorer", "discriminator")) -> None:
+        """Load the networks of those `roles` that both this agent and the checkpoint have; there must be one."""
+        shared = [role for role in roles if role in self.modules and role in checkpoint.policy]
+        if not shared:
+            raise UserError(f"the checkpoint has no {' or '.join(roles)} network that this method uses; give another")
+        for role in shared:
+            load_weights(self.modules[role], checkpoint.policy[role])
+
+    def _make_discriminator(self) -> Discriminator:
+        config, method = self.config, self.config.method
+        if method.discriminator in TRAINED_DISCRIMINATORS:
+            ensemble = method.discriminator == "ensemble"
+            classifier = make_classifier(config.task.cells, len(self.parts), config.networks, ensemble)
+            return Learned(classifier, config.ppo.use_bf16)
+        if method.discriminator == "dummy":
+            return Dummy(len(self.parts))
+        contacts = GeometricContacts(self.parts, config.task)
+        if method.discriminator == "gt":
+            return GroundTruth(contacts)
+        if method.discriminator == "icp":
+            from tactile_explorer.discriminators.icp import ICP  # Open3D is slow to import.
+
+            return ICP(contacts, method.icp_min_points, method.icp_yaws)
+        from tactile_explorer.discriminators.bayes import Bayes
+
+        return Bayes(contacts, method.bayes_poses, method.bayes_error_rate or config.task.sensor_noise + 0.005)
+
+
+def load_agent(source: str | Path | Checkpoint | None = None, **changes: Any) -> Agent:
+    """The agent in a checkpoint, with `changes` to the settings of its task or its method."""
+    checkpoint = source if isinstance(source, Checkpoint) else load_checkpoint(source, PROJECT)
+    trained_config, trained_parts = checkpoint.settings(FAST), Parts.from_state(checkpoint.policy["parts"])
+    config = trained_config.replace(**changes)
+    same_files = (config.task.objects, config.task.units) == (trained_config.task.objects, trained_config.task.units)
+    with torch.random.fork_rng(devices=[]):
+        agent = Agent(config, trained_parts if same_files else load_parts(config.task))
+        if not agent.modules:
+            return agent
+        _require_trained(agent, trained_config, trained_parts)
+        if agent.network is not None and config.method.discriminator != trained_config.method.discriminator:
+            trained = _with_weights(Agent(config.replace(**trained_config.method.flat()), trained_parts), checkpoint)
+            agent.network, agent.guide = trained.network, trained.guide
+            return agent
+    return _with_weights(agent, checkpoint)
+
+
+def _with_weights(agent: Agent, checkpoint: Checkpoint) -> Agent:
+    agent.take_weights(checkpoint)
+    return agent
+
+
+def _require_trained(agent: Agent, trained: Config, trained_parts: Parts) -> None:
+    for role in agent.modules:
+        wanted, has = (getattr(config.method, role) for config in (agent.config, trained))
+        if wanted != has or (role == "discriminator" and trained.method.explorer == "all_in_one"):
+            raise UserError(f"the checkpoint has no trained {role} '{wanted}'; train one with --{role} {wanted}")
+    if not agent.parts.same_shapes(trained_parts):
+        raise UserError(
+            "the checkpoint was trained on other parts; train on these, "
+            "or pass --explorer edge --discriminator bayes, which need no training"
+        )
+    if agent.config.task.cells != trained.task.cells:
+        raise UserError(f"the checkpoint's grid has {trained.task.cells} cells a side; keep its --workspace-m")

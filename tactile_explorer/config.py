@@ -1,0 +1,257 @@
+"""The settings, and the two presets."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from common.config import EvaluationConfig, TrainConfig, Units
+from common.errors import UserError
+from common.settings import Bounds, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
+
+PROJECT = "tactile_explorer"
+
+ExplorerName = Literal["ppo", "random", "not_go_back", "info_gain", "edge", "all_in_one"]
+DiscriminatorName = Literal["learned", "ensemble", "icp", "gt", "dummy", "bayes"]
+
+TRAINED_EXPLORERS = ("ppo", "all_in_one")
+TRAINED_DISCRIMINATORS = ("learned", "ensemble")
+
+
+@dataclass(frozen=True)
+class TaskConfig(Settings):
+    """The parts, the probe and the workspace."""
+
+    objects: str | None = None
+    """A folder of 2 to 100 OBJ, STL or PLY meshes, one for each class. Default: ten built-in polygons."""
+    units: Units = "m"
+    """The units of those meshes."""
+    workspace_m: Positive = 0.3
+    """Side of the square workspace."""
+    cell_m: Positive = 0.005
+    """Side of a cell, which is the length of a move."""
+    reach_m: Positive = 0.0201
+    """The finger touches when its centre is this near to an outline."""
+    sensor_noise: Annotated[float, Bounds(0, 0.5)] = 0.005
+    """Chance that a reading is flipped."""
+    translate: bool = True
+    """Shift the part from the middle of the workspace."""
+    translate_range: NonNegative = 0.01
+    """Whole width of that shift on each axis, in metres."""
+    num_orientations: Annotated[int, Bounds(-1)] = -1
+    """Number of evenly spaced yaws, or -1 for any."""
+    start_on_border: bool = True
+    """Walk from the corner to the first contact before the episode starts."""
+    max_ep_len: PositiveCount = 2000
+    """An episode is cut after this many actions."""
+    terminal_confidence: PositiveShare = 0.98
+    """An episode ends when the top probability reaches this."""
+    backend: Literal["geometric", "pybullet"] = "geometric"
+    """What computes contacts. PyBullet is the slow reference."""
+    render_pybullet: bool = False
+    """Show the first env in PyBullet's window; implies --backend pybullet."""
+    render_ob: bool = False
+    """Show the first env's grid in a window."""
+
+    @property
+    def cells(self) -> int:
+        """Cells on each side of the grid."""
+        return round(self.workspace_m / self.cell_m)
+
+    @property
+    def shift_m(self) -> float:
+        """The largest shift on each axis."""
+        return self.translate_range / 2 if self.translate else 0.0
+
+    def check(self) -> None:
+        if not 8 <= self.cells <= 160:
+            raise UserError(f"the grid has {self.cells} cells a side; set --workspace-m and --cell-m for 8 to 160")
+        if self.num_orientations == 0:
+            raise UserError("--num-orientations is 0; give a positive number, or -1 for any yaw")
+
+
+@dataclass(frozen=True)
+class MethodConfig(Settings):
+    """Who moves the finger, and who names the part."""
+
+    explorer: ExplorerName = "ppo"
+    """What chooses the moves."""
+    discriminator: DiscriminatorName = "learned"
+    """What names the part and decides when to stop. all_in_one does that itself."""
+    icp_min_points: PositiveCount = 25
+    """Contacts that icp needs before it names anything."""
+    icp_yaws: PositiveCount = 36
+    """Starting yaws of icp."""
+    bayes_poses: Annotated[int, Bounds(64, 200_000)] = 20_000
+    """Poses of each part that bayes weighs."""
+    bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] | None = None
+    """Chance that a cell disagrees with the nearest of those poses. Default: the sensor noise plus 0.005."""
+
+
+@dataclass(frozen=True)
+class NetworkConfig(Settings):
+    """The networks."""
+
+    network: Literal["fast", "cnn"] = "fast"
+    """Our small networks, or the paper's CNNs."""
+    ensemble_size: Annotated[int, Bounds(2)] = 3
+    """Networks in an ensemble."""
+    embedding_size: PositiveCount = 128
+    """Size of the fast discriminator's embedding of a reading."""
+    hidden_size: PositiveCount = 256
+    """Width of the fast discriminator's hidden layers."""
+
+
+@dataclass(frozen=True)
+class RewardConfig(Settings):
+    """The explorer's training episodes."""
+
+    reward_type: Literal["true_class", "sparse", "dense_linear", "dense_exp"] = "true_class"
+    """Pay for the rise in the true class's probability, or for a new record of the top one."""
+    exp_knob: Positive | None = None
+    """Steepness of dense_exp."""
+    use_correctness: bool = False
+    """Only a right prediction earns."""
+    step_cost: NonNegative = 0.01
+    """Subtracted for each action."""
+    contact_bonus: NonNegative = 0.02
+    """Paid for a new contact at first, fading over the first tenth of the budget."""
+    train_ep_len: PositiveCount | None = 200
+    """Cut training episodes here, before --max-ep-len."""
+    mask_moves: bool = True
+    """Forbid pushing into a known contact in training, as in evaluation."""
+
+    def check(self) -> None:
+        if self.reward_type == "dense_exp" and self.exp_knob is None:
+            raise UserError("--reward-type dense_exp needs its steepness; add --exp-knob")
+
+
+@dataclass(frozen=True)
+class CoTrainingConfig(Settings):
+    """The rounds in which the discriminator and the explorer take turns."""
+
+    train_discriminator: bool = True
+    """Train a learned discriminator, or keep it as it is."""
+    discriminator_path: str | None = None
+    """Start from the discriminator in this checkpoint."""
+    explorer_path: str | None = None
+    """Start from the explorer in this checkpoint."""
+    explorer_steps: PositiveCount = 1
+    """The explorer's steps in a round, rounded up to whole rollouts."""
+    restart_each_round: bool = False
+    """Give each round a fresh Adam, and run the explorer's rate schedule within it."""
+    discriminator_lr: Positive = 2e-3
+    """The discriminator's learning rate. Without --restart-each-round it falls to 0 over the run."""
+    discriminator_batch_size: Annotated[int, Bounds(2)] = 1024
+    """Grids in each of its minibatches."""
+    discriminator_epochs: PositiveCount = 1
+    """Its epochs in a round."""
+    first_round_epochs: PositiveCount = 1
+    """Its epochs in the first round."""
+    epoch_size: Annotated[int, Bounds(2)] | None = 8192
+    """Grids drawn for an epoch. None: all."""
+    validation_share: Annotated[float, Bounds(0, 0.9)] = 0.0
+    """Share of episodes held out, to keep the best epoch of a round."""
+    buffer_size: Annotated[int, Bounds(10)] = 50_000
+    """Grids in the buffer. The discriminator waits until it is full."""
+    add_prob: PositiveShare = 0.35
+    """Chance that a grid with a newly found cell joins the buffer."""
+    num_rotations: PositiveCount = 1
+    """Store each grid in this many even turns."""
+    rotate: bool = False
+    """Turn each grid at random when it is read."""
+    collect_initial_batch: bool = False
+    """Fill the buffer before the explorer starts to learn."""
+    initial_batch_policy: Literal["random", "agent"] = "random"
+    """Who fills it: the random explorer, or the untrained one."""
+    initial_batch_ep_len: PositiveCount = 2000
+    """Length of those episodes."""
+    save_discriminator_data: bool = False
+    """Save each round's grids, and a histogram of their known cells."""
+    save_length: Positive = 2000
+    """Skip periodic checkpoints while the mean episode is longer than this."""
+    save_success: Share = 0.0
+    """Skip periodic checkpoints while the success rate is below this."""
+
+
+@dataclass(frozen=True)
+class Config(TrainConfig):
+    task: TaskConfig = field(default_factory=TaskConfig)
+    method: MethodConfig = field(default_factory=MethodConfig)
+    networks: NetworkConfig = field(default_factory=NetworkConfig)
+    reward: RewardConfig = field(default_factory=RewardConfig)
+    cotraining: CoTrainingConfig = field(default_factory=CoTrainingConfig)
+
+
+@dataclass(frozen=True)
+class EvaluateConfig(Settings):
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    task: TaskConfig = field(default_factory=TaskConfig)
+    method: MethodConfig = field(default_factory=MethodConfig)
+
+
+FAST = Config().replace(
+    total_timesteps=30_000_000,
+    eval_episodes=1000,
+    log_interval=10,
+    running_stat_len=2000,
+    num_envs=512,
+    num_steps=32,
+    gamma=0.99,
+    gae_lambda=0.9,
+    update_epochs=1,
+    num_minibatches=8,
+    ent_coef=0.02,
+    final_ent_share=0.1,
+    learning_rate=1e-3,
+    anneal_lr=True,
+    use_bf16=True,
+)
+
+PAPER = Config().replace(
+    exp_name="train_rl_ppo",
+    save_dir="models",
+    wandb_project_name="tandem",
+    total_timesteps=1_000_000_000,
+    eval_episodes=16,
+    eval_freq=500,
+    save_interval=50,
+    log_interval=10,
+    num_envs=16,
+    num_steps=128,
+    num_minibatches=4,
+    update_epochs=4,
+    ent_coef=0.05,
+    clip_coef=0.1,
+    clip_vloss=True,
+    learning_rate=1e-3,
+    anneal_lr=True,
+    final_lr_share=0.1,
+    network="cnn",
+    reward_type="sparse",
+    step_cost=0.0,
+    contact_bonus=0.0,
+    train_ep_len=None,
+    mask_moves=False,
+    explorer_steps=200_000,
+    restart_each_round=True,
+    discriminator_lr=1e-3,
+    discriminator_batch_size=64,
+    discriminator_epochs=15,
+    first_round_epochs=15,
+    epoch_size=None,
+    validation_share=0.2,
+    buffer_size=1_000_000,
+    add_prob=1.0,
+    collect_initial_batch=True,
+)
+
+PRESETS = {"fast": FAST, "paper": PAPER}
+
+
+def adapt_defaults(config: Config) -> Config:
+    """The defaults that go with the chosen explorer."""
+    if config.method.explorer not in TRAINED_EXPLORERS and config.cotraining.restart_each_round:
+        return config.replace(discriminator_epochs=5)
+    if config.method.explorer == "all_in_one":
+        # A cost for each step would make a guess at once the best that a beginner can do.
+        return config.replace(step_cost=0.0)
+    return config

@@ -1,0 +1,1 @@
+"""Discriminators: from touch grids to class probabilities."""

@@ -1,0 +1,71 @@
+"""What every discriminator offers."""
+
+import abc
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import entr
+
+from tactile_explorer.contact import Scenes
+from tactile_explorer.grid import CONTACT, FREE
+
+
+@dataclass
+class Belief:
+    """What a discriminator makes of N grids."""
+
+    probabilities: np.ndarray
+    """[N, classes] float32."""
+    features: np.ndarray
+    """[N, feature_size] float32: more of what it knows, for a learned explorer."""
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(1)
+
+    @property
+    def prediction(self) -> np.ndarray:
+        """The likeliest class, or -1 where several tie, so that knowing nothing is never a right answer."""
+        leaders = (self.probabilities == self.confidence[:, None]).sum(1)
+        return np.where(leaders == 1, self.probabilities.argmax(1), -1)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.probabilities[rows], self.features[rows])
+
+    def __setitem__(self, rows: np.ndarray, other: Self) -> None:
+        self.probabilities[rows], self.features[rows] = other.probabilities, other.features
+
+
+class Discriminator(abc.ABC):
+    """Grids are [N, cells, cells] without the finger. Only the `gt` oracle looks at `scenes`."""
+
+    feature_size = 0
+
+    @abc.abstractmethod
+    def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray: ...
+
+    def believe(self, grids: np.ndarray, scenes: Scenes | None = None) -> Belief:
+        return Belief(self.probabilities(grids, scenes).astype(np.float32), np.zeros((len(grids), 0), np.float32))
+
+    def expected_entropies(
+        self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
+    ) -> np.ndarray:
+        """[N, K]: the entropy to expect after reading each of `cells` [N, K, 2] that is `wanted` [N, K].
+
+        Contact and free count as equally likely.
+        """
+        entropies = np.zeros(wanted.shape)
+        rows, (i, j) = wanted.nonzero()[0], cells[wanted].T
+        if len(rows):
+            imagined = grids[rows]
+            for reading in (FREE, CONTACT):
+                imagined[np.arange(len(rows)), i, j] = reading
+                entropies[wanted] += entr(self.probabilities(imagined, scenes and scenes[rows])).sum(1) / 2
+        return entropies
+
+
+def share_among(candidates: np.ndarray) -> np.ndarray:
+    """Equal probabilities for the candidates [N, classes], or for all classes where there is none."""
+    candidates = candidates | ~candidates.any(1, keepdims=True)
+    return candidates / candidates.sum(1, keepdims=True)
