@@ -19,7 +19,7 @@ _CHANGEABLE_ON_RESUME = {"minutes", "total_timesteps", "cuda", "cpus", "num_work
 
 _TRAIN_HELP = """
 
-Beside the flags below: --preset fast|paper picks their defaults (fast, tuned for two cores, unless you say
+Beside the flags below: --preset {presets} picks their defaults (fast, tuned for two cores, unless you say
 otherwise), --config FILE takes them from a run's config.json, and --resume DIR carries on a stopped run."""
 
 
@@ -76,12 +76,12 @@ def parse_train(
         config = config.updated(_read_settings(Path(config_file)) | {"run_dir": None})
     if "total_timesteps" in flags:
         flags.setdefault("minutes", ["None"])
-    program, description = f"python -m {project}.train", description + _TRAIN_HELP
+    program, description = f"python -m {project}.train", description + _TRAIN_HELP.format(presets="|".join(presets))
     config = apply_flags(config, flags, program, description)
     if resume is None and config_file is None:
         if adapt is not None:
             config = apply_flags(adapt(config), flags, program)
-        if preset is None:
+        if preset is None and "paper" in presets:
             notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
     return config, launch
 

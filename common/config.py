@@ -129,6 +129,14 @@ class RunConfig(Settings):
 
 
 @dataclass(frozen=True)
+class WorkerConfig(Settings):
+    """Processes."""
+
+    num_workers: Count | None = None
+    """Processes that simulate; 0 for this one. Default: one for each core."""
+
+
+@dataclass(frozen=True)
 class TrainConfig(Settings):
     """A project adds its own groups to these."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -65,3 +66,22 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def content_hash(*contents: bytes) -> str:
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(hashlib.sha256(content).digest())
+    return digest.hexdigest()[:24]
+
+
+def cached_files(kind: str, files: Mapping[str, bytes]) -> Path:
+    """A folder that holds `files`, for a simulator that only reads from disk. It is named for their content."""
+    folder = cache_folder(f"{kind}/{content_hash(*(name.encode() + content for name, content in files.items()))}")
+    for name, content in files.items():
+        # The names can come from a checkpoint, so they must not lead out of the folder.
+        path = folder / Path(name).name
+        if not path.exists():
+            with replacing(path) as temporary:
+                temporary.write_bytes(content)
+    return folder

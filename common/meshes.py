@@ -69,6 +69,17 @@ def decimate(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:
     return trimesh.Trimesh(np.array(small.vertices), np.array(small.triangles), process=False)
 
 
+def obj_bytes(pieces: list[trimesh.Trimesh]) -> bytes:
+    """An OBJ file with one object for each piece. PyBullet makes a convex shape of each."""
+    lines, first = [], 1
+    for index, piece in enumerate(pieces):
+        lines.append(f"o piece_{index}")
+        lines += [f"v {x:.6f} {y:.6f} {z:.6f}" for x, y, z in piece.vertices.tolist()]
+        lines += [f"f {a} {b} {c}" for a, b, c in (piece.faces + first).tolist()]
+        first += len(piece.vertices)
+    return "\n".join([*lines, ""]).encode()
+
+
 def units_that_fit(size: float, smallest_m: float, largest_m: float) -> list[str]:
     """The units in which `size` would be plausible."""
     return [name for name, metres in METRES_PER_UNIT.items() if smallest_m <= size * metres <= largest_m]

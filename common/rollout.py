@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from common.envs.base import Observation, Step, VecEnv, concatenate
+from common.envs.base import Observation, Step, VecEnv, concatenate, select
 from common.hardware import require_memory, torch_threads
 from common.model import ActorCritic, to_device
 
@@ -75,7 +75,7 @@ class Collector:
         """Run `model` for `num_steps` steps, keeping the rollout on the device `storage`."""
         device, obs = model.device, self._allocate(num_steps, storage)
         columns: list[tuple[Tensor, ...]] = []
-        infos, episodes, final_values = [], [], []
+        infos, episodes, final_obs = [], [], []
         # Idle torch threads spin, on the cores that worker processes need.
         with torch_threads(1) if self.env.has_workers else nullcontext():
             for t in range(num_steps):
@@ -86,21 +86,24 @@ class Collector:
                 sample = distribution.sample()
                 step, ended = self.step(distribution.to_env(sample))
                 if step.final_obs is not None:
-                    with autocast():
-                        final_values.append(model(to_device(step.final_obs, device)).value.float())
+                    final_obs.append(to_device(step.final_obs, storage))
                     episodes.append(ended)
                 log_prob = distribution.log_prob(sample)
                 columns.append((sample, log_prob, value.float(), step.reward, step.terminated, step.truncated))
                 infos.append(step.info)
+
+        def value_of(states: Observation) -> Tensor:
+            chunks = torch.arange(len(next(iter(states.values())))).split(self.env.num_envs)
             with autocast():
-                last_value = model(to_device(self.obs, device)).value.float().to(storage)
+                parts = [model(to_device(select(states, rows), device)).value for rows in chunks]
+            return torch.cat(parts).float().to(storage)
 
         samples, log_probs, values, rewards, terminated, truncated = (
             torch.stack(column).to(storage) for column in zip(*columns, strict=True)
         )
-        next_values = torch.cat([values[1:], last_value[None]])
-        if final_values:
-            next_values[terminated | truncated] = torch.cat(final_values).to(storage)
+        next_values = torch.cat([values[1:], value_of(self.obs)[None]])
+        if final_obs:
+            next_values[terminated | truncated] = value_of(concatenate(final_obs))
         info = {name: torch.stack([step_info[name] for step_info in infos]) for name in infos[0]}
         return Rollout(
             obs, samples, log_probs, values, next_values, rewards, terminated, truncated, info, concatenate(episodes)

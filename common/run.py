@@ -91,6 +91,10 @@ class Run:
         return self._budget.progress
 
     @property
+    def global_step(self) -> int:
+        return self._budget.steps
+
+    @property
     def learner_state(self) -> dict[str, Any] | None:
         """The learner's `training_state`, if the run is resumed."""
         return self.resumed.training["learner"] if self.resumed and self.resumed.training else None

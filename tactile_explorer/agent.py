@@ -17,6 +17,7 @@ from tactile_explorer.discriminators.learned import Learned, make_classifier
 from tactile_explorer.explorers import RULES, Situation
 from tactile_explorer.grid import Probes
 from tactile_explorer.models import ExplorerNetwork, make_explorer_network
+from tactile_explorer.move_masks import open_moves, productive_moves
 from tactile_explorer.parts import Parts, load_parts
 
 FIRST_ANSWER = 4
@@ -70,7 +71,8 @@ class Agent:
             return RULES[self.config.method.explorer](Situation(probes, self.discriminator, scenes, rng))
         if self.guide is not self.discriminator:
             belief = self.guide.believe(probes.grids, scenes)
-        return self.network.act(self.network.observe(probes, belief, masked=True), deterministic).cpu().numpy()
+        moves = productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
+        return self.network.act(self.network.observe(probes, belief, moves), deterministic).cpu().numpy()
 
     def policy_state(self) -> dict[str, Any]:
         return {"parts": self.parts.to_state()} | {role: module.state_dict() for role, module in self.modules.items()}
@@ -100,7 +102,7 @@ class Agent:
             return ICP(contacts, method.icp_min_points, method.icp_yaws)
         from tactile_explorer.discriminators.bayes import Bayes
 
-        return Bayes(contacts, method.bayes_poses, method.bayes_error_rate or config.task.sensor_noise + 0.005)
+        return Bayes(contacts, method.bayes_poses, method.bayes_error_rate or config.task.sensor_noise + 0.025)
 
 
 def load_agent(source: str | Path | Checkpoint | None = None, **changes: Any) -> Agent:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from common.config import EvaluationConfig, TrainConfig, Units
 from common.errors import UserError
-from common.settings import Bounds, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
+from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 
 PROJECT = "tactile_explorer"
 
@@ -83,7 +83,7 @@ class MethodConfig(Settings):
     bayes_poses: Annotated[int, Bounds(64, 200_000)] = 20_000
     """Poses of each part that bayes weighs."""
     bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] | None = None
-    """Chance that a cell disagrees with the nearest of those poses. Default: the sensor noise plus 0.005."""
+    """Chance that a cell disagrees with the nearest of those poses. Default: the sensor noise plus 0.025."""
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,10 @@ class RewardConfig(Settings):
     """Subtracted for each action."""
     contact_bonus: NonNegative = 0.02
     """Paid for a new contact at first, fading over the first tenth of the budget."""
-    train_ep_len: PositiveCount | None = 200
+    train_ep_len: PositiveCount | None = 120
     """Cut training episodes here, before --max-ep-len."""
     mask_moves: bool = True
-    """Forbid pushing into a known contact in training, as in evaluation."""
+    """Allow only the moves that lead soonest to an unknown cell, in training and in evaluation."""
 
     def check(self) -> None:
         if self.reward_type == "dense_exp" and self.exp_knob is None:
@@ -146,14 +146,14 @@ class CoTrainingConfig(Settings):
     """Its epochs in a round."""
     first_round_epochs: PositiveCount = 1
     """Its epochs in the first round."""
-    epoch_size: Annotated[int, Bounds(2)] | None = 8192
-    """Grids drawn for an epoch. None: all."""
     validation_share: Annotated[float, Bounds(0, 0.9)] = 0.0
     """Share of episodes held out, to keep the best epoch of a round."""
-    buffer_size: Annotated[int, Bounds(10)] = 50_000
+    buffer_size: Annotated[int, Bounds(10)] = 9216
     """Grids in the buffer. The discriminator waits until it is full."""
-    add_prob: PositiveShare = 0.35
+    add_prob: PositiveShare = 0.06
     """Chance that a grid with a newly found cell joins the buffer."""
+    practice_episodes: Count = 4096
+    """Episodes that the fast explorer's reflex adds to the buffer after each rollout, two grids each."""
     num_rotations: PositiveCount = 1
     """Store each grid in this many even turns."""
     rotate: bool = False
@@ -193,8 +193,8 @@ FAST = Config().replace(
     eval_episodes=1000,
     log_interval=10,
     running_stat_len=2000,
-    num_envs=512,
-    num_steps=32,
+    num_envs=1024,
+    num_steps=16,
     gamma=0.99,
     gae_lambda=0.9,
     update_epochs=1,
@@ -237,7 +237,7 @@ PAPER = Config().replace(
     discriminator_batch_size=64,
     discriminator_epochs=15,
     first_round_epochs=15,
-    epoch_size=None,
+    practice_episodes=0,
     validation_share=0.2,
     buffer_size=1_000_000,
     add_prob=1.0,

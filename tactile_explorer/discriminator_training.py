@@ -92,7 +92,7 @@ class DiscriminatorTrainer:
         """The same for every slice of an epoch, also after resuming."""
         generator = torch.Generator().manual_seed(derive_seed(Stream.TRAINING, self._seed, self.rounds, epoch))
         training, held_out = self._buffer.split()
-        training = training[torch.randperm(len(training), generator=generator)[: self._config.epoch_size]]
+        training = training[torch.randperm(len(training), generator=generator)]
         size = self._config.discriminator_batch_size
         first, second = (list(split_evenly(rows, size)) if len(rows) else [] for rows in (training, held_out))
         return first, second

@@ -12,6 +12,7 @@ from tactile_explorer.contact import Scenes
 from tactile_explorer.discriminators.base import Belief
 from tactile_explorer.grid import UNKNOWN, Probes
 from tactile_explorer.grid_buffer import GridBuffer
+from tactile_explorer.move_masks import productive_moves
 from tactile_explorer.rewards import reward_level
 from tactile_explorer.simulator import Simulator
 
@@ -40,7 +41,8 @@ class ExplorationEnv(VecEnv):
         found = self._simulator.move(self.probes, self.scenes, np.where(answered, 0, chosen), self.rng) == UNKNOWN
         self._lengths += ~answered
         if self._buffer is not None:
-            self._buffer.offer(found, self.probes.grids, self.scenes, self._episode_keys, self.rng, self.filling)
+            kept = self.rng.random(self.num_envs) < (1.0 if self.filling else self._agent.config.cotraining.add_prob)
+            self._buffer.add(np.flatnonzero(found & kept), self.probes.grids, self.scenes, self._episode_keys)
         self.belief = self._believe(self.probes, self.scenes)
 
         before, self._levels = self._levels, self._level(self.belief, objects, self._levels)
@@ -103,4 +105,6 @@ class ExplorationEnv(VecEnv):
 
     def _observe(self, probes: Probes, belief: Belief) -> Observation:
         network = self._agent.network
-        return {} if network is None else network.observe(probes, belief, self._reward.mask_moves)
+        if network is None:
+            return {}
+        return network.observe(probes, belief, productive_moves(probes) if self._reward.mask_moves else None)

@@ -32,17 +32,8 @@ class GridBuffer:
     def full(self) -> bool:
         return self.added >= len(self.grids)
 
-    def offer(
-        self,
-        rows: np.ndarray,
-        grids: np.ndarray,
-        scenes: Scenes,
-        episode_keys: np.ndarray,
-        rng: np.random.Generator,
-        take_all: bool,
-    ) -> None:
-        """Add each grid that the mask `rows` picks, with probability `add_prob` unless `take_all`."""
-        rows = np.flatnonzero(rows & (rng.random(len(rows)) < (1.0 if take_all else self._config.add_prob)))
+    def add(self, rows: np.ndarray, grids: np.ndarray, scenes: Scenes, episode_keys: np.ndarray) -> None:
+        """Store the given rows, in place of the oldest."""
         for turn in range(self._config.num_rotations if len(rows) else 0):
             angle = 2 * math.pi * turn / self._config.num_rotations
             slots = (self.added + np.arange(len(rows))) % len(self.grids)
@@ -54,8 +45,8 @@ class GridBuffer:
 
     def split(self) -> tuple[Tensor, Tensor]:
         """Training rows and held-out rows. An episode stays on one side, in this round and in later ones."""
-        held_out = torch.from_numpy(self.episode_keys < self._config.validation_share)
-        return (~held_out).nonzero().squeeze(1), held_out.nonzero().squeeze(1)
+        held_out = self.episode_keys < self._config.validation_share
+        return torch.from_numpy(np.flatnonzero(~held_out)), torch.from_numpy(np.flatnonzero(held_out))
 
     def read(self, rows: Tensor, device: torch.device, augment: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Grids, parts and yaws. The grids stay on the CPU: each network moves what it needs of them."""

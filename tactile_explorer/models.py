@@ -14,6 +14,9 @@ from tactile_explorer.encoders import GridCNN, ReadingSum
 from tactile_explorer.grid import CONTACT, FREE, Probes
 
 _PATCH = 9
+_NEARBY_SIZE = 2 * _PATCH**2 + 2
+_LEVELS = 32
+"""What stands for 1 in the bytes of the `nearby` observation."""
 
 
 class ExplorerNetwork(ActorCritic):
@@ -26,12 +29,11 @@ class ExplorerNetwork(ActorCritic):
         # An untrained policy that answers at once would never feel enough to learn from.
         self.get_parameter("actor.bias").data[4:] = -5.0
 
-    def observe(self, probes: Probes, belief: Belief, masked: bool) -> Observation:
-        """The network's input. With `masked`, it does not push into a known contact while another move is open."""
+    def observe(self, probes: Probes, belief: Belief, moves: np.ndarray | None) -> Observation:
+        """The network's input. It will choose among the mask `moves` [N, 4], or among all."""
         allowed = np.ones((len(probes), 4 + self.answers), bool)
-        if masked:
-            open_moves = probes.neighbours()[1] != CONTACT
-            allowed[:, :4] = open_moves | ~open_moves.any(1, keepdims=True)
+        if moves is not None:
+            allowed[:, :4] = moves
         groups = self.view(probes, belief) | {"allowed": allowed}
         return {name: torch.from_numpy(group) for name, group in groups.items()}
 
@@ -47,21 +49,44 @@ class ExplorerNetwork(ActorCritic):
 
 
 class PatchExplorer(ExplorerNetwork):
-    """Sees the cells round the finger, where the finger is, and what the discriminator believes."""
+    """Sees the cells round the finger, where the finger is, and what the discriminator believes.
+
+    Its *reflex* is a tiny network that learns to imitate it without the belief, and so without the discriminator.
+    """
 
     def __init__(self, cells: int, belief_size: int, answers: int) -> None:
         super().__init__(128, answers)
         # With no discriminator to sum up the grid, the all-in-one policy does that itself.
         self.readings = ReadingSum(cells, 128) if answers else None
-        self.body = mlp([2 * _PATCH**2 + 2 + belief_size + (128 if answers else 0), 192, 128], output_gain=2**0.5)
+        self.body = mlp([_NEARBY_SIZE + belief_size + (128 if answers else 0), 192, 128], output_gain=2**0.5)
+        self.reflex = mlp([_NEARBY_SIZE, 64, 4], output_gain=0.01)
 
     def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
-        nearby = _describe(probes.grids, probes.fingers, belief.probabilities, belief.features)
-        return {"nearby": nearby, "grid": probes.grids.copy()} if self.answers else {"nearby": nearby}
+        view = {
+            "nearby": _nearby(probes.grids, probes.fingers),
+            **{name: array.copy() for name, array in vars(belief).items()},
+        }
+        return view | {"grid": probes.grids.copy()} if self.answers else view
 
     def features(self, obs: Observation) -> Tensor:
-        inputs = obs["nearby"] if self.readings is None else torch.cat([obs["nearby"], self.readings(obs["grid"])], 1)
-        return self.body(inputs).relu()
+        inputs = [obs["nearby"] / _LEVELS, 2 * obs["probabilities"], 0.3 * obs["features"]]
+        if self.readings is not None:
+            inputs.append(self.readings(obs["grid"]))
+        return self.body(torch.cat(inputs, 1)).relu()
+
+    def forward(self, obs: Observation) -> Prediction:
+        prediction = super().forward(obs)
+        if self.answers or not torch.is_grad_enabled():
+            return prediction
+        assert isinstance(prediction.distribution, Categorical)
+        wanted = prediction.distribution.log_probs.detach().exp()
+        reflex = Categorical(self.reflex(obs["nearby"] / _LEVELS), obs["allowed"])
+        return prediction._replace(extra_loss=-(wanted * reflex.log_probs).sum(1).mean())
+
+    @torch.no_grad()
+    def reflex_moves(self, probes: Probes, moves: np.ndarray) -> np.ndarray:
+        nearby = torch.from_numpy(_nearby(probes.grids, probes.fingers)).to(self.device)
+        return Categorical(self.reflex(nearby / _LEVELS).cpu(), torch.from_numpy(moves)).sample().numpy()
 
 
 class PaperExplorer(ExplorerNetwork):
@@ -83,22 +108,17 @@ def make_explorer_network(cells: int, belief_size: int, answers: int, config: Ne
 
 
 @numba.njit(cache=True)
-def _describe(grids: np.ndarray, fingers: np.ndarray, probabilities: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """[N, ·]: the patch's free and contact cells (both beyond the grid), the finger's position and the belief."""
-    cells, patch_end = grids.shape[1], 2 * _PATCH**2
-    features_start = patch_end + 2 + probabilities.shape[1]
-    rows = np.zeros((len(grids), features_start + features.shape[1]), np.float32)
+def _nearby(grids: np.ndarray, fingers: np.ndarray) -> np.ndarray:
+    """[N, _NEARBY_SIZE] int8: the patch's free cells, its contact cells, and the finger's position."""
+    cells, reach = grids.shape[1], _PATCH // 2
+    rows = np.zeros((len(grids), _NEARBY_SIZE), np.int8)
     for n in range(len(grids)):
-        row = rows[n]
-        for k in range(_PATCH**2):
-            i, j = fingers[n, 0] + k // _PATCH - _PATCH // 2, fingers[n, 1] + k % _PATCH - _PATCH // 2
-            outside = not (0 <= i < cells and 0 <= j < cells)
-            row[2 * k] = outside or grids[n, i, j] == FREE
-            row[2 * k + 1] = outside or grids[n, i, j] == CONTACT
+        row, top, left = rows[n], fingers[n, 0] - reach, fingers[n, 1] - reach
+        for i in range(max(top, 0), min(top + _PATCH, cells)):
+            for j in range(max(left, 0), min(left + _PATCH, cells)):
+                k, reading = np.uint64((i - top) * _PATCH + j - left), grids[n, np.uint64(i), np.uint64(j)]
+                row[k] = _LEVELS * (reading == FREE)
+                row[k + np.uint64(_PATCH**2)] = _LEVELS * (reading == CONTACT)
         for axis in range(2):
-            row[patch_end + axis] = 8 * (fingers[n, axis] / cells - 0.5)
-        for k in range(probabilities.shape[1]):
-            row[patch_end + 2 + k] = 2 * probabilities[n, k]
-        for k in range(features.shape[1]):
-            row[features_start + k] = 0.3 * features[n, k]
+            row[2 * _PATCH**2 + axis] = round(7 * _LEVELS * (fingers[n, axis] / cells - 0.5))
     return rows

@@ -45,4 +45,4 @@ class Simulator:
         return before
 
     def _noisy(self, touches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return touches ^ (rng.random(touches.shape) < self.task.sensor_noise)
+        return touches ^ (rng.random(touches.shape, np.float32) < self.task.sensor_noise)

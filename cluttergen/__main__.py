@@ -1,0 +1,3 @@
+from common.cli import list_commands
+
+list_commands("cluttergen", {"train": "Train a policy to build scenes", "evaluate": "Measure a policy or a baseline"})

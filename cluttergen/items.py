@@ -1,0 +1,95 @@
+"""Objects made ready for the simulator and the policy."""
+
+import colorsys
+import dataclasses
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import trimesh
+
+from cluttergen.config import Physics
+from cluttergen.sources import convex_hull
+from common.files import cached_files, content_hash
+from common.meshes import obj_bytes
+
+MARGIN_M = 0.001
+"""PyBullet pads every convex mesh by this."""
+
+_URDF = """<robot name="item"><link name="body">
+<inertial><mass value="{mass}"/><inertia ixx="1" ixy="0" ixz="0" iyy="1" iyz="0" izz="1"/></inertial>
+<collision><geometry><mesh filename="collision.obj"/></geometry></collision>
+</link></robot>
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """Lengths are in metres, in the body frame: at the centre of mass, with the axes of the source file."""
+
+    name: str
+    mass_kg: float
+    centre_of_mass_m: np.ndarray
+    """In the source's frame."""
+    source_hulls: list[np.ndarray]
+    """The vertices of each convex shape that PyBullet makes of the source."""
+    prepared_hull: np.ndarray
+    points: np.ndarray
+    """[2048, 3] on the hulls, in an order such that the first few already cover the view from above."""
+    visual_vertices: np.ndarray
+    visual_faces: np.ndarray
+    stated_colour: list[float] | None
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """[2, 3]: the lowest and the highest corner of the bounding box."""
+        vertices = np.vstack(self.source_hulls)
+        return np.array([vertices.min(0), vertices.max(0)])
+
+    @functools.cached_property
+    def centre(self) -> np.ndarray:
+        """Of the bounding box. This is the point that an action places."""
+        return self.bounds.mean(0)
+
+    @functools.cached_property
+    def half_extents(self) -> np.ndarray:
+        return (self.bounds[1] - self.bounds[0]) / 2
+
+    @property
+    def colour(self) -> tuple[float, ...]:
+        hue = int(content_hash(self.name.encode())[:4], 16) / 16**4
+        return tuple(self.stated_colour or colorsys.hsv_to_rgb(hue, 0.55, 0.85))
+
+    @property
+    def visual(self) -> trimesh.Trimesh:
+        return trimesh.Trimesh(self.visual_vertices, self.visual_faces, process=False)
+
+    def urdf(self, physics: Physics) -> Path:
+        """A file that PyBullet loads as this one rigid body. It computes the inertia from the shapes."""
+        return self._prepared_urdf if physics == "prepared" else self._source_urdf
+
+    def to_state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """From `to_state`, as a checkpoint gives it back: with tensors for arrays."""
+        fields = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in state.items()}
+        return cls(**fields | {"source_hulls": [np.asarray(hull) for hull in state["source_hulls"]]})
+
+    @functools.cached_property
+    def _prepared_urdf(self) -> Path:
+        return self._write([self.prepared_hull])
+
+    @functools.cached_property
+    def _source_urdf(self) -> Path:
+        return self._write(self.source_hulls)
+
+    def _write(self, hulls: list[np.ndarray]) -> Path:
+        files = {
+            "item.urdf": _URDF.format(mass=float(self.mass_kg)).encode(),
+            "collision.obj": obj_bytes([convex_hull(hull) for hull in hulls]),
+        }
+        return cached_files("bodies", files) / "item.urdf"

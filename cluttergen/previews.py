@@ -1,0 +1,66 @@
+"""Pictures of scenes, drawn on the CPU."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pybullet
+import trimesh
+from PIL import Image, ImageDraw
+from pybullet_utils.bullet_client import BulletClient
+
+from cluttergen.config import TaskConfig
+from cluttergen.region import Placement, Pose
+
+_TABLE_COLOUR = (0.72, 0.6, 0.46)
+
+
+def render_scene(task: TaskConfig, placed: Sequence[Placement], size: tuple[int, int] = (400, 300)) -> np.ndarray:
+    """An RGB picture [height, width, 3] from above and to the side."""
+    x_m, y_m, half_height_m = task.table_half_extents
+    top_m, client = 2 * half_height_m, BulletClient(pybullet.DIRECT)
+    try:
+        slab = trimesh.creation.box((2 * x_m, 2 * y_m, 0.03))
+        _add(client, slab, _TABLE_COLOUR, Pose((0, 0, top_m - 0.015), (0, 0, 0, 1)))
+        for item, pose in placed:
+            _add(client, item.visual, item.colour, pose)
+        view = client.computeViewMatrixFromYawPitchRoll(
+            (0, 0, top_m + 0.02), 2.3 * math.hypot(x_m, y_m) + 0.2, 70, -42, 0, 2
+        )
+        lens = client.computeProjectionMatrixFOV(40, size[0] / size[1], 0.05, 50)
+        # Drawn at twice the size, since the software renderer does not smooth edges.
+        width, height, pixels, *_ = client.getCameraImage(
+            2 * size[0],
+            2 * size[1],
+            view,
+            lens,
+            lightDirection=(2, 1, 3),
+            lightAmbientCoeff=0.55,
+            lightDiffuseCoeff=0.5,
+        )
+    finally:
+        client.disconnect()
+    return np.array(Image.fromarray(np.array(pixels, np.uint8).reshape(height, width, 4)[..., :3]).reduce(2))
+
+
+def write_contact_sheet(path: Path, pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int = 4) -> None:
+    height, width, _ = pictures[0].shape
+    sheet = Image.new("RGB", (width * min(columns, len(pictures)), height * -(-len(pictures) // columns)), "white")
+    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+        left, top = width * (index % columns), height * (index // columns)
+        sheet.paste(Image.fromarray(picture), (left, top))
+        ImageDraw.Draw(sheet).text((left + 8, top + 6), caption, "black", font_size=14)
+    sheet.save(path)
+
+
+def _add(client: BulletClient, mesh: trimesh.Trimesh, colour: tuple[float, ...], pose: Pose) -> None:
+    shape = client.createVisualShape(
+        pybullet.GEOM_MESH,
+        vertices=mesh.triangles.reshape(-1, 3).tolist(),
+        indices=range(3 * len(mesh.faces)),
+        normals=mesh.face_normals.repeat(3, axis=0).tolist(),
+        rgbaColor=(*colour, 1),
+        specularColor=(0, 0, 0),
+    )
+    client.createMultiBody(0, -1, shape, pose.position, pose.quaternion_xyzw)

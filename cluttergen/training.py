@@ -1,0 +1,112 @@
+"""The training loop: PPO, through the stages of the curriculum."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cluttergen.config import PROJECT, Config
+from cluttergen.curriculum import Curriculum
+from cluttergen.episodes import make_envs, play
+from cluttergen.items import Item
+from cluttergen.models import ScenePolicy
+from cluttergen.policy import saved_pool
+from cluttergen.preparation import load_pool
+from common.checkpoint import load_weights
+from common.config import Launch
+from common.envs.base import VecEnv
+from common.errors import notice
+from common.files import replacing
+from common.metrics import EpisodeWindow, Metrics
+from common.ppo import PPO
+from common.rollout import Collector, Rollout
+from common.run import Run
+
+_SUCCESS_PER_ATTEMPT = 0.002
+"""Among checkpoints that all succeed, the one that needs the fewest attempts ranks first."""
+
+
+def train(config: Config, launch: Launch | None = None) -> Path:
+    """Train as `config` says, and return the run folder."""
+    run = Run(PROJECT, config, launch)
+    pool = saved_pool(run.resumed) if run.resumed else load_pool(config.task)
+    with make_envs(config, pool, config.ppo.num_envs) as env:
+        trainer = SceneTrainer(config, pool, env, run)
+        with run.recording(trainer):
+            while run.active:
+                run.record(*trainer.iterate(run.progress))
+    return run.folder
+
+
+class SceneTrainer:
+    """Training skips the check of soundness, which costs as much as many scenes. Validation makes it."""
+
+    def __init__(self, config: Config, pool: list[Item], env: VecEnv, run: Run) -> None:
+        self._config, self._pool, self._env, self._run = config, pool, env, run
+        self._model = ScenePolicy(config.network).to(run.device)
+        self._ppo = PPO(self._model, config.ppo)
+        self._curriculum = Curriculum(config)
+        self._window = EpisodeWindow(config.run.running_stat_len)
+        self._tallies = torch.zeros(2, len(pool))
+        """Each object's attempts in this stage, and its calm ones."""
+        self._collector: Collector | None = None
+        if start := run.resumed or run.warm_start:
+            load_weights(self._model, start.policy["model"])
+        if state := run.learner_state:
+            self._ppo.optimizer.load_state_dict(state["optimizer"])
+            self._curriculum.load_state_dict(state["curriculum"])
+            self._window.load_state_dict(state["window"])
+            self._tallies = state["tallies"]
+
+    def iterate(self, progress: float) -> tuple[int, Metrics]:
+        curriculum = self._curriculum
+        if self._collector is None:
+            self._env.call("configure", curriculum.num_objects, False)
+            self._collector = Collector(self._env, self._run.env_seed)
+        rollout, metrics = self._ppo.iterate(self._collector, curriculum.schedule(progress), curriculum.num_steps)
+        self._tally(rollout)
+        metrics |= self._window.means() | {"objects": curriculum.num_objects}
+        metrics["calm_attempts"] = rollout.info["calm"].mean().item()
+        successes = rollout.episodes.get("success", torch.empty(0))
+        if curriculum.update(successes, progress, self._run.global_step + rollout.size):
+            notice(f"Curriculum: on to {curriculum.num_objects} objects.")
+            self._write_record()
+            self._window.clear()
+            self._tallies.zero_()
+            self._collector = None
+        return rollout.size, metrics
+
+    def validate(self, episodes: int, seed: int) -> Metrics:
+        # It borrows the training envs, which begin new episodes afterwards.
+        self._collector = None
+        self._write_record()
+        figures = play(self._env, self._model.act, self._config.task, self._pool, episodes, seed).report().scalars()
+        return figures | {"score": figures["success_rate"] - _SUCCESS_PER_ATTEMPT * figures["mean_attempts"]}
+
+    def policy_state(self) -> dict[str, Any]:
+        return {"model": self._model.state_dict(), "pool": [item.to_state() for item in self._pool]}
+
+    def training_state(self) -> dict[str, Any]:
+        parts = {"optimizer": self._ppo.optimizer, "curriculum": self._curriculum, "window": self._window}
+        return {name: part.state_dict() for name, part in parts.items()} | {"tallies": self._tallies}  # type: ignore[attr-defined]
+
+    def _tally(self, rollout: Rollout) -> None:
+        self._window.add(
+            {name: rollout.episodes[name] for name in ("success", "return", "length", "placed") if rollout.episodes}
+        )
+        items, calm = rollout.info["item"].flatten().long(), rollout.info["calm"].flatten()
+        self._tallies.index_add_(1, items, torch.stack([torch.ones_like(calm), calm]))
+
+    def _write_record(self) -> None:
+        attempts, calm = self._tallies.tolist()
+        record = {
+            "milestones": self._curriculum.milestones,
+            "calm_attempts_by_object": {
+                item.name: round(calm[index] / attempts[index], 3)
+                for index, item in enumerate(self._pool)
+                if attempts[index]
+            },
+        }
+        with replacing(self._run.folder / "curriculum.json") as temporary:
+            temporary.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
