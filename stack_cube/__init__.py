@@ -1,0 +1,37 @@
+"""An SO-101 arm stacks a red cube on a green one, from two cameras, in ManiSkill."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import gymnasium
+from gymnasium.envs.registration import WrapperSpec
+
+if TYPE_CHECKING:
+    from stack_cube.policy import Policy
+
+__all__ = ["load_policy"]
+
+ENV_ID = "StackCubeSO101-v0"
+EPISODE_STEPS = 200
+
+# As ManiSkill registers its own tasks, but without importing it.
+gymnasium.register(
+    ENV_ID,
+    entry_point="stack_cube.env:StackCubeEnv",
+    max_episode_steps=EPISODE_STEPS,
+    disable_env_checker=True,
+    additional_wrappers=(
+        WrapperSpec(
+            "MSTimeLimit", "mani_skill.utils.registration:TimeLimitWrapper", {"max_episode_steps": EPISODE_STEPS}
+        ),
+    ),
+)
+
+
+def load_policy(checkpoint: str | Path | None = None) -> "Policy":
+    """The policy in a checkpoint file or a run folder, or else the shipped one."""
+    from common.checkpoint import load_checkpoint
+    from stack_cube.config import PROJECT
+    from stack_cube.policy import Policy
+
+    return Policy(load_checkpoint(checkpoint, PROJECT))

@@ -12,8 +12,10 @@ from common.errors import UserError
 from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config
 from tactile_explorer.contact import GeometricContacts, Scenes
 from tactile_explorer.discriminators.base import Belief, Discriminator
+from tactile_explorer.discriminators.bayes import Bayes
 from tactile_explorer.discriminators.bounds import Dummy, GroundTruth
-from tactile_explorer.discriminators.learned import Learned, make_classifier
+from tactile_explorer.discriminators.learned import Learned, MatchClassifier, PaperClassifier
+from tactile_explorer.discriminators.pose_table import PoseTable
 from tactile_explorer.explorers import RULES, Situation
 from tactile_explorer.grid import Probes
 from tactile_explorer.models import ExplorerNetwork, make_explorer_network
@@ -22,6 +24,10 @@ from tactile_explorer.parts import Parts, load_parts
 
 FIRST_ANSWER = 4
 """Action `FIRST_ANSWER + k` ends the episode with the answer k."""
+
+_POSES, _POSES_IN_ALL, _FEWEST_POSES = 20_000, 400_000, 6000
+_POSE_GAP_ERROR_RATE = 0.025
+"""Even without noise, cells on the outline disagree with the nearest of the sampled poses."""
 
 
 class Agent:
@@ -70,7 +76,7 @@ class Agent:
         if self.network is None:
             return RULES[self.config.method.explorer](Situation(probes, self.discriminator, scenes, rng))
         if self.guide is not self.discriminator:
-            belief = self.guide.believe(probes.grids, scenes)
+            belief = self.guide.believe(probes, scenes)
         moves = productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
         return self.network.act(self.network.observe(probes, belief, moves), deterministic).cpu().numpy()
 
@@ -86,13 +92,12 @@ class Agent:
             load_weights(self.modules[role], checkpoint.policy[role])
 
     def _make_discriminator(self) -> Discriminator:
-        config, method = self.config, self.config.method
-        if method.discriminator in TRAINED_DISCRIMINATORS:
-            ensemble = method.discriminator == "ensemble"
-            classifier = make_classifier(config.task.cells, len(self.parts), config.networks, ensemble)
-            return Learned(classifier, config.ppo.use_bf16)
+        config, method, classes = self.config, self.config.method, len(self.parts)
         if method.discriminator == "dummy":
-            return Dummy(len(self.parts))
+            return Dummy(classes)
+        members = config.networks.ensemble_size if method.discriminator == "ensemble" else 1
+        if method.discriminator in TRAINED_DISCRIMINATORS and config.networks.network == "cnn":
+            return Learned(PaperClassifier(config.task.cells, classes, members))
         contacts = GeometricContacts(self.parts, config.task)
         if method.discriminator == "gt":
             return GroundTruth(contacts)
@@ -100,9 +105,10 @@ class Agent:
             from tactile_explorer.discriminators.icp import ICP  # Open3D is slow to import.
 
             return ICP(contacts, method.icp_min_points, method.icp_yaws)
-        from tactile_explorer.discriminators.bayes import Bayes
-
-        return Bayes(contacts, method.bayes_poses, method.bayes_error_rate or config.task.sensor_noise + 0.025)
+        table = PoseTable(contacts, method.poses or min(_POSES, max(_POSES_IN_ALL // classes, _FEWEST_POSES)))
+        if method.discriminator == "bayes":
+            return Bayes(table, method.bayes_error_rate or config.task.sensor_noise + _POSE_GAP_ERROR_RATE)
+        return Learned(MatchClassifier(table, members))
 
 
 def load_agent(source: str | Path | Checkpoint | None = None, **changes: Any) -> Agent:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from common.config import EvaluationConfig, TrainConfig, Units
 from common.errors import UserError
-from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
+from common.settings import Bounds, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 
 PROJECT = "tactile_explorer"
 
@@ -80,10 +80,10 @@ class MethodConfig(Settings):
     """Contacts that icp needs before it names anything."""
     icp_yaws: PositiveCount = 36
     """Starting yaws of icp."""
-    bayes_poses: Annotated[int, Bounds(64, 200_000)] = 20_000
-    """Poses of each part that bayes weighs."""
+    poses: Annotated[int, Bounds(64, 1_000_000)] | None = None
+    """Poses of each part that bayes and the fast discriminator compare. Default: 20,000, or fewer for over 20 parts."""
     bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] | None = None
-    """Chance that a cell disagrees with the nearest of those poses. Default: the sensor noise plus 0.025."""
+    """For bayes, the chance that a cell disagrees with the nearest pose. Default: the sensor noise plus 0.025."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,6 @@ class NetworkConfig(Settings):
     """Our small networks, or the paper's CNNs."""
     ensemble_size: Annotated[int, Bounds(2)] = 3
     """Networks in an ensemble."""
-    embedding_size: PositiveCount = 128
-    """Size of the fast discriminator's embedding of a reading."""
-    hidden_size: PositiveCount = 256
-    """Width of the fast discriminator's hidden layers."""
 
 
 @dataclass(frozen=True)
@@ -138,9 +134,9 @@ class CoTrainingConfig(Settings):
     """The explorer's steps in a round, rounded up to whole rollouts."""
     restart_each_round: bool = False
     """Give each round a fresh Adam, and run the explorer's rate schedule within it."""
-    discriminator_lr: Positive = 2e-3
+    discriminator_lr: Positive = 5e-3
     """The discriminator's learning rate. Without --restart-each-round it falls to 0 over the run."""
-    discriminator_batch_size: Annotated[int, Bounds(2)] = 1024
+    discriminator_batch_size: Annotated[int, Bounds(2)] = 128
     """Grids in each of its minibatches."""
     discriminator_epochs: PositiveCount = 1
     """Its epochs in a round."""
@@ -148,12 +144,10 @@ class CoTrainingConfig(Settings):
     """Its epochs in the first round."""
     validation_share: Annotated[float, Bounds(0, 0.9)] = 0.0
     """Share of episodes held out, to keep the best epoch of a round."""
-    buffer_size: Annotated[int, Bounds(10)] = 9216
+    buffer_size: Annotated[int, Bounds(10)] = 1024
     """Grids in the buffer. The discriminator waits until it is full."""
-    add_prob: PositiveShare = 0.06
+    add_prob: PositiveShare = 0.125
     """Chance that a grid with a newly found cell joins the buffer."""
-    practice_episodes: Count = 4096
-    """Episodes that the fast explorer's reflex adds to the buffer after each rollout, two grids each."""
     num_rotations: PositiveCount = 1
     """Store each grid in this many even turns."""
     rotate: bool = False
@@ -189,19 +183,20 @@ class EvaluateConfig(Settings):
 
 
 FAST = Config().replace(
-    total_timesteps=30_000_000,
-    eval_episodes=1000,
+    total_timesteps=8_000_000,
+    eval_episodes=2000,
+    eval_share=0.34,
     log_interval=10,
     running_stat_len=2000,
-    num_envs=1024,
+    num_envs=512,
     num_steps=16,
     gamma=0.99,
     gae_lambda=0.9,
-    update_epochs=1,
+    update_epochs=2,
     num_minibatches=8,
-    ent_coef=0.02,
-    final_ent_share=0.1,
-    learning_rate=1e-3,
+    ent_coef=0.03,
+    final_ent_share=0.05,
+    learning_rate=1.5e-3,
     anneal_lr=True,
     use_bf16=True,
 )
@@ -237,7 +232,6 @@ PAPER = Config().replace(
     discriminator_batch_size=64,
     discriminator_epochs=15,
     first_round_epochs=15,
-    practice_episodes=0,
     validation_share=0.2,
     buffer_size=1_000_000,
     add_prob=1.0,

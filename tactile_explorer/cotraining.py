@@ -24,14 +24,11 @@ from tactile_explorer.discriminators.learned import Learned
 from tactile_explorer.episodes import play
 from tactile_explorer.exploration import ExplorationEnv
 from tactile_explorer.grid_buffer import GridBuffer
-from tactile_explorer.models import PatchExplorer
 from tactile_explorer.part_checks import check_parts
 from tactile_explorer.parts import Parts, load_parts
-from tactile_explorer.practice import practise
 from tactile_explorer.simulator import Simulator
 
 _BONUS_SHARE = 0.1
-_FIRST_PRACTICE_LENGTH = 40.0
 _SUCCESS_PER_ACTION = 0.005
 """In ranking checkpoints, two actions fewer are worth one point of success."""
 
@@ -88,21 +85,6 @@ class CoTrainer:
             rollout, metrics = self._ppo.iterate(self._collector, schedule)
             self._window.add(rollout.episodes)
         self._turn_steps += steps
-        if (
-            self._buffer is not None
-            and self._config.practice_episodes
-            and isinstance(self._agent.network, PatchExplorer)
-        ):
-            started, length = time.perf_counter(), self._window.means().get("episode/length", _FIRST_PRACTICE_LENGTH)
-            steps += practise(
-                self._agent.network,
-                self._simulator,
-                self._buffer,
-                self._config.practice_episodes,
-                length,
-                self._env.rng,
-            )
-            metrics["time/practice_s"] = time.perf_counter() - started
         if filling or self._turn_steps >= self._config.explorer_steps:
             self._end_turn(progress)
         rounds = {} if self._supervisor is None else {"round": self._supervisor.rounds}

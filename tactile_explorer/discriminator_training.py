@@ -39,7 +39,9 @@ class DiscriminatorTrainer:
     def __init__(self, network: Classifier, buffer: GridBuffer, config: Config) -> None:
         self._network, self._buffer, self._config, self._seed = network, buffer, config.cotraining, config.run.seed
         self._device = next(network.parameters()).device
-        self._optimizer = Optimizer(network.parameters(), self._config.discriminator_lr, use_bf16=config.ppo.use_bf16)
+        # The small network gains nothing from bfloat16, and its confidence needs the precision.
+        bf16 = config.ppo.use_bf16 and config.networks.network == "cnn"
+        self._optimizer = Optimizer(network.parameters(), self._config.discriminator_lr, use_bf16=bf16)
         self.rounds = 0
         """Turns that are finished."""
         self._turn: _Turn | None = None

@@ -98,7 +98,7 @@ def _play_batch(
     progress: Progress | None,
 ) -> None:
     probes, scenes, end = episodes.starts[rows], episodes.scenes[rows], rows[-1] + 1
-    belief, limit = agent.discriminator.believe(probes.grids, scenes), simulator.task.max_ep_len
+    belief, limit = agent.discriminator.believe(probes, scenes), simulator.task.max_ep_len
     for step in range(limit + 1):
         actions = agent.decide(probes, belief, rng, scenes, deterministic)
         answered = actions >= FIRST_ANSWER
@@ -115,7 +115,8 @@ def _play_batch(
         i, j = probes.targets(actions)[0].T
         changed = simulator.move(probes, scenes, actions, rng) != probes.grids[np.arange(len(rows)), i, j]
         episodes.moves[rows, step], episodes.touched[rows, step] = actions, probes.last_touched
+        changed |= agent.discriminator.feature_size > 0
         if changed.any():
-            belief[changed] = agent.discriminator.believe(probes.grids[changed], scenes[changed])
+            belief[changed] = agent.discriminator.believe(probes[changed], scenes[changed])
         if progress is not None:
             progress.show((end - len(rows)) / len(episodes.cut))

@@ -34,7 +34,7 @@ class Probes:
     def __len__(self) -> int:
         return len(self.grids)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+    def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(*(array[rows] for array in vars(self).values()))
 
     def __setitem__(self, rows: np.ndarray, other: Self) -> None:

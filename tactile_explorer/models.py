@@ -49,17 +49,13 @@ class ExplorerNetwork(ActorCritic):
 
 
 class PatchExplorer(ExplorerNetwork):
-    """Sees the cells round the finger, where the finger is, and what the discriminator believes.
-
-    Its *reflex* is a tiny network that learns to imitate it without the belief, and so without the discriminator.
-    """
+    """Sees the cells round the finger, where the finger is, and what the discriminator believes."""
 
     def __init__(self, cells: int, belief_size: int, answers: int) -> None:
         super().__init__(128, answers)
         # With no discriminator to sum up the grid, the all-in-one policy does that itself.
         self.readings = ReadingSum(cells, 128) if answers else None
         self.body = mlp([_NEARBY_SIZE + belief_size + (128 if answers else 0), 192, 128], output_gain=2**0.5)
-        self.reflex = mlp([_NEARBY_SIZE, 64, 4], output_gain=0.01)
 
     def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
         view = {
@@ -69,24 +65,10 @@ class PatchExplorer(ExplorerNetwork):
         return view | {"grid": probes.grids.copy()} if self.answers else view
 
     def features(self, obs: Observation) -> Tensor:
-        inputs = [obs["nearby"] / _LEVELS, 2 * obs["probabilities"], 0.3 * obs["features"]]
+        inputs = [obs["nearby"] / _LEVELS, 2 * obs["probabilities"], obs["features"]]
         if self.readings is not None:
             inputs.append(self.readings(obs["grid"]))
         return self.body(torch.cat(inputs, 1)).relu()
-
-    def forward(self, obs: Observation) -> Prediction:
-        prediction = super().forward(obs)
-        if self.answers or not torch.is_grad_enabled():
-            return prediction
-        assert isinstance(prediction.distribution, Categorical)
-        wanted = prediction.distribution.log_probs.detach().exp()
-        reflex = Categorical(self.reflex(obs["nearby"] / _LEVELS), obs["allowed"])
-        return prediction._replace(extra_loss=-(wanted * reflex.log_probs).sum(1).mean())
-
-    @torch.no_grad()
-    def reflex_moves(self, probes: Probes, moves: np.ndarray) -> np.ndarray:
-        nearby = torch.from_numpy(_nearby(probes.grids, probes.fingers)).to(self.device)
-        return Categorical(self.reflex(nearby / _LEVELS).cpu(), torch.from_numpy(moves)).sample().numpy()
 
 
 class PaperExplorer(ExplorerNetwork):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import entr
 
 from tactile_explorer.contact import Scenes
-from tactile_explorer.grid import CONTACT, FREE
+from tactile_explorer.grid import CONTACT, FREE, Probes
 
 
 @dataclass
@@ -45,8 +45,10 @@ class Discriminator(abc.ABC):
     @abc.abstractmethod
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray: ...
 
-    def believe(self, grids: np.ndarray, scenes: Scenes | None = None) -> Belief:
-        return Belief(self.probabilities(grids, scenes).astype(np.float32), np.zeros((len(grids), 0), np.float32))
+    def believe(self, probes: Probes, scenes: Scenes | None = None) -> Belief:
+        """The features may depend on where the fingers are; the probabilities never do."""
+        probabilities = self.probabilities(probes.grids, scenes).astype(np.float32)
+        return Belief(probabilities, np.zeros((len(probes), 0), np.float32))
 
     def expected_entropies(
         self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None

@@ -1,124 +1,128 @@
 """Discriminator networks."""
 
-import abc
-import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.special import entr
 
-from common.hardware import has_fast_bf16
-from tactile_explorer.config import NetworkConfig
+from common.model import mlp
 from tactile_explorer.contact import Scenes
 from tactile_explorer.discriminators.base import Belief, Discriminator
-from tactile_explorer.encoders import GridCNN, ReadingSum
+from tactile_explorer.discriminators.pose_table import PoseTable
+from tactile_explorer.encoders import GridCNN
+from tactile_explorer.grid import CONTACT, STEPS, Probes
+
+_LEVELS, _ODDS = 4, 0.03
+_LOOKOUTS = np.array([*STEPS, *(STEPS + np.roll(STEPS, 1, 0)), *(3 * STEPS), *(3 * (STEPS + np.roll(STEPS, 1, 0)))])
+"""The cells, relative to the finger, of which the explorer is told what the discriminator expects."""
 
 
-class Classifier(nn.Module, abc.ABC):
-    feature_size = 0
-    largest_batch = 4096
-    """How many grids to classify at once."""
+class Classifier(nn.Module):
+    """The mean of `members`, which start from different weights and each minimise their own loss.
 
-    @abc.abstractmethod
-    def forward(self, grids: Tensor) -> tuple[Tensor, Tensor]:
-        """Class probabilities [B, classes] and features [B, feature_size] of uint8 grids [B, cells, cells]."""
-
-    @abc.abstractmethod
-    def losses(self, grids: Tensor, objects: Tensor, yaws: Tensor) -> dict[str, Tensor]:
-        """The `loss` to minimise, and the `accuracy`."""
-
-
-class PoseClassifier(Classifier):
-    """Predicts the part together with its yaw, and sums over the yaws.
-
-    The yaw is free in simulation and makes each episode teach several times as much as its class alone would.
+    Each member maps what `describe` makes of the grids to logits.
     """
 
-    def __init__(self, cells: int, classes: int, config: NetworkConfig) -> None:
+    feature_size = 0
+    largest_batch = 64
+    """How many grids to classify at once."""
+
+    def __init__(self, make_member: Callable[[], nn.Module], members: int) -> None:
         super().__init__()
-        self.feature_size = hidden = config.hidden_size
-        self._classes, self._yaws = classes, min(max(720 // classes, 12), 36)
-        self.body = nn.Sequential(
-            ReadingSum(cells, config.embedding_size),
-            nn.Linear(config.embedding_size, hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, hidden),
-            nn.ReLU(),
-        )
-        self.head = nn.Linear(hidden, classes * self._yaws)
+        self.members = nn.ModuleList(make_member() for _ in range(members))
 
-    def forward(self, grids: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.body(grids)
-        poses = self.head(features).float().softmax(1).unflatten(1, (self._classes, self._yaws))
-        return poses.sum(2), functional.layer_norm(features, features.shape[1:])
+    def describe(self, grids: Tensor) -> Tensor:
+        return grids
 
-    def losses(self, grids: Tensor, objects: Tensor, yaws: Tensor) -> dict[str, Tensor]:
-        log_poses = self.head(self.body(grids)).float().log_softmax(1).unflatten(1, (self._classes, self._yaws))
-        rows = torch.arange(len(grids), device=objects.device)
-        true_part = log_poses[rows, objects]
-        class_loss = -true_part.logsumexp(1).mean()
-        position = yaws * (self._yaws / (2 * math.pi))
-        below = position.floor()
-        neighbours = true_part.gather(1, torch.stack([below, below + 1], 1).long() % self._yaws)
-        pose_loss = -torch.lerp(neighbours[:, 0], neighbours[:, 1], position - below).mean()
-        accuracy = (log_poses.detach().exp().sum(2).argmax(1) == objects).float().mean()
-        return {"loss": class_loss + pose_loss, "class_loss": class_loss, "accuracy": accuracy}
+    def forward(self, grids: Tensor, fingers: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        """Class probabilities [B, classes], and with `fingers` the explorer's features [B, feature_size]."""
+        probabilities = self._logits(self.describe(grids)).softmax(2).mean(0)
+        return probabilities, probabilities[:, :0]
+
+    def losses(self, grids: Tensor, objects: Tensor) -> dict[str, Tensor]:
+        logits = self._logits(self.describe(grids))
+        accuracy = (logits.softmax(2).mean(0).argmax(1) == objects).float().mean()
+        return {
+            "loss": functional.cross_entropy(logits.flatten(0, 1), objects.repeat(len(logits))),
+            "accuracy": accuracy,
+        }
+
+    def _logits(self, described: Tensor) -> Tensor:
+        return torch.stack([member(described).float().flatten(1) for member in self.members])
 
 
 class PaperClassifier(Classifier):
-    largest_batch = 64
+    def __init__(self, cells: int, classes: int, members: int) -> None:
+        def cnn() -> nn.Module:
+            return nn.Sequential(GridCNN(cells, dropout=0.25), nn.Dropout(0.5), nn.Linear(GridCNN.size, classes))
 
-    def __init__(self, cells: int, classes: int, config: NetworkConfig) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(GridCNN(cells, dropout=0.25), nn.Dropout(0.5), nn.Linear(GridCNN.size, classes))
-
-    def forward(self, grids: Tensor) -> tuple[Tensor, Tensor]:
-        probabilities = self.layers(grids).float().softmax(1)
-        return probabilities, probabilities[:, :0]
-
-    def losses(self, grids: Tensor, objects: Tensor, yaws: Tensor) -> dict[str, Tensor]:
-        logits = self.layers(grids).float()
-        accuracy = (logits.argmax(1) == objects).float().mean()
-        return {"loss": functional.cross_entropy(logits, objects), "accuracy": accuracy}
+        super().__init__(cnn, members)
 
 
-class Ensemble(Classifier):
-    """The mean of networks that start from different weights and each minimise their own loss."""
+class MatchClassifier(Classifier):
+    """Scores each part by how many of its sampled poses nearly explain the grid.
 
-    def __init__(self, members: list[Classifier]) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(members)
-        self._members = members
-        self.feature_size, self.largest_batch = members[0].feature_size, members[0].largest_batch
+    The geometry is known, so it is looked up. What is learned is how far to trust it: a disagreement may be noise, a
+    gap between the sampled poses or the wrong part, in proportions that depend on how the explorer moves.
+    """
 
-    def forward(self, grids: Tensor) -> tuple[Tensor, Tensor]:
-        probabilities, features = zip(*(member(grids) for member in self._members), strict=True)
-        return torch.stack(probabilities).mean(0), features[0]
+    feature_size = 3 * len(_LOOKOUTS) + 2
+    largest_batch = 4096
 
-    def losses(self, grids: Tensor, objects: Tensor, yaws: Tensor) -> dict[str, Tensor]:
-        terms = [member.losses(grids, objects, yaws) for member in self._members]
-        return {name: torch.stack([term[name] for term in terms]).mean() for name in terms[0]}
+    def __init__(self, table: PoseTable, members: int) -> None:
+        super().__init__(lambda: mlp([_LEVELS + 4, 32, 32, 1], nn.SiLU, output_gain=0.1), members)
+        self._table = table
 
+    def describe(self, grids: Tensor) -> Tensor:
+        return self._match(grids, None)[0]
 
-def make_classifier(cells: int, classes: int, config: NetworkConfig, ensemble: bool) -> Classifier:
-    kind = PoseClassifier if config.network == "fast" else PaperClassifier
-    members: list[Classifier] = [kind(cells, classes, config) for _ in range(config.ensemble_size if ensemble else 1)]
-    return (Ensemble(members) if ensemble else members[0]).eval()
+    def forward(self, grids: Tensor, fingers: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        described, touching = self._match(grids, None if fingers is None else fingers[:, None] + _LOOKOUTS)
+        probabilities = self._logits(described).softmax(2).mean(0)
+        touches = (probabilities[..., None] * touching).sum(1)
+        doubt = _entropy(touches)
+        # The part of that doubt which is about the class, and not only about the pose.
+        information = doubt - (probabilities[..., None] * _entropy(touching)).sum(1)
+        overall = torch.stack([probabilities.amax(1), entr(probabilities).sum(1)], 1)
+        return probabilities, torch.cat([2 * touches - 1, 2 * doubt, 4 * information.clamp(min=0).sqrt(), overall], 1)
+
+    def _match(self, grids: Tensor, cells: np.ndarray | None) -> tuple[Tensor, Tensor]:
+        """Each part's description [B, parts, ·], and its share of poses that touch `cells` [B, parts, K]."""
+        fewest, poses, touching = self._table.match(grids.numpy(), _LEVELS, _ODDS, cells)
+        best = fewest.min(1, keepdims=True)
+        contacts = np.count_nonzero(grids.numpy().reshape(len(grids), -1) == CONTACT, axis=1)[:, None]
+        extra = np.minimum(fewest - best, 16)
+        columns = np.broadcast_arrays(extra / 2, extra == 0, np.minimum(best, 6) / 3, np.minimum(contacts, 40) / 20)
+        described = np.concatenate([np.stack(columns, 2), np.log1p(poses) / 2], 2, dtype=np.float32)
+        device = next(self.parameters()).device
+        return torch.from_numpy(described).to(device), torch.from_numpy(touching).to(device)
 
 
 class Learned(Discriminator):
-    def __init__(self, network: Classifier, use_bf16: bool = False) -> None:
-        self.network, self.feature_size, self._use_bf16 = network, network.feature_size, use_bf16
+    def __init__(self, network: Classifier) -> None:
+        self.network, self.feature_size = network.eval(), network.feature_size
 
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
-        return self.believe(grids).probabilities
+        return self._classify(grids, None)[0]
+
+    def believe(self, probes: Probes, scenes: Scenes | None = None) -> Belief:
+        return Belief(*self._classify(probes.grids, probes.fingers))
 
     @torch.no_grad()
-    def believe(self, grids: np.ndarray, scenes: Scenes | None = None) -> Belief:
-        device = next(self.network.parameters()).device
-        with torch.autocast(device.type, torch.bfloat16, enabled=self._use_bf16 and has_fast_bf16(device)):
-            outputs = [self.network(part) for part in torch.from_numpy(grids).split(self.network.largest_batch)]
-        return Belief(*(torch.cat(column).float().cpu().numpy() for column in zip(*outputs, strict=True)))
+    def _classify(self, grids: np.ndarray, fingers: np.ndarray | None) -> Any:
+        size = self.network.largest_batch
+        batches = [slice(start, start + size) for start in range(0, len(grids), size)]
+        outputs = [
+            self.network(torch.from_numpy(grids[rows]), None if fingers is None else fingers[rows]) for rows in batches
+        ]
+        return [torch.cat(column).cpu().numpy() for column in zip(*outputs, strict=True)]
+
+
+def _entropy(probability: Tensor) -> Tensor:
+    """Of a yes or no."""
+    probability = probability.clamp(1e-6, 1 - 1e-6)
+    return -probability * probability.log() - (1 - probability) * (1 - probability).log()

@@ -1,0 +1,5 @@
+from common.cli import list_commands
+
+list_commands(
+    "stack_cube", {"train": "Train the arm to stack from its cameras", "evaluate": "Measure and film a policy"}
+)

@@ -1,0 +1,49 @@
+"""The two dense rewards. Each gives named terms [B], whose sum runs from 0 to 1."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from stack_cube.task import CUBE_M, OPEN_RAD, Snapshot
+
+
+def staged(scene: Snapshot) -> dict[str, Tensor]:
+    """Every stage pays more than the one before, and letting go pays more than holding on."""
+    lift, to_goal = scene.red[:, 2] - CUBE_M / 2, scene.green - scene.red
+    to_goal[:, 2] += CUBE_M
+    resting = scene.stacked & (to_goal[:, :2].norm(dim=1) < CUBE_M / 2) & ~scene.success
+    held = scene.grasping & ~resting & ~scene.success
+    terms = {
+        "reach": ~(held | resting | scene.success) * _nearness((scene.red - scene.tool.position).norm(dim=1), 15),
+        "carry": held * (2 + (lift / CUBE_M).clamp(0, 1) + 2 * _nearness(to_goal.norm(dim=1), 15)),
+        "release": resting * (5.5 + 2 * (scene.joints[:, 5] / OPEN_RAD).clamp(0, 1)),
+        "success": 10.0 * scene.success,
+    }
+    return {name: term / 10 for name, term in terms.items()}
+
+
+def original(scene: Snapshot) -> dict[str, Tensor]:
+    """Letting go loses this reward before it earns any, which is why the original forced the gripper open."""
+    grasp, lift_m = scene.grasping.float(), scene.red[:, 2] - CUBE_M / 2
+    across_m = (scene.red - scene.green)[:, :2].norm(dim=1)
+    lift = grasp * _nearness((lift_m - lift_m.clamp(0.03, 0.05)).abs(), 20)
+    align = 0.2 + 0.8 * grasp * (lift_m > 0.03) * _nearness(across_m, 5)
+    terms = {
+        "reach": (1 - grasp) * (lift_m < CUBE_M / 3) * _nearness((scene.red - scene.tool.position).norm(dim=1), 5),
+        "grasp": 1.5 * grasp,
+        "lift": 4 * lift * align,
+        "place": 4 * grasp * (across_m < 0.02) * _nearness((scene.red[:, 2] - scene.green[:, 2] - CUBE_M).abs(), 10),
+    }
+    return {name: term * ~scene.success / 15 for name, term in terms.items()} | {"success": scene.success.float()}
+
+
+REWARDS: dict[str, Callable[[Snapshot], dict[str, Tensor]]] = {"staged": staged, "original": original}
+
+
+def total(terms: dict[str, Tensor]) -> Tensor:
+    return torch.stack(list(terms.values())).sum(0)
+
+
+def _nearness(distance_m: Tensor, steepness: float) -> Tensor:
+    return 1 - torch.tanh(steepness * distance_m)

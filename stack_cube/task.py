@@ -1,0 +1,105 @@
+"""The rules of the task, in batched tensors and with no simulator, so that every way of stepping it shares them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stack_cube.robot.kinematics import Kinematics, Tool
+
+PHYSICS_HZ, CONTROL_HZ = 100, 20
+CUBE_M = 0.03
+CONFIRM_STEPS = CONTROL_HZ
+"""A tower counts if it still stands after this many steps with the arm held still."""
+OPEN_RAD = 0.6
+
+_SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M, _SPAWN_GAP_M = np.array([0.235, 0.0]), 0.06, 0.05
+_HEIGHT_TOLERANCE_M, _STILL_M_S = 0.003, 0.1
+_GRASP_N, _TOUCH_N = 0.3, 1e-3
+
+STATE_SIZE, TRUTH_SIZE = 30, 16
+JOINT_ANGLES, TARGETS = slice(0, 6), slice(12, 18)
+"""Parts of `state`."""
+OFFSETS, RED, GREEN, RED_YAW, GRASPING = slice(0, 8), slice(8, 11), slice(11, 14), 14, 15
+"""Parts of `truth`."""
+
+
+def spawn_cubes(rng: np.random.RandomState) -> np.ndarray:
+    """[2, 7]: the position and the wxyz quaternion of the red cube and of the green one."""
+    places = np.zeros((2, 2))
+    while np.linalg.norm(places[0] - places[1]) < _SPAWN_GAP_M:
+        places = _SPAWN_CENTRE_M + rng.uniform(-_SPAWN_HALF_WIDTH_M, _SPAWN_HALF_WIDTH_M, (2, 2))
+    half_yaw = rng.uniform(0, math.pi)
+    turns = [[math.cos(half_yaw), 0, 0, math.sin(half_yaw)], [1, 0, 0, 0]]
+    return np.column_stack([places, np.full(2, CUBE_M / 2), turns])
+
+
+def is_grasp(finger_forces: Tensor) -> Tensor:
+    """Whether the fingers' forces [B, 2, 3] on a cube are both firm, and against each other."""
+    opposed = (finger_forces[:, 0] * finger_forces[:, 1]).sum(1) < 0
+    return (finger_forces.norm(dim=2) > _GRASP_N).all(1) & opposed
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """B scenes at one instant."""
+
+    kinematics: Kinematics
+    joints: Tensor
+    speeds: Tensor
+    targets: Tensor
+    red_pose: Tensor
+    """[B, 7]: position and wxyz quaternion."""
+    red_velocity: Tensor
+    green: Tensor
+    finger_forces: Tensor
+    """[B, 2, 3], on the red cube."""
+    cube_force: Tensor
+    """[B, 3], between the cubes."""
+
+    @property
+    def red(self) -> Tensor:
+        return self.red_pose[:, :3]
+
+    @cached_property
+    def tool(self) -> Tool:
+        return self.kinematics.forward(self.joints)
+
+    @cached_property
+    def grasping(self) -> Tensor:
+        return is_grasp(self.finger_forces)
+
+    @cached_property
+    def stacked(self) -> Tensor:
+        """Red's centre is one cube higher than green's, and the two touch."""
+        at_height = (self.red[:, 2] - self.green[:, 2] - CUBE_M).abs() <= _HEIGHT_TOLERANCE_M
+        return at_height & (self.cube_force.norm(dim=1) > _TOUCH_N)
+
+    @cached_property
+    def success(self) -> Tensor:
+        return self.stacked & (self.red_velocity.norm(dim=1) < _STILL_M_S) & (self.joints[:, 5] >= OPEN_RAD)
+
+    def state(self) -> Tensor:
+        """What a real arm knows of itself: angles, speeds, targets, the tool's pose, and how far it lags its target."""
+        tool, lag = self.tool, self.kinematics.forward(self.targets).position - self.tool.position
+        axes = tool.rotation[:, :, 0], tool.rotation[:, :, 2]
+        return torch.cat([self.joints, self.speeds, self.targets, tool.position, *axes, lag], 1)
+
+    def truth(self) -> Tensor:
+        """What only a teacher or a critic may see.
+
+        It begins with what the policy should work out from its pictures: both cubes' offsets from the tool, squashed so
+        that millimetres count most when they are near, and the red cube's yaw against the tool's.
+        """
+        w, x, y, z = self.red_pose[:, 3:].unbind(1)
+        # The cube's x and y axes from above, as complex numbers. Their fourth powers agree whichever face is up.
+        first = torch.complex(1 - 2 * (y * y + z * z), 2 * (x * y + w * z))
+        second = torch.complex(2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
+        yaw = (first**4 + second**4).angle() / 4
+        turn = 4 * (yaw - torch.atan2(self.tool.rotation[:, 1, 0], self.tool.rotation[:, 0, 0]))
+        above_green = self.green + self.green.new_tensor([0, 0, CUBE_M])
+        offsets = [torch.asinh((point - self.tool.position) / 0.01) for point in (self.red, above_green)]
+        return torch.column_stack([*offsets, turn.cos(), turn.sin(), self.red, self.green, yaw, self.grasping])
