@@ -53,7 +53,7 @@ def prepare(name: str, source: Source) -> Item:
         points=_sample_points(join(hulls)),
         visual_vertices=np.array(visual.vertices - source.centre_of_mass_m, np.float32),
         visual_faces=np.array(visual.faces, np.int32),
-        stated_colour=source.colour and list(source.colour) or None,
+        stated_colour=list(source.colour) if source.colour else None,
     )
 
 

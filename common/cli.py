@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from common.config import Launch, TrainConfig
 from common.errors import RunError, UserError, notice
 from common.flags import Flags, OldFlags, apply_flags, read_flags, take
-from common.settings import flag, flatten
+from common.settings import Settings, flag, flatten
 
 C = TypeVar("C", bound=TrainConfig)
+S = TypeVar("S", bound=Settings)
 
 _CHANGEABLE_ON_RESUME = {"minutes", "total_timesteps", "cuda", "cpus", "num_workers", "track", "help"}
 
@@ -84,6 +85,13 @@ def parse_train(
         if preset is None and "paper" in presets:
             notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
     return config, launch
+
+
+def parse_evaluate(project: str, defaults: S, flags: Flags, description: str) -> dict[str, Any]:
+    """The settings that an `evaluate` command line gives, by name. The others come from the checkpoint."""
+    description += "\n\nThe task's settings are the checkpoint's, whatever the defaults below say; flags override them."
+    values = apply_flags(defaults, flags, f"python -m {project}.evaluate", description).flat()
+    return {name: values[name] for name in flags}
 
 
 def list_commands(project: str, commands: Mapping[str, str]) -> None:

@@ -70,6 +70,10 @@ class StackCubeEnv(BaseEnv):
             cube_force=self.scene.get_pairwise_contact_forces(self.red_cube, self.green_cube),
         )
 
+    def hold_still(self) -> None:
+        """Let one control step pass with the targets as they are. It is not a step of the episode."""
+        self._step_action(None)
+
     def evaluate(self) -> dict[str, Tensor]:
         # ManiSkill calls this first after every step and reset; the observation and the reward use the same snapshot.
         self._latest = scene = self.snapshot()

@@ -20,6 +20,9 @@ from stack_cube.task import is_grasp
 
 # Stiffness, damping and torque limit in N·m. The gripper is soft, or it would shoot the cube out of its fingers.
 _ARM_DRIVE, _GRIPPER_DRIVE = (1000.0, 40.0, 3.0), (20.0, 1.0, 0.5)
+# The inertia of a geared servo's rotor, in kg·m². Without it the links are so light that the solver lets a grasp bend
+# the wrist by degrees, however stiff the drive.
+_ARM_ARMATURE, _GRIPPER_ARMATURE = 0.028, 0.005
 
 
 class TargetController(BaseController):
@@ -37,6 +40,8 @@ class TargetController(BaseController):
             stiffness, damping, torque = _GRIPPER_DRIVE if joint.name == "gripper" else _ARM_DRIVE
             joint.set_drive_properties(stiffness, damping, force_limit=torque)
             joint.set_friction(0.0)
+            for copy in joint._objs:
+                copy.set_armature([_GRIPPER_ARMATURE if joint.name == "gripper" else _ARM_ARMATURE])
 
     def reset(self) -> None:
         """The env calls `hold`, since only it knows which of a batch's episodes are new."""

@@ -63,7 +63,7 @@ class Kinematics:
         return Tool(position, frames[4][:, :3, :3], torch.cat([linear, axes], 2).mT)
 
     def move(self, joints: Tensor, tool: Tool, shift: Tensor, turn: Tensor) -> Tensor:
-        """Angles [B, 5] that shift `tool`, the tool at `joints`, and turn it by a rotation vector as far as they can."""
+        """Angles [B, 5] that shift `tool`, the tool at `joints`, and turn it by a rotation vector if they can."""
         first = self._step(joints[:, :5], tool, shift, turn)
         # The joints move the tool along arcs, which leave it a little off the straight line.
         reached = self.forward(first)

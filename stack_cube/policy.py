@@ -1,0 +1,29 @@
+"""A trained policy, for `StackCubeSO101-v0`."""
+
+import torch
+from torch import Tensor
+
+from common.checkpoint import Checkpoint, load_weights
+from common.envs.base import Observation
+from stack_cube.config import FAST
+from stack_cube.models import CAMERAS, CameraPolicy
+from stack_cube.robot.model import ArmModel
+
+
+class Policy:
+    """Call it with an observation for its actions, both batched. `env_kwargs` make the env that it was trained on."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        config = checkpoint.settings(FAST)
+        self.model = CameraPolicy(config)
+        load_weights(self.model, checkpoint.policy["model"])
+        urdf = None if config.task.robot_urdf is None else saved_arm(checkpoint)
+        self.env_kwargs = config.task.flat() | {"robot_urdf": urdf, "obs_mode": "rgb"}
+
+    def __call__(self, obs: Observation, deterministic: bool = True) -> Tensor:
+        sensed = {name: torch.as_tensor(obs[name]) for name in (*CAMERAS, "state")}
+        return self.model.act(sensed, deterministic)
+
+
+def saved_arm(checkpoint: Checkpoint) -> ArmModel:
+    return ArmModel(checkpoint.policy["arm"])
