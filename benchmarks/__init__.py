@@ -1,0 +1,1 @@
+"""Commands that measure what the docs claim. Their results are kept in results/."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from common import cli
 from cluttergen.config import PROJECT, EvaluateConfig
+from common import cli
 
 
 def main(argv: Sequence[str] | None = None) -> None:

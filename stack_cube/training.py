@@ -37,7 +37,7 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     run = Run(PROJECT, config, launch)
     require_vulkan()
     arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
-    # Success ends the episode, so it is paid as if it lasted for ever. Otherwise hovering just short of it would earn more.
+    # Success ends the episode, so it is paid as if it lasted for ever; else hovering just short would earn more.
     gamma = config.ppo.gamma
     bonus = 0.0 if config.ppo.bootstrap_terminal else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
     build = functools.partial(LeanEnvs, config.task, arm, bonus)

@@ -111,9 +111,17 @@ class Agent:
         return Learned(MatchClassifier(table, members))
 
 
-def load_agent(source: str | Path | Checkpoint | None = None, **changes: Any) -> Agent:
-    """The agent in a checkpoint, with `changes` to the settings of its task or its method."""
-    checkpoint = source if isinstance(source, Checkpoint) else load_checkpoint(source, PROJECT)
+def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
+    """The agent in a checkpoint, or else the shipped one, with `changes` to the settings of its task or its method."""
+    untrained = FAST.replace(**changes)
+    method = untrained.method
+    if (
+        source is None
+        and method.explorer not in TRAINED_EXPLORERS
+        and method.discriminator not in TRAINED_DISCRIMINATORS
+    ):
+        return Agent(untrained, load_parts(untrained.task))
+    checkpoint = load_checkpoint(source, PROJECT)
     trained_config, trained_parts = checkpoint.settings(FAST), Parts.from_state(checkpoint.policy["parts"])
     config = trained_config.replace(**changes)
     same_files = (config.task.objects, config.task.units) == (trained_config.task.objects, trained_config.task.units)

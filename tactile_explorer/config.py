@@ -34,7 +34,7 @@ class TaskConfig(Settings):
     """Chance that a reading is flipped."""
     translate: bool = True
     """Shift the part from the middle of the workspace."""
-    translate_range: NonNegative = 0.01
+    translate_range: NonNegative = 0.02
     """Whole width of that shift on each axis, in metres."""
     num_orientations: Annotated[int, Bounds(-1)] = -1
     """Number of evenly spaced yaws, or -1 for any."""
@@ -106,7 +106,7 @@ class RewardConfig(Settings):
     """Steepness of dense_exp."""
     use_correctness: bool = False
     """Only a right prediction earns."""
-    step_cost: NonNegative = 0.01
+    step_cost: NonNegative = 0.02
     """Subtracted for each action."""
     contact_bonus: NonNegative = 0.02
     """Paid for a new contact at first, fading over the first tenth of the budget."""
@@ -182,8 +182,19 @@ class EvaluateConfig(Settings):
     method: MethodConfig = field(default_factory=MethodConfig)
 
 
+@dataclass(frozen=True)
+class ClassifyConfig(Settings):
+    checkpoint: str | None = None
+    """Use this checkpoint's discriminator and parts. Default: bayes, which needs no training."""
+    json: bool = False
+    """Print one JSON object instead of a table."""
+    bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] = 0.05
+    """Chance that a recorded cell disagrees with the model; a real arm errs more than the simulator."""
+    task: TaskConfig = field(default_factory=TaskConfig)
+
+
 FAST = Config().replace(
-    total_timesteps=8_000_000,
+    total_timesteps=4_000_000,
     eval_episodes=2000,
     eval_share=0.34,
     log_interval=10,
@@ -191,7 +202,7 @@ FAST = Config().replace(
     num_envs=512,
     num_steps=16,
     gamma=0.99,
-    gae_lambda=0.9,
+    gae_lambda=0.85,
     update_epochs=2,
     num_minibatches=8,
     ent_coef=0.03,

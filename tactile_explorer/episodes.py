@@ -1,6 +1,6 @@
 """Whole episodes of the full task, for validation and evaluation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tactile_explorer.grid import UNKNOWN, Probes
 from tactile_explorer.simulator import Simulator
 
 _BATCH = 2000
+_CONFIDENCE_EDGES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Episodes:
     confidences: np.ndarray
     cut: np.ndarray
     """Whether the episode ran to `max_ep_len` without the agent stopping it."""
+    calibration: np.ndarray = field(default_factory=lambda: np.zeros((3, len(_CONFIDENCE_EDGES) + 1)))
+    """For each range of confidence, over all steps: the count, the summed confidence and the right top guesses."""
 
     @property
     def actions(self) -> np.ndarray:
@@ -101,6 +104,8 @@ def _play_batch(
     belief, limit = agent.discriminator.believe(probes, scenes), simulator.task.max_ep_len
     for step in range(limit + 1):
         actions = agent.decide(probes, belief, rng, scenes, deterministic)
+        seen = np.ones(len(rows)), belief.confidence, belief.prediction == scenes.objects
+        np.add.at(episodes.calibration.T, np.digitize(belief.confidence, _CONFIDENCE_EDGES), np.column_stack(seen))
         answered = actions >= FIRST_ANSWER
         ending = answered | (step == limit)
         if ending.any():

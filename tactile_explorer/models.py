@@ -43,6 +43,9 @@ class ExplorerNetwork(ActorCritic):
     def features(self, obs: Observation) -> Tensor:
         raise NotImplementedError
 
+    def distribution(self, obs: Observation) -> Categorical:
+        return Categorical(self.actor(self.features(obs)), obs["allowed"])
+
     def forward(self, obs: Observation) -> Prediction:
         features = self.features(obs)
         return Prediction(Categorical(self.actor(features), obs["allowed"]), self.critic(features).squeeze(1))

@@ -1,0 +1,73 @@
+"""A trained policy, for `TactileExplorer-v0`."""
+
+import numpy as np
+import torch
+
+from common.errors import UserError
+from tactile_explorer.agent import FIRST_ANSWER, Agent
+from tactile_explorer.discriminators.base import Belief
+from tactile_explorer.grid import CONTACT, DOWN, FINGER, FINGER_ON_CONTACT, RIGHT, UNKNOWN, Probes, without_finger
+from tactile_explorer.move_masks import open_moves
+
+
+class Policy:
+    """Call it with an observation for a move, until `probabilities` is sure enough for you.
+
+    `env_kwargs` make the env that it was trained on, and `names` are the classes.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self.names = agent, agent.parts.names
+        windows = {"render_pybullet": False, "render_ob": False}
+        self.env_kwargs = agent.config.task.flat() | windows | {"objects": agent.parts}
+        self._previous: tuple[Probes, int] | None = None
+
+    def __call__(self, obs: np.ndarray, deterministic: bool = False) -> int:
+        probes, agent = self._probes(obs), self._agent
+        belief = agent.discriminator.believe(probes)
+        if agent.network is not None and agent.network.answers:
+            move = self._all_in_one(probes, belief, answer=False)
+            return int(move.argmax() if deterministic else move.multinomial(1))
+        # Seeded from torch, so that one seed fixes every explorer.
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        self._recall_last_move(probes)
+        self._previous = probes, int(agent.explore(probes, belief, rng, deterministic=deterministic)[0])
+        return self._previous[1]
+
+    def probabilities(self, grid: np.ndarray) -> np.ndarray:
+        """[classes], for one grid with or without the finger."""
+        probes, agent = self._probes(grid), self._agent
+        belief = agent.discriminator.believe(probes)
+        if agent.network is not None and agent.network.answers:
+            return self._all_in_one(probes, belief, answer=True)[FIRST_ANSWER:].numpy()
+        return belief.probabilities[0]
+
+    def _probes(self, obs: np.ndarray) -> Probes:
+        cells, image = self._agent.config.task.cells, np.squeeze(obs)
+        if image.shape != (cells, cells):
+            raise UserError(f"the grid has shape {np.shape(obs)}; give one of {cells} × {cells} cells")
+        probes = Probes.blank(1, cells)
+        probes.grids[0] = without_finger(image)
+        probes.fingers[0] = divmod(int(np.isin(image, (FINGER, FINGER_ON_CONTACT)).argmax()), cells)
+        return probes
+
+    def _recall_last_move(self, probes: Probes) -> None:
+        """The edge follower needs it, and a grid does not show it. One that does not follow on is a new episode's."""
+        if self._previous is not None:
+            before, move = self._previous
+            i, j = before.targets(np.array([move]))[0][0]
+            before.apply(np.array([move]), probes.grids[:, i, j] == CONTACT)
+            if np.array_equal(before.grids, probes.grids) and probes.grids[0, i, j] != UNKNOWN:
+                probes.last_moves, probes.last_touched = before.last_moves, before.last_touched
+                return
+        row, column = probes.fingers[0]
+        probes.last_moves[0], probes.last_touched[0] = DOWN if row == column else RIGHT, (probes.grids == CONTACT).any()
+
+    @torch.no_grad()
+    def _all_in_one(self, probes: Probes, belief: Belief, answer: bool) -> torch.Tensor:
+        """Its probabilities, given that it must answer, or given that it must move."""
+        network = self._agent.network
+        assert network is not None
+        obs = network.observe(probes, belief, open_moves(probes) & (not answer))
+        obs["allowed"][:, FIRST_ANSWER:] = answer
+        return network.distribution(obs).log_probs[0].exp()
