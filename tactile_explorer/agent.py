@@ -98,14 +98,15 @@ class Agent:
         members = config.networks.ensemble_size if method.discriminator == "ensemble" else 1
         if method.discriminator in TRAINED_DISCRIMINATORS and config.networks.network == "cnn":
             return Learned(PaperClassifier(config.task.cells, classes, members))
-        contacts = GeometricContacts(self.parts, config.task)
         if method.discriminator == "gt":
-            return GroundTruth(contacts)
+            return GroundTruth(GeometricContacts(self.parts, config.task))
         if method.discriminator == "icp":
             from tactile_explorer.discriminators.icp import ICP  # Open3D is slow to import.
 
-            return ICP(contacts, method.icp_min_points, method.icp_yaws)
-        table = PoseTable(contacts, method.poses or min(_POSES, max(_POSES_IN_ALL // classes, _FEWEST_POSES)))
+            return ICP(GeometricContacts(self.parts, config.task), method.icp_min_points, method.icp_yaws)
+        # A tolerance adds a dimension to the poses, and widens two.
+        poses = min(_POSES, max(_POSES_IN_ALL // classes, _FEWEST_POSES)) * (4 if method.tolerance_cells else 1)
+        table = PoseTable(self.parts, config.task, method.poses or poses, method.tolerance_cells * config.task.cell_m)
         if method.discriminator == "bayes":
             return Bayes(table, method.bayes_error_rate or config.task.sensor_noise + _POSE_GAP_ERROR_RATE)
         return Learned(MatchClassifier(table, members))

@@ -34,7 +34,7 @@ class TaskConfig(Settings):
     """Chance that a reading is flipped."""
     translate: bool = True
     """Shift the part from the middle of the workspace."""
-    translate_range: NonNegative = 0.02
+    translate_range: NonNegative = 0.01
     """Whole width of that shift on each axis, in metres."""
     num_orientations: Annotated[int, Bounds(-1)] = -1
     """Number of evenly spaced yaws, or -1 for any."""
@@ -82,6 +82,8 @@ class MethodConfig(Settings):
     """Starting yaws of icp."""
     poses: Annotated[int, Bounds(64, 1_000_000)] | None = None
     """Poses of each part that bayes and the fast discriminator compare. Default: 20,000, or fewer for over 20 parts."""
+    tolerance_cells: Annotated[float, Bounds(0, 5)] = 0.0
+    """How far those poses allow a real set-up to be off, in the part's place and the finger's reach: one sigma."""
     bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] | None = None
     """For bayes, the chance that a cell disagrees with the nearest pose. Default: the sensor noise plus 0.025."""
 
@@ -190,6 +192,8 @@ class ClassifyConfig(Settings):
     """Print one JSON object instead of a table."""
     bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] = 0.05
     """Chance that a recorded cell disagrees with the model; a real arm errs more than the simulator."""
+    tolerance_cells: Annotated[float, Bounds(0, 5)] = 0.5
+    """How far the part's place and the finger's reach may be from their settings: one sigma, in cells."""
     task: TaskConfig = field(default_factory=TaskConfig)
 
 

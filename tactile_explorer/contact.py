@@ -65,10 +65,10 @@ class Contacts(abc.ABC):
 class GeometricContacts(Contacts):
     """Looks up each part's distance field, which is sampled three times a cell and interpolated."""
 
-    def __init__(self, parts: Parts, task: TaskConfig) -> None:
+    def __init__(self, parts: Parts, task: TaskConfig, largest_extra_reach_m: float = 0.0) -> None:
         super().__init__(parts, task)
         self._spacing_m = task.cell_m / 3
-        half = int((max(map(radius_m, parts.outlines)) + task.reach_m) / self._spacing_m) + 2
+        half = int((max(map(radius_m, parts.outlines)) + task.reach_m + largest_extra_reach_m) / self._spacing_m) + 2
         axis = np.arange(-half, half + 1) * self._spacing_m
         points = shapely.points(*np.meshgrid(axis, axis, indexing="ij"))
         # Negative inside, so that interpolation stays exact for a reach below the spacing.
@@ -76,9 +76,11 @@ class GeometricContacts(Contacts):
         distances = [shapely.distance(shape.boundary, points) for shape in parts.outlines]
         self._clearances_m = (np.array(depths) * np.array(distances) - task.reach_m).astype(np.float32)
 
-    def touches(self, scenes: Scenes, cells: np.ndarray) -> np.ndarray:
+    def touches(self, scenes: Scenes, cells: np.ndarray, extra_reach_m: np.ndarray | None = None) -> np.ndarray:
         points = np.ascontiguousarray(cells * (self.task.cell_m / self._spacing_m))
-        return _look_up(self._clearances_m, scenes.objects, scenes.yaws, scenes.centres_m / self._spacing_m, points)
+        centres = np.ascontiguousarray(scenes.centres_m / self._spacing_m)
+        limits_m = np.zeros(len(scenes)) if extra_reach_m is None else extra_reach_m
+        return _look_up(self._clearances_m, scenes.objects, scenes.yaws, centres, points, limits_m)
 
 
 def make_contacts(parts: Parts, task: TaskConfig) -> Contacts:
@@ -89,11 +91,16 @@ def make_contacts(parts: Parts, task: TaskConfig) -> Contacts:
     return GeometricContacts(parts, task)
 
 
-@numba.njit(cache=True, fastmath=True)
+@numba.njit(cache=True, fastmath=True, nogil=True)
 def _look_up(
-    fields: np.ndarray, objects: np.ndarray, yaws: np.ndarray, centres: np.ndarray, points: np.ndarray
+    fields: np.ndarray,
+    objects: np.ndarray,
+    yaws: np.ndarray,
+    centres: np.ndarray,
+    points: np.ndarray,
+    limits: np.ndarray,
 ) -> np.ndarray:
-    """Whether each field is at most 0 at each point. Lengths are in units of the field's spacing."""
+    """Whether each scene's field is within its limit at each point. Positions are in units of the field's spacing."""
     last = fields.shape[1] - 1
     touches = np.zeros((len(objects), points.shape[1]), np.bool_)
     for n in range(len(objects)):
@@ -106,5 +113,5 @@ def _look_up(
                 i, j = int(u), int(v)
                 near = field[i, j] + (v - j) * (field[i, j + 1] - field[i, j])
                 far = field[i + 1, j] + (v - j) * (field[i + 1, j + 1] - field[i + 1, j])
-                touches[n, k] = near + (u - i) * (far - near) <= 0
+                touches[n, k] = near + (u - i) * (far - near) <= limits[n]
     return touches

@@ -21,11 +21,13 @@ def classify(
         raise UserError("there is no grid to classify; name one or more .npy files")
     grids = [read_grid(Path(file)) for file in files]
     if checkpoint is None:
-        settings = {
+        real = ClassifyConfig()
+        method = {
             "discriminator": "bayes",
-            "bayes_error_rate": ClassifyConfig().bayes_error_rate,
-            "explorer": "edge",
-        } | settings
+            "bayes_error_rate": real.bayes_error_rate,
+            "tolerance_cells": real.tolerance_cells,
+        }
+        settings = method | {"explorer": "edge"} | settings
     policy, results = Policy(load_agent(checkpoint, **settings)), []
     for file, grid in zip(files, grids, strict=True):
         try:

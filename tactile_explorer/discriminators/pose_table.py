@@ -1,21 +1,26 @@
 """Comparing a grid with the contact maps of many poses of every part."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.extending import intrinsic
+from scipy.special import ndtri
 from scipy.stats import qmc
 
-from common.hardware import require_memory
-from tactile_explorer.contact import Contacts, Scenes
+from common.hardware import require_memory, usable_cores
+from tactile_explorer.config import TaskConfig
+from tactile_explorer.contact import GeometricContacts, Scenes
 from tactile_explorer.encoders import list_readings
-from tactile_explorer.parts import radius_m
+from tactile_explorer.parts import Parts, radius_m
 
 _NEVER, _ALWAYS, _SOMETIMES = 0, 1, 2
 """Whether a part's poses touch a cell."""
 _BITS = 7
 """Of each pose's counter. The top one sticks, so counts of 64 and more are not told apart."""
+_LARGEST_ERROR = 2.5
+"""In standard deviations."""
 _ONES = np.uint64(2**64 - 1)
 
 
@@ -31,29 +36,40 @@ class Matches(NamedTuple):
 
 
 class PoseTable:
-    """Poses are stored one to a bit, so that one instruction counts for hundreds of them."""
+    """Poses are stored one to a bit, so that one instruction counts for hundreds of them.
 
-    def __init__(self, contacts: Contacts, poses: int) -> None:
-        task, parts, words = contacts.task, len(contacts.parts), -(-poses // 64)
-        self._side = task.cells
-        require_memory(8 * parts * words * task.cells**2, "the table of poses", "lower --poses")
+    With `tolerance_m`, each pose also has its own errors of that standard deviation in its place and the finger's reach.
+    """
+
+    def __init__(self, parts: Parts, task: TaskConfig, poses: int, tolerance_m: float = 0.0) -> None:
+        self._side, words = task.cells, -(-poses // 64)
+        require_memory(8 * len(parts) * words * task.cells**2, "the table of poses", "lower --poses")
+        contacts = GeometricContacts(parts, task, _LARGEST_ERROR * tolerance_m)
         # A low-discrepancy sequence leaves no gaps, as random draws would. In order of yaw, the poses that fit a grid
         # share a few words.
-        spread = qmc.Halton(3, scramble=False).random(64 * words)
-        turns, *shifts = spread[spread[:, 0].argsort()].T
+        spread = qmc.Halton(6, scramble=False).random(64 * words)
+        spread = spread[spread[:, 0].argsort()]
+        turns = spread[:, 0].copy()
         if task.num_orientations > 0:
             turns = np.floor(turns * task.num_orientations) / task.num_orientations
-        centres_m = task.workspace_m / 2 + (2 * np.column_stack(shifts) - 1) * task.shift_m
+        errors_m = tolerance_m * ndtri(spread[:, 3:]).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+        shifts_m, extra_reach_m = (2 * spread[:, 1:3] - 1) * task.shift_m + errors_m[:, 1:], errors_m[:, 0].copy()
+        margin_m = task.reach_m + extra_reach_m.max() + np.linalg.norm(shifts_m, axis=1).max() + task.cell_m
         cells = np.indices((task.cells, task.cells)).reshape(2, -1).T
         distances_m = np.linalg.norm(cells * task.cell_m - task.workspace_m / 2, axis=1)
         # The last row stays empty, as padding.
-        self._bits = np.zeros((parts, len(cells) + 1, words), np.uint64)
-        for part, outline in enumerate(contacts.parts.outlines):
-            near = np.flatnonzero(distances_m <= radius_m(outline) + task.reach_m + 1.5 * task.shift_m + task.cell_m)
-            scenes = Scenes(np.full(len(turns), part), 2 * np.pi * turns, centres_m)
+        self._bits = np.zeros((len(parts), len(cells) + 1, words), np.uint64)
+
+        def fill(part: int) -> None:
+            near = np.flatnonzero(distances_m <= radius_m(parts.outlines[part]) + margin_m)
+            scenes = Scenes(np.full(len(turns), part), 2 * np.pi * turns, task.workspace_m / 2 + shifts_m)
             for start in range(0, words, 32):
-                touches = contacts.touches(scenes[64 * start : 64 * (start + 32)], cells[None, near])
+                rows = slice(64 * start, 64 * (start + 32))
+                touches = contacts.touches(scenes[rows], cells[None, near], extra_reach_m[rows])
                 self._bits[part, near, start : start + 32] = _pack(touches)
+
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            list(threads.map(fill, range(len(parts))))
         self._kinds = np.where(self._bits.any(2), np.where((~self._bits).any(2), _SOMETIMES, _ALWAYS), _NEVER).astype(
             np.uint8
         )
@@ -66,7 +82,7 @@ class PoseTable:
         return Matches(*_match(self._bits, self._kinds, tokens, starts, queries, odds ** np.arange(levels)))
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _pack(touches: np.ndarray) -> np.ndarray:
     """[poses, cells] bool as [cells, poses / 64] words."""
     words = np.zeros((len(touches) // 64, touches.shape[1]), np.uint64)
