@@ -8,10 +8,10 @@ import numpy as np
 import pybullet
 import trimesh
 from PIL import Image, ImageDraw
-from pybullet_utils.bullet_client import BulletClient
 
 from cluttergen.config import TaskConfig
 from cluttergen.region import Placement, Pose
+from common.bullet import Client
 
 _TABLE_COLOUR = (0.72, 0.6, 0.46)
 
@@ -19,7 +19,7 @@ _TABLE_COLOUR = (0.72, 0.6, 0.46)
 def render_scene(task: TaskConfig, placed: Sequence[Placement], size: tuple[int, int] = (400, 300)) -> np.ndarray:
     """An RGB picture [height, width, 3] from above and to the side."""
     x_m, y_m, half_height_m = task.table_half_extents
-    top_m, client = 2 * half_height_m, BulletClient(pybullet.DIRECT)
+    top_m, client = 2 * half_height_m, Client(pybullet)
     try:
         slab = trimesh.creation.box((2 * x_m, 2 * y_m, 0.03))
         _add(client, slab, _TABLE_COLOUR, Pose((0, 0, top_m - 0.015), (0, 0, 0, 1)))
@@ -40,7 +40,7 @@ def render_scene(task: TaskConfig, placed: Sequence[Placement], size: tuple[int,
             lightDiffuseCoeff=0.5,
         )
     finally:
-        client.disconnect()
+        client.close()
     return np.array(Image.fromarray(np.array(pixels, np.uint8).reshape(height, width, 4)[..., :3]).reduce(2))
 
 
@@ -54,7 +54,7 @@ def write_contact_sheet(path: Path, pictures: Sequence[np.ndarray], captions: Se
     sheet.save(path)
 
 
-def _add(client: BulletClient, mesh: trimesh.Trimesh, colour: tuple[float, ...], pose: Pose) -> None:
+def _add(client: Client, mesh: trimesh.Trimesh, colour: tuple[float, ...], pose: Pose) -> None:
     shape = client.createVisualShape(
         pybullet.GEOM_MESH,
         vertices=mesh.triangles.reshape(-1, 3).tolist(),

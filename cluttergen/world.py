@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pybullet
-from pybullet_utils.bullet_client import BulletClient
 
 from cluttergen.config import TaskConfig
 from cluttergen.items import Item
 from cluttergen.region import Placement, Pose
-from common.display import require_display
+from common.bullet import Client
 
 RATE_HZ = 240
 _GRAVITY = 9.8
@@ -36,11 +35,9 @@ class World:
     """One simulation, which any number of envs can take turns in. Each body is loaded once and then moved."""
 
     def __init__(self, task: TaskConfig) -> None:
-        if task.rendering:
-            require_display("--rendering")
         self._task = task
-        self._client = BulletClient(pybullet.GUI if task.rendering else pybullet.DIRECT)
-        self._judge: BulletClient | None = None
+        self._client = Client(pybullet, "--rendering" if task.rendering else None)
+        self._judge: Client | None = None
         self._rebuild()
 
     def attempt(self, placed: list[Placement], item: Item, pose: Pose) -> Attempt:
@@ -56,7 +53,7 @@ class World:
 
     def is_sound(self, placed: list[Placement]) -> bool:
         """In a fresh world with every object free, nothing overlaps by more than 3 mm or moves 5 mm in 2 s."""
-        client = self._judge = self._judge or BulletClient(pybullet.DIRECT)
+        client = self._judge = self._judge or Client(pybullet)
         table = _furnish(client, self._task)
         bodies = [client.loadURDF(str(item.urdf(self._task.physics)), *pose) for item, pose in placed]
         if any(
@@ -67,7 +64,7 @@ class World:
         starts = [pose.apply(item.points[:16]) for item, pose in placed]
         for _ in range(4):
             for _ in range(round(_SOUND_WAIT_S * RATE_HZ / 4)):
-                pybullet.stepSimulation(client._client)
+                client.stepSimulation()
             for body, (item, _), start in zip(bodies, placed, starts, strict=True):
                 now = Pose(*client.getBasePositionAndOrientation(body)).apply(item.points[:16])
                 if np.linalg.norm(now - start, axis=1).max() > _SOUND_DRIFT_M:
@@ -76,12 +73,12 @@ class World:
 
     def close(self) -> None:
         for client in (self._client, self._judge):
-            if client is not None and client.isConnected():
-                client.disconnect()
+            if client is not None:
+                client.close()
 
     def _settle(self, body: int) -> tuple[bool, int, float]:
         """Step until the body has been calm for long enough, or no longer can be in time."""
-        task, client_id = self._task, self._client._client
+        task, client_id = self._task, self._client.id
         (speed, spin), needed = task.vel_threshold, task.min_continue_stable_steps
         speed_change, spin_change = (limit / RATE_HZ for limit in task.acc_threshold)
         deadline = min(task.max_stable_steps + needed, task.max_traj_history_len)
@@ -133,7 +130,7 @@ class World:
         self._free = bodies
 
 
-def _furnish(client: BulletClient, task: TaskConfig) -> int:
+def _furnish(client: Client, task: TaskConfig) -> int:
     """Empty the world and add the table. There is no floor, so what falls off is never calm."""
     client.resetSimulation()
     client.setGravity(0, 0, -_GRAVITY)

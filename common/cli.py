@@ -1,6 +1,7 @@
 """The commands that every project has. Nothing here imports torch before the flags are known to be good."""
 
 import contextlib
+import ctypes
 import json
 import os
 import sys
@@ -46,6 +47,9 @@ def quiet_stdout() -> Iterator[None]:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
+        # C buffers what it prints, and would otherwise write it at exit, after the JSON.
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
         os.dup2(saved, 1)
         os.close(saved)
 

@@ -75,8 +75,10 @@ def _best_turn(jaw_yaw: Tensor, roll: Tensor, red_yaw: Tensor, to_green: Tensor)
     bearing = torch.atan2(to_green[:, 1], to_green[:, 0])[:, None] - (jaw_yaw[:, None] + turns)
     distance_m = to_green[:, :2].norm(dim=1, keepdim=True)
     along_m, beside_m = distance_m * bearing.cos(), (distance_m * bearing.sin()).abs()
-    blocked = (beside_m < 0.03) & (along_m < 0.072) & (along_m > -0.056)
-    cost = turns.abs() + 10 * blocked + 20 * ((roll[:, None] + turns).abs() > 2.6)
+    # The cost is smooth, so a turn that has begun only gets more attractive. A student that cannot see on which side of
+    # a sharp limit it is would hesitate for ever.
+    overlap_m = torch.stack([0.034 - beside_m, 0.076 - along_m, 0.06 + along_m]).amin(0).clamp(min=0)
+    cost = turns.abs() + 180 * overlap_m + 20 * ((roll[:, None] + turns).abs() > 2.6)
     return turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
 
 from common.distributions import SquashedGaussian
 from common.envs.base import Observation, select
@@ -22,6 +21,7 @@ _HANDOVER = 0.3
 """The share of the stage over which the student takes over from the expert."""
 _EXPERT_LOG_STD = -0.7
 """The expert drives with this much noise, to show how to recover from mistakes."""
+_QUIET_LOG_STD = -5.0
 _WARM_UP = 0.02
 
 
@@ -75,11 +75,12 @@ class _Drivers(ActorCritic):
     def forward(self, obs: Observation) -> Prediction:
         prediction = self.student(obs)
         own, count = prediction.distribution, len(prediction.value)
-        if not self.expert_share:
-            return prediction
         assert isinstance(own, SquashedGaussian)
-        by_expert: Tensor = torch.arange(count, device=self.device)[:, None] < self.expert_share * count
-        mean = torch.where(by_expert, self.student.label(obs), own.mean)
+        envs = torch.arange(count, device=self.device)[:, None]
+        by_expert = envs < self.expert_share * count
+        mean = torch.where(by_expert, self.student.label(obs), own.mean) if self.expert_share else own.mean
+        # Noise shakes a student out of the states in which it stalls, so half of the envs go without, to find those.
+        log_std = torch.where(envs % 2 == 0, own.log_std, _QUIET_LOG_STD)
         return prediction._replace(
-            distribution=SquashedGaussian(mean, torch.where(by_expert, _EXPERT_LOG_STD, own.log_std))
+            distribution=SquashedGaussian(mean, torch.where(by_expert, _EXPERT_LOG_STD, log_std))
         )

@@ -120,7 +120,8 @@ def _play_batch(
         i, j = probes.targets(actions)[0].T
         changed = simulator.move(probes, scenes, actions, rng) != probes.grids[np.arange(len(rows)), i, j]
         episodes.moves[rows, step], episodes.touched[rows, step] = actions, probes.last_touched
-        changed |= agent.discriminator.feature_size > 0
+        # The features that a network reads depend on where the finger is, too.
+        changed |= agent.network is not None and agent.discriminator.feature_size > 0
         if changed.any():
             belief[changed] = agent.discriminator.believe(probes[changed], scenes[changed])
         if progress is not None:

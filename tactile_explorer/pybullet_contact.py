@@ -3,9 +3,8 @@
 import numpy as np
 import pybullet
 import shapely
-from pybullet_utils.bullet_client import BulletClient
 
-from common.display import require_display
+from common.bullet import Client
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.contact import Contacts, Scenes
 from tactile_explorer.parts import Parts
@@ -22,9 +21,7 @@ class PyBulletContacts(Contacts):
 
     def __init__(self, parts: Parts, task: TaskConfig) -> None:
         super().__init__(parts, task)
-        if task.render_pybullet:
-            require_display("--render-pybullet")
-        self._client = client = BulletClient(pybullet.GUI if task.render_pybullet else pybullet.DIRECT)
+        self._client = client = Client(pybullet, "--render-pybullet" if task.render_pybullet else None)
         radius_m = task.reach_m * _RADIUS_PER_REACH
         self._gap_m = task.reach_m - radius_m
         self._finger_z_m = min(radius_m, _PART_HEIGHT_M / 2) + _PART_HEIGHT_M
@@ -53,8 +50,7 @@ class PyBulletContacts(Contacts):
             self._place_finger(fingers[0])
 
     def close(self) -> None:
-        if self._client.isConnected():
-            self._client.disconnect()
+        self._client.close()
 
     def _place_part(self, scenes: Scenes, row: int) -> int:
         body, half_yaw = self._bodies[scenes.objects[row]], scenes.yaws[row] / 2

@@ -38,7 +38,7 @@ class Matches(NamedTuple):
 class PoseTable:
     """Poses are stored one to a bit, so that one instruction counts for hundreds of them.
 
-    With `tolerance_m`, each pose also has its own errors of that standard deviation in its place and the finger's reach.
+    With `tolerance_m`, each pose also has errors of that standard deviation, in its place and in the finger's reach.
     """
 
     def __init__(self, parts: Parts, task: TaskConfig, poses: int, tolerance_m: float = 0.0) -> None:

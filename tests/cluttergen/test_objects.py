@@ -1,0 +1,95 @@
+import numpy as np
+import pybullet
+import pytest
+import trimesh
+
+from cluttergen import preparation
+from cluttergen.config import TaskConfig
+from cluttergen.preparation import load_pool, simplified_hull
+from cluttergen.region import Pose
+from cluttergen.world import World
+from common.bullet import Client
+from common.errors import UserError
+
+LAPTOP = """<robot name="laptop">
+<link name="base">
+  <inertial><origin xyz="0.3 0.1 0"/><mass value="3"/>
+    <inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial>
+  <collision><origin xyz="0.2 0 0"/><geometry><box size="0.4 0.6 0.04"/></geometry></collision>
+</link>
+<link name="lid">
+  <collision><origin xyz="0.2 0 0" rpy="0 0 1.5707963"/>
+    <geometry><mesh filename="Cube.obj" scale="0.6 0.4 0.02"/></geometry></collision>
+</link>
+<joint name="hinge" type="revolute">
+  <parent link="base"/><child link="lid"/><origin xyz="0 0 0.03"/><axis xyz="0 -1 0"/>
+  <limit lower="1.2" upper="2" effort="1" velocity="1"/>
+</joint></robot>"""
+
+
+def pool_in(folder, **settings):
+    return load_pool(TaskConfig(objects=str(folder), **settings))
+
+
+def test_an_articulated_urdf_has_the_shape_and_mass_that_pybullet_reads(tmp_path):
+    folder = tmp_path / "laptop" / "7"
+    folder.mkdir(parents=True)
+    trimesh.creation.box().export(folder / "Cube.obj")
+    (folder / "mobility.urdf").write_text(LAPTOP)
+    (folder / "label.json").write_text('{"globalScaling": 0.5, "queried_region": "None"}', encoding="utf-8-sig")
+    (item,) = pool_in(tmp_path)
+    assert item.name == "laptop_7"
+
+    client = Client(pybullet)
+    body = client.loadURDF(str(folder / "mobility.urdf"), globalScaling=0.5)
+    client.resetJointState(body, 0, 1.2)
+    masses = [client.getDynamicsInfo(body, link)[0] for link in (-1, 0)]
+    centres = [client.getBasePositionAndOrientation(body)[0], client.getLinkState(body, 0)[0]]
+    assert item.mass_kg == pytest.approx(sum(masses))
+    assert item.centre_of_mass_m == pytest.approx(np.average(centres, axis=0, weights=masses), abs=1e-6)
+    # Our one rigid body, with its frame at the centre of mass, feels the same to a probe from every side.
+    ours, probe = (
+        client.loadURDF(str(item.urdf("source")), item.centre_of_mass_m),
+        client.createMultiBody(1, client.createCollisionShape(pybullet.GEOM_SPHERE, radius=0.01)),
+    )
+    for place in np.random.default_rng(0).uniform(-0.4, 0.4, (30, 3)):
+        client.resetBasePositionAndOrientation(probe, place, (0, 0, 0, 1))
+        distances = [min(point[8] for point in client.getClosestPoints(probe, other, 2)) for other in (body, ours)]
+        assert distances[0] == pytest.approx(distances[1], abs=0.003)
+
+
+def test_plain_meshes_take_their_units_and_up_axis_and_are_cached(tmp_path, monkeypatch):
+    trimesh.creation.box((40, 200, 60)).export(tmp_path / "Tälle box.STL", file_type="stl_ascii")
+    (tmp_path / ".DS_Store").touch()
+    with pytest.raises(UserError, match="pass --units mm"):
+        pool_in(tmp_path)
+    (item,) = pool_in(tmp_path, units="mm", up_axis="y")
+    assert item.half_extents == pytest.approx([0.02, 0.03, 0.1])
+    assert World(TaskConfig()).attempt([], item, Pose((0, 0, 0.801), (0, 0, 0, 1))).calm
+    monkeypatch.setattr(preparation, "prepare", None)
+    (tmp_path / "Tälle box.STL").rename(tmp_path / "renamed.stl")
+    (cached,) = pool_in(tmp_path, units="mm", up_axis="y")
+    assert cached.name == "renamed"
+    np.testing.assert_array_equal(cached.points, item.points)
+
+
+def test_a_prepared_hull_is_small_flat_and_close_to_the_source():
+    rng, can = np.random.default_rng(0), trimesh.creation.cylinder(0.04, 0.1, sections=200)
+    scan = trimesh.convex.convex_hull(can.vertices + rng.uniform(-0.0005, 0.0005, can.vertices.shape))
+    vertices = simplified_hull(scan.vertices)
+    assert len(vertices) <= 48
+    assert (vertices[:, 2] == scan.bounds[0, 2]).sum() >= 12
+    assert trimesh.convex.convex_hull(vertices).volume > 0.95 * scan.volume
+
+
+def test_the_scanned_objects_rest_when_prepared(reference_data):
+    pool, world = pool_in(reference_data / "clutter/ycb"), World(TaskConfig())
+    assert len(pool) == 10
+    for item in pool:
+        assert item.mass_kg == pytest.approx(0.1)
+        assert world.attempt([], item, Pose((0, 0, 0.701 - item.bounds[0, 2]), (0, 0, 0, 1))).calm, item.name
+
+
+def test_an_empty_folder_is_named(tmp_path):
+    with pytest.raises(UserError, match="holds 0 URDFs or meshes"):
+        pool_in(tmp_path)

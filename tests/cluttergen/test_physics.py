@@ -1,0 +1,123 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from cluttergen.config import TaskConfig
+from cluttergen.env import FAILED_SPOT, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
+from cluttergen.items import MARGIN_M
+from cluttergen.region import Placement, Pose, Region
+from cluttergen.world import World
+
+TOP_M = 0.7
+
+
+def resting(item, x=0.0, y=0.0, above=0.0):
+    return Placement(item, Pose((x, y, TOP_M + MARGIN_M - item.bounds[0, 2] + above), (0, 0, 0, 1)))
+
+
+@pytest.fixture(params=["prepared", "source"])
+def world(request):
+    world = World(TaskConfig(physics=request.param))
+    yield world
+    world.close()
+
+
+def test_an_object_set_down_on_the_table_is_calm(world, household):
+    attempt = world.attempt([resting(household["mug"], 0.2)], *resting(household["meat_tin"]))
+    assert attempt.calm
+    assert 20 <= attempt.steps <= 60
+    assert attempt.pose.position == pytest.approx(resting(household["meat_tin"]).pose.position, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    "where",
+    [{"x": -0.2, "above": 0.25}, {"x": 0.45}, {"x": 0.31}, {"x": 0.01}, {"x": -0.2, "above": -0.03}],
+    ids=["in mid-air", "off the table", "over the edge", "inside another object", "inside the table"],
+)
+def test_an_attempt_fails(world, household, where):
+    assert not world.attempt([resting(household["pitcher"])], *resting(household["soup_can"], **where)).calm
+
+
+def test_placed_objects_hold_others_up_and_return_to_their_poses(world, household):
+    tin, box = resting(household["meat_tin"]), household["tea_box"]
+    on_top = resting(box, above=2 * tin.item.half_extents[2] + 2 * MARGIN_M)
+    assert not world.attempt([tin], *resting(box, 0.02, above=0.01)).calm
+    attempt = world.attempt([tin], *on_top)
+    assert attempt.calm
+    assert attempt.pose.position == pytest.approx(on_top.pose.position, abs=0.002)
+    # Another env's scene leaves nothing behind in the shared world.
+    assert world.attempt([], *resting(box)).calm
+
+
+def test_soundness(world, household):
+    tin, can = household["meat_tin"], household["soup_can"]
+    touching_m = tin.half_extents[0] + can.half_extents[0] + 2 * MARGIN_M
+    assert world.is_sound([resting(tin), resting(can, touching_m + 0.001)])
+    assert not world.is_sound([resting(tin), resting(can, touching_m - 0.004)])
+    assert not world.is_sound([resting(tin), resting(can, 0.2, above=0.008)])
+    assert not world.is_sound([resting(tin), resting(can, 0.305)])
+
+
+def test_an_action_places_the_bounding_box_in_a_turned_region(household):
+    mug, task = (
+        household["mug"],
+        TaskConfig(region_half_extents=(0.1, 0.2), region_position=(0.05, 0), region_yaw=np.pi / 2),
+    )
+    region = Region.on_table(task, mug, [resting(household["pitcher"])])
+    assert region.half_extents[2] == pytest.approx(0.12 + 0.041)
+    pose = region.release_pose(mug, np.array([1, 0.5, 0, 0.25]))
+    assert np.linalg.norm(mug.centre[:2]) > 0.003
+    assert pose.apply(mug.centre) == pytest.approx([0.05, 0.1, TOP_M])
+    assert pose.apply(np.array([1.0, 0, 0])) - pose.position == pytest.approx([-1, 0, 0])
+    assert region.from_world(pose.apply(mug.centre)) == pytest.approx([0.1, 0, -0.161])
+
+
+def make(household, **settings):
+    return gymnasium.make("ClutterGen-v0", objects=[household["tea_box"]], vel_reward_scale=0.0, **settings)
+
+
+def test_an_episode_by_the_rules(household):
+    env = make(household, num_objects=3, max_num_obj_points=8)
+    obs, _ = env.reset(seed=0)
+    assert obs["context"][REGION_HALF_EXTENTS] == pytest.approx([0.3, 0.35, 0.015])
+    outcomes = []
+    for x in (0.2, 0.21, 0.5, 0.8):
+        obs, reward, terminated, truncated, info = env.step(np.array([x, 0.5, obs["context"][RESTING_ACTION], 0]))
+        kinds = obs["scene"][:, 3]
+        outcomes.append((reward, terminated, info["success"], (kinds == OBSTACLE).sum(), (kinds == FAILED_SPOT).sum()))
+        assert not truncated
+    assert outcomes == [
+        (100, False, False, 8, 0),
+        (0, False, False, 8, 1),
+        (100, False, False, 16, 0),
+        (300, True, True, 24, 0),
+    ]
+
+
+def test_five_failures_end_the_episode(household):
+    env = make(household)
+    env.reset(seed=0)
+    steps = [env.step(np.array([0.5, 0.5, 0.0, 0.0])) for _ in range(5)]
+    assert [step[2] for step in steps] == [False] * 4 + [True]
+    assert not steps[-1][4]["success"]
+
+
+def test_a_calm_scene_that_is_not_sound_is_no_success(household):
+    """While the first box is fixed, it can hold the second out beyond the table's edge."""
+    pool = [household["tea_box"], household["meat_tin"]]
+    env = gymnasium.make(
+        "ClutterGen-v0", objects=pool, num_objects=2, random_select_placing=False, region_half_extents=(0.4, 0.4)
+    )
+    obs, _ = env.reset(seed=0)
+    obs, *_ = env.step(np.array([0.5 + 0.29 / 0.8, 0.5, obs["context"][RESTING_ACTION], 0]))
+    z = obs["context"][RESTING_ACTION] + 0.032 / (2 * obs["context"][2])
+    *_, info = env.step(np.array([0.5 + 0.32 / 0.8, 0.5, z, 0]))
+    assert (info["placed"], info["success"]) == (2, False)
+
+
+@pytest.mark.filterwarnings("ignore:.*(infinity|symmetric)")
+def test_gymnasium_accepts_the_env(household):
+    env = gymnasium.make("ClutterGen-v0").unwrapped
+    check_env(env)
+    assert [item.name for item in env.pool] == list(household)

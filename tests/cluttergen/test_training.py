@@ -1,0 +1,99 @@
+import json
+
+import gymnasium
+import pytest
+import torch
+from PIL import Image
+
+import cluttergen
+from cluttergen import evaluate, train
+from cluttergen.config import FAST, NetworkConfig
+from cluttergen.curriculum import Curriculum
+from cluttergen.env import RESTING_ACTION, build_envs
+from cluttergen.evaluation import evaluate as evaluate_in_python
+from cluttergen.models import ScenePolicy
+from common.logs.table import read_rows
+
+SMALL = (
+    "--num-objects 4 --num-envs 16 --reward-episodes 30 --eval-episodes 4 --eval-share 1 --grid-cells 6 --no-use-bf16"
+)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    train.main([*SMALL.split(), "--num-workers", "0", "--total-timesteps", "6144", "--run-dir", str(folder)])
+    return folder
+
+
+def test_the_policy_learns_through_the_curriculum(trained):
+    rows = read_rows(trained / "progress.csv")
+    assert (rows[0]["objects"], rows[-1]["objects"]) == (2, 4)
+    assert rows[-1]["calm_attempts"] > rows[0]["calm_attempts"] + 0.15
+    record = json.loads((trained / "curriculum.json").read_text())
+    assert [milestone["objects"] for milestone in record["milestones"]] == [2]
+    assert len(record["calm_attempts_by_object"]) == 10
+
+
+def test_a_run_resumes_in_its_stage_with_workers(trained):
+    train.main(["--resume", str(trained), "--total-timesteps", "6656", "--num-workers", "2"])
+    rows = read_rows(trained / "progress.csv")
+    assert [row["global_step"] for row in rows] == list(range(256, 6657, 256))
+    assert rows[-2]["objects"] == 4
+
+
+def test_evaluate_prints_json_alone_and_draws_the_scenes(trained, tmp_path, capfd):
+    capfd.readouterr()
+    flags = "--episodes 5 --json --num-objects 3 --num-workers 0"
+    evaluate.main([*flags.split(), "--checkpoint", str(trained), "--out", str(tmp_path)])
+    summary = json.loads(capfd.readouterr().out)
+    assert summary["episodes"] == 5
+    assert summary["success_rate"] >= 0.8
+    assert list(summary["placed_at_least"]) == ["1", "2", "3"]
+    assert len(Image.open(tmp_path / "scenes.png").getcolors(10**6)) > 100
+
+
+def test_the_loaded_policy_drives_the_gymnasium_env(trained):
+    policy = cluttergen.load_policy(trained)
+    env = gymnasium.make("ClutterGen-v0", **policy.env_kwargs)
+    (obs, _), over = env.reset(seed=0), False
+    while not over:
+        obs, _, over, _, info = env.step(policy(obs))
+    assert (info["placed"], info["success"]) == (4, True)
+
+
+def test_the_baselines_rank_as_they_should():
+    settings = {"episodes": 8, "num_objects": 6, "num_workers": 0}
+    random, rrs, free_spot = (
+        evaluate_in_python(policy=name, **settings).summary for name in ("random", "rrs", "free_spot")
+    )
+    assert random["success_rate"] < rrs["success_rate"] <= free_spot["success_rate"]
+    assert free_spot["mean_attempts"] < rrs["mean_attempts"]
+
+
+@pytest.mark.parametrize("distribution", ["beta", "normal"])
+def test_the_policy_ignores_the_order_of_points_and_acts_in_its_cell(household, distribution):
+    env = build_envs(FAST, list(household.values()), 8)
+    model, obs = ScenePolicy(NetworkConfig(distribution=distribution)), env.reset(0)
+    for _ in range(4):
+        obs = env.step(model.act(obs)).obs
+    shuffled = obs | {name: obs[name][:, torch.randperm(obs[name].shape[1])] for name in ("scene", "object")}
+    torch.testing.assert_close(model(shuffled).value, model(obs).value)
+    assert not torch.allclose(model(obs | {"scene": 0 * obs["scene"]}).value, model(obs).value)
+    sample = model(obs).distribution.sample()
+    action = model(obs).distribution.to_env(sample)
+    assert ((action[:, :2] * 12).floor() @ torch.tensor([12.0, 1])).tolist() == sample[:, 0].tolist()
+    assert ((action[:, 2] - obs["context"][:, RESTING_ACTION]) * 2 * obs["context"][:, 2]).abs().max() <= 0.008
+
+
+def test_a_stage_ends_only_on_a_full_window_and_restarts_the_schedule():
+    curriculum = Curriculum(FAST.replace(num_objects=5, reward_episodes=10, rollout_episodes=4))
+    assert not curriculum.update(torch.ones(9), 0.1, 100)
+    assert not curriculum.update(torch.zeros(7), 0.15, 150)
+    assert curriculum.update(torch.ones(5), 0.2, 200)
+    assert (curriculum.num_objects, curriculum.num_steps) == (4, 80)
+    assert curriculum.schedule(0.6) == pytest.approx(0.5)
+    assert not curriculum.update(torch.ones(9), 0.3, 300)
+    assert curriculum.update(torch.ones(1), 0.3, 310)
+    assert not curriculum.update(torch.ones(50), 0.4, 400)
+    assert curriculum.num_objects == 5

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from common import cli
+from common.config import TrainConfig
+from common.errors import UserError
+from common.flags import Ignored, read_flags, switch
+
+PRESETS = {"fast": TrainConfig(), "paper": TrainConfig().replace(num_envs=400, clip_vloss=True)}
+OLD = {"lr": "learning_rate", "gae": switch({"advantage": "gae"}, {"advantage": "returns"}), "tau": Ignored("unused")}
+
+
+def parse(line):
+    return cli.parse_train("toy", PRESETS, read_flags(line.split(), OLD), "")[0].flat()
+
+
+@pytest.mark.parametrize("spelling", ["--no-clip-vloss", "--no_clip_vloss", "--clip_vloss false", "--clip-vloss=False"])
+def test_a_flag_overrides_its_preset_in_any_spelling(spelling):
+    values = parse(f"{spelling} --preset paper")
+    assert (values["num_envs"], values["clip_vloss"]) == (400, False)
+
+
+def test_old_flags_are_rewritten(caplog):
+    values = parse("--lr 0.5 --gae false --tau 3")
+    assert (values["learning_rate"], values["advantage"]) == (0.5, "returns")
+    assert "--tau has no effect" in caplog.text
+    assert "--preset paper" in caplog.text
+
+
+def test_a_config_file_gives_the_defaults_but_not_the_folder(tmp_path):
+    saved = TrainConfig().replace(gamma=0.5, seed=7, minutes=3, run_dir="old", cpus=[0])
+    (tmp_path / "config.json").write_text(json.dumps({"settings": saved.to_dict()}), encoding="utf-8-sig")
+    values = parse(f"--config {tmp_path}/config.json --seed 8 --total-timesteps 9000")
+    assert values == saved.replace(seed=8, run_dir=None, minutes=None, total_timesteps=9000).flat()
+    assert parse(f"--resume {tmp_path} --minutes 9") == saved.replace(run_dir=str(tmp_path), minutes=9).flat()
+    with pytest.raises(UserError, match="keeps its settings; drop --gamma"):
+        parse(f"--resume {tmp_path} --gamma 0.9")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--gamma 1.5", "--gamma is 1.5; it must be at least 0 and at most 1"),
+        ("--minutes nan", "--minutes is nan; give a finite number"),
+        ("--minutes 0", "above 0"),
+        ("--num-envs many", "--num-envs"),
+        ("--total-timesteps 10", "less than one batch"),
+        ("--num-envs 1 --num-steps 5", "minibatches of two or more"),
+        ("--gama 0.9", "--gama"),
+        ("--advantage best", "--advantage"),
+        ("--preset slow", "choose one of fast, paper"),
+        ("--track maybe", "true, false or nothing"),
+        ("--resume nowhere", "cannot read settings"),
+        ("stray", "follows no flag"),
+    ],
+)
+def test_a_mistake_gets_one_line(line, message, mistake):
+    def main(argv):
+        with cli.reporting_errors():
+            parse(line)
+
+    assert message in mistake(main)

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TABLETOP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_single_threaded():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not os.environ.get("TABLETOP_REFERENCE_DATA"):
+        pytest.skip("TABLETOP_REFERENCE_DATA does not name a folder with the papers' data")
+    return Path(os.environ["TABLETOP_REFERENCE_DATA"])
+
+
+@pytest.fixture
+def mistake(capfd):
+    """Runs a command's `main`, requires it to end as a user's mistake does, and returns its message."""
+
+    def run(main, *argv):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(word) for word in argv])
+        lines = [line for line in capfd.readouterr().err.splitlines() if not line.startswith("Using --preset")]
+        assert stop.value.code == 2
+        assert lines[-1].startswith("error: ")
+        assert not any("Traceback" in line for line in lines)
+        return lines[-1]
+
+    return run

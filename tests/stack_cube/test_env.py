@@ -1,0 +1,119 @@
+import gymnasium
+import pytest
+import torch
+
+from common.envs.maniskill import ManiSkillEnv
+from common.evaluation import run_episodes
+from stack_cube import ENV_ID
+from stack_cube.config import TaskConfig
+from stack_cube.episodes import TowerMustStand, judged_envs
+from stack_cube.expert import Expert
+from stack_cube.lean import LeanEnvs
+from stack_cube.robot.built_in import built_in_arm
+from stack_cube.robot.from_urdf import load_arm
+from stack_cube.robot.kinematics import Kinematics
+
+pytestmark = pytest.mark.usefixtures("vulkan")
+
+
+def expert(mode="top_down"):
+    return Expert(Kinematics(built_in_arm()), mode)
+
+
+def expert_outcomes(episodes, mode="top_down", arm=None):
+    with judged_envs({"obs_mode": "state_dict", "control_mode": mode, "robot_urdf": arm}, 1) as env:
+        return run_episodes(env, expert(mode), episodes, seed=0)
+
+
+@pytest.mark.parametrize("mode", ["top_down", "pd_ee_delta_pose", "pd_joint_delta_pos"])
+def test_the_expert_stacks_in_every_control_mode(mode):
+    outcomes = expert_outcomes(5, mode)
+    assert outcomes["success"].all()
+    assert outcomes["grasped"].all()
+    assert outcomes["off_centre_m"].max() < 0.01
+
+
+def test_the_expert_stacks_with_the_official_model(official_urdf):
+    assert expert_outcomes(5, arm=load_arm(official_urdf))["success"].all()
+
+
+def test_only_friction_holds_the_cube():
+    with gymnasium.make(ENV_ID, obs_mode="state_dict") as env:
+        task, act, (obs, _) = env.unwrapped, expert(), env.reset(seed=0)
+        while task.red_cube.pose.p[0, 2] < 0.04:
+            obs, _, _, truncated, _ = env.step(act(obs))
+            assert not truncated
+        for _ in range(20):
+            task.hold_still()
+        assert task.agent.is_grasping(task.red_cube)
+        assert task.red_cube.pose.p[0, 2] > 0.04
+        for finger in task.agent.fingers:
+            for shape in finger._bodies[0].collision_shapes:
+                shape.physical_material.static_friction = shape.physical_material.dynamic_friction = 0.0
+        material = task.red_cube._bodies[0].collision_shapes[0].physical_material
+        material.static_friction = material.dynamic_friction = 0.0
+        for _ in range(20):
+            task.hold_still()
+        assert task.red_cube.pose.p[0, 2] < 0.025
+
+
+def test_a_tower_that_falls_within_a_second_does_not_count():
+    import sapien
+
+    with TowerMustStand(gymnasium.make(ENV_ID, obs_mode="state_dict")) as env:
+        for overhang_m, stands in [(0.005, True), (0.0158, False)]:
+            env.reset(seed=0)
+            env.unwrapped.green_cube.set_pose(sapien.Pose((0.3, 0.1, 0.015)))
+            env.unwrapped.red_cube.set_pose(sapien.Pose((0.3 + overhang_m, 0.1, 0.045)))
+            _, _, terminated, _, info = env.step(torch.tensor([[0, 0, 0, 0, 1.0]]))
+            assert terminated
+            assert info["success"] == stands
+
+
+def test_the_policy_gets_two_lit_pictures_and_no_cube_pose():
+    with gymnasium.make(ENV_ID, obs_mode="rgb") as env:
+        obs, _ = env.reset(seed=0)
+        assert {name: (*group.shape, group.dtype) for name, group in obs.items()} == {
+            "state": (1, 30, torch.float32),
+            "base_rgb": (1, 64, 64, 3, torch.uint8),
+            "wrist_rgb": (1, 64, 64, 3, torch.uint8),
+        }
+        red, green, blue = obs["base_rgb"][0].int().unbind(2)
+        assert len(red[(red > 3 * green) & (red > 3 * blue)].unique()) >= 2
+        assert ((green > 3 * red) & (green > 2 * blue)).sum() > 10
+        assert not torch.equal(env.reset(seed=1)[0]["base_rgb"], obs["base_rgb"])
+        assert torch.equal(env.reset(seed=0)[0]["base_rgb"], obs["base_rgb"])
+
+
+def test_an_episode_is_cut_at_200_steps_and_keeps_its_final_observation():
+    with ManiSkillEnv(gymnasium.make(ENV_ID, obs_mode="state_dict")) as env:
+        first = env.reset(0)
+        steps = [env.step(torch.tensor([[0, 0, 0, 0, 1.0]])) for _ in range(200)]
+    assert [bool(step.truncated) for step in steps] == [False] * 199 + [True]
+    assert steps[-1].final_obs["state"][0, 5] > 1.5
+    torch.testing.assert_close(steps[-1].obs["state"], first["state"])
+
+
+def test_the_lean_path_steps_as_the_maniskill_env_does():
+    act, ended = expert(), 0
+    with judged_envs({"obs_mode": "rgb+state"}, 2) as full, LeanEnvs(TaskConfig(), built_in_arm(), 0.0, 2) as lean:
+        obs = full.reset(5)
+        torch.testing.assert_close(lean.reset(5), obs)
+        for _ in range(65):
+            ours, theirs = lean.step(act(obs)), full.step(act(obs))
+            obs, ended = theirs.obs, ended + theirs.info["success"].sum()
+            assert torch.equal(ours.terminated, theirs.terminated)
+            assert torch.equal(ours.info["success"], theirs.info["success"])
+            torch.testing.assert_close(ours.reward, theirs.reward, atol=0.005, rtol=0)
+            torch.testing.assert_close(ours.obs["truth"][:, 8:], obs["truth"][:, 8:], atol=0.005, rtol=0)
+            torch.testing.assert_close(ours.obs["state"][:, 12:], obs["state"][:, 12:], atol=0.005, rtol=0)
+            for camera in ("base_rgb", "wrist_rgb"):
+                assert (ours.obs[camera].float() - obs[camera]).abs().mean() < 0.5
+    assert ended == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_expert_stacks_on_the_gpu_backend():
+    with ManiSkillEnv(gymnasium.make(ENV_ID, obs_mode="rgb+state", num_envs=16)) as env:
+        act = Expert(env.env.unwrapped.agent.kinematics, "top_down")
+        assert run_episodes(env, act, 32, seed=0)["success"].float().mean() > 0.9

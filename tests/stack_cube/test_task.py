@@ -1,0 +1,74 @@
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from stack_cube.rewards import original, staged, total
+from stack_cube.robot.built_in import built_in_arm
+from stack_cube.robot.kinematics import Kinematics
+from stack_cube.task import Snapshot, spawn_cubes
+
+GRIP = torch.tensor([[[5.0, 0, 0], [-5.0, 0, 0]]])
+WEIGHT = torch.tensor([[0, 0, 0.26]])
+
+
+def scene(red=(0.2, 0, 0.045), gripper=0.7, **changes):
+    """By default, a finished tower."""
+    joints, still = torch.tensor([[0, -0.05, 0.35, 1.27, 0, gripper]]), torch.zeros(1, 3)
+    pose, green = torch.tensor([[*red, 1, 0, 0, 0]]), torch.tensor([[0.2, 0, 0.015]])
+    snapshot = Snapshot(Kinematics(built_in_arm()), joints, 0 * joints, joints, pose, still, green, 0 * GRIP, WEIGHT)
+    return dataclasses.replace(snapshot, **changes)
+
+
+def test_success_needs_every_condition():
+    assert scene().success
+    assert scene(red=(0.2, 0, 0.0475)).success
+    assert not scene(red=(0.2, 0, 0.0485)).success
+    assert not scene(gripper=0.59).success
+    assert not scene(cube_force=0 * WEIGHT).success
+    assert not scene(red_velocity=torch.tensor([[0.11, 0, 0]])).success
+
+
+def test_a_grasp_needs_both_fingers_against_each_other():
+    assert scene(finger_forces=GRIP).grasping
+    assert not scene(finger_forces=GRIP.abs()).grasping
+    assert not scene(finger_forces=GRIP.clamp(min=0)).grasping
+
+
+def test_our_reward_rises_through_the_task_and_pays_for_letting_go():
+    apart = {"cube_force": 0 * WEIGHT, "gripper": 0.2}
+    stages = [
+        scene((0.28, 0.05, 0.015), **apart),
+        scene((0.28, 0.05, 0.015), finger_forces=GRIP, **apart),
+        scene((0.2, 0, 0.05), finger_forces=GRIP, **apart),
+        scene(gripper=0.2, finger_forces=GRIP),
+        scene(gripper=0.5),
+        scene(),
+    ]
+    rewards = [total(staged(stage)).item() for stage in stages]
+    assert rewards == sorted(set(rewards))
+    assert rewards[-1] == 1
+
+
+def test_the_originals_reward():
+    carrying = scene((0.21, 0, 0.055), 0.2, finger_forces=GRIP, cube_force=0 * WEIGHT)
+    expected = 1.5 + 4 * (0.2 + 0.8 * (1 - math.tanh(0.05))) + 4 * (1 - math.tanh(0.1))
+    assert total(original(carrying)).item() == pytest.approx(expected / 15, abs=1e-5)
+    assert total(original(scene(gripper=0.5))) == 0
+    assert total(original(scene())) == 1
+
+
+def test_the_arms_own_state_says_nothing_of_the_cubes():
+    other = scene((0.3, 0.05, 0.015), finger_forces=GRIP, green=torch.zeros(1, 3), cube_force=0 * WEIGHT)
+    assert torch.equal(other.state(), scene().state())
+    assert not torch.equal(other.truth(), scene().truth())
+
+
+def test_the_cubes_spawn_apart_within_their_square():
+    rng = np.random.RandomState(0)
+    poses = np.array([spawn_cubes(rng) for _ in range(500)])
+    assert 0.059 < np.abs(poses[..., :2] - (0.235, 0)).max() <= 0.06
+    assert np.linalg.norm(poses[:, 0, :2] - poses[:, 1, :2], axis=1).min() >= 0.05
+    assert np.ptp(2 * np.arctan2(poses[:, 0, 6], poses[:, 0, 3])) > 6.1

@@ -1,0 +1,153 @@
+"""The explorers, the discriminators and the rewards."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import qmc
+
+from tactile_explorer import explorers
+from tactile_explorer.agent import Agent
+from tactile_explorer.config import FAST, RewardConfig, TaskConfig
+from tactile_explorer.contact import GeometricContacts, Scenes
+from tactile_explorer.discriminators.base import Belief, Discriminator
+from tactile_explorer.discriminators.bayes import Bayes
+from tactile_explorer.discriminators.pose_table import PoseTable
+from tactile_explorer.encoders import ReadingSum
+from tactile_explorer.episodes import play
+from tactile_explorer.grid import CONTACT, DOWN, FREE, LEFT, RIGHT, UNKNOWN, UP, Probes
+from tactile_explorer.grid_buffer import turned
+from tactile_explorer.move_masks import open_moves, productive_moves
+from tactile_explorer.parts import Parts, built_in_parts
+from tactile_explorer.rewards import reward_level
+from tactile_explorer.simulator import Simulator
+
+PARTS = Parts(built_in_parts().names[:4], built_in_parts().outlines[:4])
+
+
+def run(episodes=30, **settings):
+    agent = Agent(FAST.replace(**{"sensor_noise": 0.0, "poses": 4096, "max_ep_len": 400} | settings), PARTS)
+    return play(agent, Simulator(GeometricContacts(PARTS, agent.config.task)), episodes, seed=0)
+
+
+def drawn(*rows, copies=1):
+    """Probes from a sketch: . unknown, o free, x contact, F the finger."""
+    cells, probes = np.array([list(row) for row in rows]), Probes.blank(copies, len(rows))
+    probes.grids[:] = np.select([cells == ".", cells == "x"], [UNKNOWN, CONTACT], FREE)
+    probes.fingers[:] = np.argwhere(cells == "F")
+    return probes
+
+
+def moves(rule, probes, discriminator=None):
+    return set(rule(explorers.Situation(probes, discriminator, None, np.random.default_rng(0))).tolist())
+
+
+def test_the_pose_table_counts_what_brute_force_counts():
+    task, poses = TaskConfig(), 640
+    contacts, spread = GeometricContacts(PARTS, task), qmc.Halton(6, scramble=False).random(poses)
+    grids = run(6, explorer="random", discriminator="dummy", max_ep_len=150, sensor_noise=0.05).ends.grids
+    queries = np.random.default_rng(0).integers(15, 45, (6, 5, 2))
+    matches = PoseTable(PARTS, task, poses).match(grids, levels=3, odds=0.5, cells=queries)
+    for part in range(len(PARTS)):
+        maps = contacts.maps(Scenes(np.full(poses, part), 2 * np.pi * spread[:, 0], 0.145 + 0.01 * spread[:, 1:3]))
+        for n, grid in enumerate(grids):
+            wrong = ((maps != (grid == CONTACT)) & (grid != UNKNOWN)).sum((1, 2))
+            extra = wrong - wrong.min()
+            assert matches.fewest[n, part] == wrong.min()
+            assert matches.poses[n, part].tolist() == [(extra == level).sum() for level in range(3)]
+            touching = np.average(maps[:, queries[n, :, 0], queries[n, :, 1]], axis=0, weights=0.5**extra * (extra < 3))
+            np.testing.assert_allclose(matches.touching[n, part], touching, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("explorer", "discriminator", "success", "actions"),
+    [("edge", "bayes", 0.95, 40), ("info_gain", "bayes", 0.9, 70), ("edge", "icp", 0.8, 120), ("edge", "gt", 1.0, 15)],
+)
+def test_methods_that_need_no_training_name_the_part(explorer, discriminator, success, actions):
+    episodes = run(explorer=explorer, discriminator=discriminator)
+    assert episodes.success.mean() >= success
+    assert episodes.actions.mean() < actions
+
+
+def test_knowing_nothing_is_never_right_and_cut_episodes_count():
+    episodes = run(explorer="not_go_back", discriminator="dummy", max_ep_len=25)
+    assert 0 in episodes.scenes.objects
+    assert not episodes.success.any()
+    assert episodes.report(PARTS.names).summary["mean_actions"] == 25
+
+
+def test_an_episode_stops_on_the_move_that_makes_it_sure():
+    episodes = run(explorer="edge", discriminator="bayes", bayes_error_rate=0.03)
+    bayes, probes = Bayes(PoseTable(PARTS, TaskConfig(), 4096), 0.03), episodes.starts[np.array([0])]
+    confidences = []
+    for step in range(episodes.actions[0]):
+        probes.apply(episodes.moves[:1, step], episodes.touched[:1, step])
+        confidences.append(bayes.probabilities(probes.grids).max())
+    assert max(confidences[:-1]) < 0.98 <= confidences[-1]
+
+
+@pytest.mark.parametrize(("last", "touched", "expected"), [(RIGHT, True, LEFT), (RIGHT, False, UP), (UP, False, LEFT)])
+def test_the_edge_follower(last, touched, expected):
+    probes = drawn("...", ".Fx", ".x.")
+    probes.last_moves[0], probes.last_touched[0] = last, touched
+    assert moves(explorers.edge, probes) == {expected}
+
+
+def test_not_go_back():
+    assert moves(explorers.not_go_back, drawn(".o.", ".Fx", "...", copies=50)) == {LEFT, DOWN}
+    assert moves(explorers.not_go_back, drawn(".o.", "oFx", ".x.", copies=50)) == {UP, RIGHT, DOWN, LEFT}
+
+
+def test_info_gain_goes_where_a_reading_would_decide():
+    class ReadsOneCell(Discriminator):
+        def probabilities(self, grids, scenes=None):
+            return np.column_stack([grids[:, 1, 0] / 255, 1 - grids[:, 1, 0] / 255])
+
+    assert moves(explorers.info_gain, drawn("...", ".F.", "...", copies=20), ReadsOneCell()) == {LEFT}
+
+
+def test_move_masks():
+    dead_end = drawn("xxxxx", "oooFx", "xxxox", "xxx.x", "xxxxx")
+    assert open_moves(dead_end).tolist() == [[False, False, True, True]]
+    assert productive_moves(dead_end).tolist() == [[False, False, True, False]]
+    assert productive_moves(drawn("F..", "o..", "...")).tolist() == [[False, True, False, False]]
+    walled_in = drawn("xxx", "oFx", "xxx")
+    assert productive_moves(walled_in).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"reward_type": "sparse"}, [0.3, 0.3, 1]),
+        ({"reward_type": "dense_linear"}, [0.3, 0.5, 1]),
+        ({"reward_type": "dense_linear", "use_correctness": True}, [0.3, 0.3, 1]),
+        (
+            {"reward_type": "dense_exp", "exp_knob": 1.0},
+            [0.3, (np.exp(0.7) - np.exp(0.5)) / (np.exp(0.9) - np.exp(0.5)), 1],
+        ),
+        ({"reward_type": "true_class"}, [0.5, 0.3, 0.95]),
+    ],
+)
+def test_rewards(settings, expected):
+    belief = Belief(np.array([[0.5, 0.5], [0.3, 0.7], [0.95, 0.05]]), np.zeros((3, 0)))
+    levels = reward_level(RewardConfig(**settings), belief, np.zeros(3, int), threshold=0.9, before=np.full(3, 0.3))
+    assert levels.tolist() == pytest.approx(expected)
+
+
+def test_a_turned_grid_is_that_of_a_turned_part():
+    maps = GeometricContacts(PARTS, TaskConfig()).maps(
+        Scenes(np.zeros(2, int), np.array([0, 1.0]), np.full((2, 2), 0.15))
+    )
+    rotated = turned(torch.from_numpy(maps[:1] * np.uint8(CONTACT)), torch.tensor([1.0]))[0].numpy() == CONTACT
+    assert (rotated != maps[1]).sum() < 0.1 * maps[1].sum()
+
+
+def test_the_sum_of_readings_and_its_gradient_are_those_of_a_dense_product():
+    encoder, grids = (
+        ReadingSum(9, 5),
+        torch.tensor([FREE, CONTACT, UNKNOWN], dtype=torch.uint8)[torch.randint(3, (4, 9, 9))],
+    )
+    one_hot, weights = torch.stack([grids == FREE, grids == CONTACT], 3).flatten(1).float(), torch.randn(4, 5)
+    ours, dense = encoder(grids), encoder.norm(one_hot @ encoder.table)
+    torch.testing.assert_close(ours, dense, atol=1e-4, rtol=0)
+    gradients = [torch.autograd.grad((output * weights).sum(), encoder.table) for output in (ours, dense)]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

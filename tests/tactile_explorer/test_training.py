@@ -1,0 +1,206 @@
+import json
+import re
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import tactile_explorer
+from benchmarks.concave_parts import write_concave_parts
+from common import cli
+from common.checkpoint import load_checkpoint
+from common.logs.table import read_rows
+from common.run import Run
+from tactile_explorer import classify, evaluate, train
+from tactile_explorer.config import PRESETS, PROJECT, CoTrainingConfig, adapt_defaults
+from tactile_explorer.evaluation import evaluate as evaluate_in_python
+from tactile_explorer.grid import FINGER
+from tactile_explorer.grid_buffer import GridBuffer
+from tactile_explorer.old_flags import OLD_FLAGS
+from tactile_explorer.robot import Identifier
+
+SMALL = "--poses 512 --num-envs 16 --num-steps 8 --buffer-size 40 --max-ep-len 20 --eval-episodes 4 --eval-share 1"
+# Two cells of this grid are one of the paper's, and the parts face only one way.
+COARSE = "--cell-m 0.0125 --workspace-m 0.325 --num-orientations 1"
+
+
+def run_train(folder, flags):
+    train.main([*flags.split(), "--run-dir", str(folder)])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """On parts that are gone by the time it is used."""
+    root = tmp_path_factory.mktemp("trained")
+    write_concave_parts(root / "parts")
+    (root / "parts/tee.stl").rename(root / "parts/<b>tee.stl")
+    sizes = "--poses 4096 --num-envs 128 --buffer-size 512 --add-prob 0.3 --total-timesteps 80000 --max-ep-len 150"
+    run_train(root / "run", f"--objects {root / 'parts'} --units mm {sizes} --eval-episodes 20 --eval-share 1")
+    shutil.rmtree(root / "parts")
+    return root / "run"
+
+
+def test_the_pair_learns_and_evaluate_reports_it(trained, tmp_path, capfd):
+    capfd.readouterr()
+    evaluate.main(["--checkpoint", str(trained), "--episodes", "60", "--json", "--out", str(tmp_path)])
+    summary = json.loads(capfd.readouterr().out)
+    assert summary["episodes"] == 60
+    assert summary["success_rate"] > 0.85
+    assert summary["mean_actions"] < 80
+    assert len((tmp_path / "episodes.csv").read_text().splitlines()) == 61
+    assert (np.load(tmp_path / "moves.npy") >= 0).sum() / 60 == pytest.approx(summary["mean_actions"])
+    assert np.load(tmp_path / "grids.npy").shape == (60, 1, 60, 60)
+    page = (tmp_path / "report.html").read_text()
+    assert page.count('alt="Touch map"') == 60
+    assert "&lt;b&gt;tee" in page
+    assert "<b>" not in page
+    assert (tmp_path / "episodes.gif").read_bytes().startswith(b"GIF")
+
+
+@pytest.mark.parametrize("method", [{"discriminator": "bayes"}, {"explorer": "edge"}])
+def test_trained_halves_combine_with_others(trained, method):
+    assert evaluate_in_python(checkpoint=trained, episodes=30, sensor_noise=0.0, **method).summary["success_rate"] > 0.8
+
+
+def test_the_loaded_policy_drives_the_gymnasium_env(trained):
+    policy, right = tactile_explorer.load_policy(trained), 0
+    env = gymnasium.make("TactileExplorer-v0", **policy.env_kwargs)
+    for seed in range(10):
+        (grid, info), over = env.reset(seed=seed), False
+        while policy.probabilities(grid).max() < 0.98 and not over:
+            grid, _, _, over, _ = env.step(policy(grid))
+        right += policy.probabilities(grid).argmax() == info["object"]
+    assert right >= 8
+
+
+def test_the_simulator_can_stand_in_for_a_robot(trained):
+    env_kwargs = tactile_explorer.load_policy(trained).env_kwargs
+    env = gymnasium.make("TactileExplorer-v0", **env_kwargs | {"start_on_border": False, "max_ep_len": 2000})
+    grids = []
+
+    def try_move(move):
+        grids.append(env.step(move)[0])
+        return np.array_equal(grids[-1] == FINGER, grids[-2] == FINGER)
+
+    identifier, right = Identifier(try_move, trained), 0
+    for part in range(6):
+        grids.append(env.reset(seed=part, options={"object": part})[0])
+        answer = identifier.identify()
+        np.testing.assert_array_equal(answer.grid, grids[-1][0])
+        right += answer.prediction == part
+    assert right >= 5
+
+
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch):
+    flags, record = f"{SMALL} --total-timesteps 1536 --log-interval 1", Run.record
+    run_train(tmp_path / "whole", flags)
+
+    def record_then_stop(run, *args, **kwargs):
+        run._budget.interrupted = run.iteration == 6 and not run.resumed
+        record(run, *args, **kwargs)
+
+    monkeypatch.setattr(Run, "record", record_then_stop)
+    with pytest.raises(SystemExit):
+        run_train(tmp_path / "broken", flags)
+    train.main(["--resume", str(tmp_path / "broken")])
+    whole, broken = (load_checkpoint(tmp_path / name / "checkpoints/last.pt", PROJECT) for name in ("whole", "broken"))
+    assert whole.training["learner"]["supervisor"]["rounds"] > 6
+    for role in ("explorer", "discriminator"):
+        torch.testing.assert_close(broken.policy[role], whole.policy[role], atol=0, rtol=0)
+    assert [row["global_step"] for row in read_rows(tmp_path / "broken/progress.csv")] == list(range(128, 1537, 128))
+
+
+def test_the_paper_preset_runs_two_rounds_and_its_discriminator_learns(tmp_path):
+    sizes = "--buffer-size 1500 --initial-batch-ep-len 20 --explorer-steps 1024 --num-steps 32 --total-timesteps 6656"
+    epochs = "--first-round-epochs 4 --discriminator-epochs 2 --max-ep-len 30 --save-discriminator-data"
+    run_train(tmp_path, f"--preset paper {COARSE} {sizes} {epochs}")
+    log = (tmp_path / "log.txt").read_text()
+    accuracies = re.findall(r"round (\d), epoch \d: .*held_out_accuracy ([\d.]+)", log)
+    assert [turn for turn, _ in accuracies[:6]] == ["1"] * 4 + ["2"] * 2
+    assert max(float(accuracy) for _, accuracy in accuracies[:6]) > 0.35  # Chance is 0.1.
+    assert "ppo/policy_loss" in read_rows(tmp_path / "progress.csv")[-1]
+    assert np.load(tmp_path / "discriminator_data/round_2/data.npz")["grids"].shape == (1500, 26, 26)
+
+
+@pytest.mark.parametrize(
+    ("flags", "networks"),
+    [
+        ("--explorer all_in_one", {"explorer"}),
+        (f"--all-in-one --network cnn {COARSE}", {"explorer"}),
+        ("--discriminator icp --icp-min-points 5 --icp-yaws 10 --reward-type sparse", {"explorer"}),
+        ("--discriminator gt --kle-rollback", {"explorer"}),
+        ("--discriminator ensemble --rotate --num-rotations 2", {"explorer", "discriminator"}),
+        ("--explorer info_gain", {"discriminator"}),
+        ("--explorer edge --backend pybullet", {"discriminator"}),
+    ],
+)
+def test_other_pairs_train_and_play(flags, networks, tmp_path):
+    run_train(tmp_path, f"{SMALL} --total-timesteps 768 --add-prob 1 {flags}")
+    assert load_checkpoint(tmp_path, PROJECT).policy.keys() == {"parts", *networks}
+    policy = tactile_explorer.load_policy(tmp_path)
+    grid, _ = gymnasium.make("TactileExplorer-v0", **policy.env_kwargs).reset(seed=0)
+    assert policy(grid) in range(4)
+    assert policy.probabilities(grid).sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_a_fixed_discriminator_stays_as_it_was(trained, tmp_path):
+    run_train(tmp_path, f"{SMALL} --total-timesteps 512 --discriminator-path {trained} --no-train-discriminator")
+    before, after = (load_checkpoint(folder, PROJECT).policy["discriminator"] for folder in (trained, tmp_path))
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
+
+
+def test_the_buffer_splits_by_episode():
+    buffer, keys = GridBuffer(CoTrainingConfig(buffer_size=300, validation_share=0.2), 8), np.linspace(0, 0.99, 100)
+    for _ in range(3):
+        buffer.add(np.arange(100), np.zeros((100, 8, 8), np.uint8), np.arange(100), keys)
+    training, held_out = (set(buffer.objects[rows]) for rows in buffer.split())
+    assert (len(training), len(held_out), training & held_out) == (80, 20, set())
+
+
+def test_classify_names_the_real_robots_recordings(reference_data, capfd):
+    files = [str(reference_data / f"tactile/real_trials/object_{part}.npy") for part in range(10)]
+    classify.main([*files, "--objects", str(reference_data / "tactile/polygons"), "--json"])
+    results = json.loads(capfd.readouterr().out)["results"]
+    assert [result["file"] for result in results] == files
+    assert sum(result["prediction"] == part for part, result in enumerate(results)) >= 8
+
+
+def test_mistakes(trained, tmp_path, mistake):
+    grids = {
+        "pickle": np.array([{}]),
+        "small": np.full((9, 9), 255),
+        "odd": np.ones((60, 60)),
+        "empty": np.zeros((60, 60)),
+    }
+    for (name, grid), message in zip(
+        grids.items(), ["plain NumPy", "60 × 60", "other values", "no contact"], strict=True
+    ):
+        np.save(tmp_path / f"{name}.npy", grid)
+        assert message in mistake(classify.main, "--checkpoint", trained, tmp_path / f"{name}.npy")
+    write_concave_parts(tmp_path / "other")
+    (tmp_path / "other/tee.stl").unlink()
+    assert "other parts" in mistake(evaluate.main, "--checkpoint", trained, "--objects", tmp_path / "other")
+    assert "train one with --discriminator" in mistake(
+        evaluate.main, "--checkpoint", trained, "--discriminator", "ensemble"
+    )
+    folder = ["--run-dir", tmp_path / "run"]
+    assert "neither" in mistake(train.main, *folder, "--explorer", "edge", "--discriminator", "gt")
+    assert "lower --buffer-size" in mistake(train.main, *folder, "--poses", 64, "--buffer-size", 10**11)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_authors_command_line_still_works():
+    line = "--preset paper --prod_mode false --discriminator learned --train_discriminator"
+    line += " --explorer_lr 0.002 --n_minibatch 8"
+    flags = cli.arguments(f"{line} --gae false --kle_stop true --dataset parts --debug".split(), OLD_FLAGS)
+    changes = {
+        "learning_rate": 0.002,
+        "num_minibatches": 8,
+        "advantage": "returns",
+        "kl_guard": "stop_epoch",
+        "objects": "parts",
+    }
+    assert cli.parse_train(PROJECT, PRESETS, flags, "", adapt_defaults)[0] == PRESETS["paper"].replace(**changes)
