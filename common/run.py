@@ -25,6 +25,7 @@ from common.seeds import Stream, derive_seed, restore_torch_random_state, seed_e
 
 _SAVE_INTERVAL_S = 45.0
 _PLOT_INTERVAL_S = 300.0
+_PILOT_EPISODES = 16
 
 
 class Learner(Protocol):
@@ -76,7 +77,6 @@ class Run:
             saved.get("global_step", 0),
             saved.get("elapsed_s", 0.0),
         )
-        self._budget.closing_s = saved.get("closing_s", 0.0)
         if self._budget.spent:
             raise UserError(f"{self.folder} has used its budget; add a larger --minutes or --total-timesteps")
         self.device = claim_hardware(config.run)
@@ -179,14 +179,23 @@ class Run:
         return (self._validations + 1) * share <= self.progress < 1 - share / 2
 
     def _validate(self) -> Metrics:
-        started, random_state = time.monotonic(), torch_random_state()
-        seed = derive_seed(Stream.VALIDATION, self.config.run.seed)
-        result = self._learner.validate(self.config.run.eval_episodes, seed)
+        """With a time budget, it runs more and more episodes while they fit: a poor policy's can be very long."""
+        started, random_state, wanted = time.monotonic(), torch_random_state(), self.config.run.eval_episodes
+        seed, allowance_s = derive_seed(Stream.VALIDATION, self.config.run.seed), self._budget.validation_allowance_s
+        episodes = wanted if allowance_s == math.inf else min(wanted, _PILOT_EPISODES)
+        while True:
+            began = time.monotonic()
+            result = self._learner.validate(episodes, seed) | {"episodes": episodes}
+            now = time.monotonic()
+            growth = min((started + allowance_s - now) / (now - began + 1e-9), _PILOT_EPISODES)
+            if episodes == wanted or growth < 1.5:
+                break
+            episodes = min(wanted, int(episodes * growth))
         # How often a run is validated must not change what it learns.
         restore_torch_random_state(random_state)
         self._validations = int(self.progress / self.config.run.eval_share)
-        self._budget.closing_s = time.monotonic() - started
-        return prefixed("validation", result) | {"time/evaluation_s": self._budget.closing_s}
+        self._budget.closing_s = now - started
+        return prefixed("validation", result) | {"time/evaluation_s": now - started}
 
     def _write_row(self, validation: Metrics) -> None:
         now, steps = time.monotonic(), self._budget.steps
@@ -211,7 +220,6 @@ class Run:
             "global_step": self._budget.steps,
             "iteration": self.iteration,
             "elapsed_s": self._budget.elapsed_s,
-            "closing_s": self._budget.closing_s,
             "best_score": self._best_score,
             "validations": self._validations,
             "command": self._command,

@@ -125,9 +125,9 @@ def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
     checkpoint = load_checkpoint(source, PROJECT)
     trained_config, trained_parts = checkpoint.settings(FAST), Parts.from_state(checkpoint.policy["parts"])
     config = trained_config.replace(**changes)
-    same_files = (config.task.objects, config.task.units) == (trained_config.task.objects, trained_config.task.units)
+    other_files = changes.keys() & {"objects", "units"}
     with torch.random.fork_rng(devices=[]):
-        agent = Agent(config, trained_parts if same_files else load_parts(config.task))
+        agent = Agent(config, load_parts(config.task) if other_files else trained_parts)
         if not agent.modules:
             return agent
         _require_trained(agent, trained_config, trained_parts)
