@@ -21,10 +21,9 @@ from common.files import replacing
 from common.metrics import EpisodeWindow, Metrics
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
-from common.run import Run
+from common.run import Run, ranking
 
 _SUCCESS_PER_ATTEMPT = 0.002
-"""Among checkpoints that all succeed, the one that needs the fewest attempts ranks first."""
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
@@ -82,7 +81,7 @@ class SceneTrainer:
         self._collector = None
         self._write_record()
         figures = play(self._env, self._model.act, self._config.task, self._pool, episodes, seed).report().scalars()
-        return figures | {"score": figures["success_rate"] - _SUCCESS_PER_ATTEMPT * figures["mean_attempts"]}
+        return figures | ranking(figures["success_rate"], figures["mean_attempts"], episodes, _SUCCESS_PER_ATTEMPT)
 
     def policy_state(self) -> dict[str, Any]:
         return {"model": self._model.state_dict(), "pool": [item.to_state() for item in self._pool]}

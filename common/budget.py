@@ -1,11 +1,9 @@
 """The one place that decides how far a run has come and when it stops."""
 
 import collections
-import math
 import time
 
 _VALIDATION_SHARE = 0.04
-"""Of a time budget, for each validation."""
 _EXIT_S = 4.0
 """Time kept back for the last checkpoint, the curves and Python's exit."""
 
@@ -17,8 +15,9 @@ class Budget:
         self, total_steps: int, minutes: float | None, started: float, steps: int = 0, earlier_s: float = 0.0
     ) -> None:
         self.steps, self.interrupted = steps, False
-        self.validation_allowance_s = math.inf if minutes is None else _VALIDATION_SHARE * 60 * minutes
-        self.closing_s = 0.0 if minutes is None else self.validation_allowance_s
+        self.validation_allowance = _VALIDATION_SHARE * (total_steps if minutes is None else 60 * minutes)
+        """What one validation may take, in the budget's own unit: steps or seconds."""
+        self.closing_s = 0.0 if minutes is None else self.validation_allowance
         """How long the final validation is expected to take."""
         self._total_steps, self._limit_s = total_steps, None if minutes is None else 60 * minutes
         self._origin = started - earlier_s

@@ -105,7 +105,7 @@ class RunConfig(Settings):
     torch_deterministic: bool = True
     """Ask cuDNN for deterministic kernels."""
     eval_episodes: PositiveCount = 100
-    """Episodes of the full task in each validation, which ranks best.pt; fewer if over 4% of --minutes."""
+    """Episodes of the full task in each validation, which ranks best.pt; fewer if over 4% of the budget."""
     eval_freq: PositiveCount | None = None
     """Iterations between validations; replaces --eval-share."""
     eval_share: PositiveShare = 0.25

@@ -55,13 +55,14 @@ def files_with_suffix(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return [path for path in visible_entries(folder) if path.suffix.lower() in suffixes and path.is_file()]
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Write rows under the union of their keys. Text that a spreadsheet would run as a formula is quoted."""
-    columns = list(dict.fromkeys(key for row in rows for key in row))
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], first_columns: Sequence[str] = ()) -> list[str]:
+    """Write rows under the union of their keys, which it returns. Text that a spreadsheet would run is quoted."""
+    columns = list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)]))
     with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns)
         writer.writeheader()
         writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    return columns
 
 
 def _inert(value: Any) -> Any:

@@ -32,13 +32,18 @@ class Learner(Protocol):
     """What a run needs of the thing that it records."""
 
     def validate(self, episodes: int, seed: int) -> Metrics:
-        """Try the full task. The result's `score` ranks best.pt."""
+        """Try the full task. The result has a `score`, which ranks best.pt, and the env `steps` that it took."""
 
     def policy_state(self) -> dict[str, Any]:
         """See `Checkpoint.policy`."""
 
     def training_state(self) -> dict[str, Any]:
         """See `Checkpoint.training`."""
+
+
+def ranking(success_rate: float, mean_steps: float, episodes: int, success_per_step: float) -> Metrics:
+    """A validation's `score` and `steps`. Among policies that all succeed, the quickest ranks first."""
+    return {"score": success_rate - success_per_step * mean_steps, "steps": round(mean_steps * episodes)}
 
 
 class Run:
@@ -179,15 +184,18 @@ class Run:
         return (self._validations + 1) * share <= self.progress < 1 - share / 2
 
     def _validate(self) -> Metrics:
-        """With a time budget, it runs more and more episodes while they fit: a poor policy's can be very long."""
+        """Run more and more episodes while they fit the allowance, since a poor policy's can be very long."""
         started, random_state, wanted = time.monotonic(), torch_random_state(), self.config.run.eval_episodes
-        seed, allowance_s = derive_seed(Stream.VALIDATION, self.config.run.seed), self._budget.validation_allowance_s
-        episodes = wanted if allowance_s == math.inf else min(wanted, _PILOT_EPISODES)
+        seed, allowance = derive_seed(Stream.VALIDATION, self.config.run.seed), self._budget.validation_allowance
+        episodes = min(wanted, _PILOT_EPISODES)
         while True:
             began = time.monotonic()
             result = self._learner.validate(episodes, seed) | {"episodes": episodes}
             now = time.monotonic()
-            growth = min((started + allowance_s - now) / (now - began + 1e-9), _PILOT_EPISODES)
+            # Under a step budget the cost is in steps too, which keeps such a run repeatable.
+            cost = result["steps"] if self.config.run.minutes is None else now - began
+            allowance -= cost
+            growth = min(allowance / max(cost, 1e-9), _PILOT_EPISODES)
             if episodes == wanted or growth < 1.5:
                 break
             episodes = min(wanted, int(episodes * growth))

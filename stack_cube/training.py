@@ -14,7 +14,7 @@ from common.evaluation import run_episodes
 from common.metrics import EpisodeWindow, Metrics
 from common.ppo import PPO
 from common.rollout import Collector
-from common.run import Run
+from common.run import Run, ranking
 from stack_cube import EPISODE_STEPS
 from stack_cube.config import PROJECT, Config
 from stack_cube.episodes import report
@@ -29,7 +29,6 @@ from stack_cube.robot.model import ArmModel
 from stack_cube.vulkan import require_vulkan
 
 _SUCCESS_PER_STEP = 0.002
-"""Among checkpoints that all succeed, the quickest ranks first."""
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
@@ -87,7 +86,7 @@ class StackTrainer:
             rollout, metrics = self._ppo.iterate(self._collector, stage_progress(progress, self._ppo_began, 1.0))
         self._window.add({name: values for name, values in rollout.episodes.items() if not name.startswith("reward/")})
         terms = {name: values.mean().item() for name, values in rollout.info.items() if name.startswith("reward/")}
-        return rollout.size, {"success_rate": 0.0} | metrics | terms | self._window.means()
+        return rollout.size, metrics | terms | self._window.means()
 
     def validate(self, episodes: int, seed: int) -> Metrics:
         # It borrows the training envs, which begin new episodes afterwards.
@@ -95,7 +94,7 @@ class StackTrainer:
         self._env.call("limit_episodes", EPISODE_STEPS)
         act = functools.partial(self._model.act, deterministic=True)
         figures = report(run_episodes(self._env, act, episodes, seed)).scalars()
-        return figures | {"score": figures["success_rate"] - _SUCCESS_PER_STEP * figures["mean_steps"]}
+        return figures | ranking(figures["success_rate"], figures["mean_steps"], episodes, _SUCCESS_PER_STEP)
 
     def policy_state(self) -> dict[str, Any]:
         return {"model": self._model.state_dict(), "arm": self._arm.files}

@@ -14,7 +14,7 @@ from common.files import make_folder
 from common.metrics import EpisodeWindow, Metrics
 from common.ppo import PPO
 from common.rollout import Collector
-from common.run import Run
+from common.run import Run, ranking
 from tactile_explorer import explorers
 from tactile_explorer.agent import Agent
 from tactile_explorer.config import PROJECT, Config
@@ -92,7 +92,7 @@ class CoTrainer:
 
     def validate(self, episodes: int, seed: int) -> Metrics:
         figures = play(self._agent, self._simulator, episodes, seed).report(self._agent.parts.names).scalars()
-        return figures | {"score": figures["success_rate"] - _SUCCESS_PER_ACTION * figures["mean_actions"]}
+        return figures | ranking(figures["success_rate"], figures["mean_actions"], episodes, _SUCCESS_PER_ACTION)
 
     def policy_state(self) -> dict[str, Any]:
         return self._agent.policy_state()

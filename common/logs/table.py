@@ -37,5 +37,4 @@ class CsvOutput(dowel.LogOutput):
                 csv.DictWriter(file, self._columns).writerow(row)
 
     def _rewrite(self, rows: list[Metrics]) -> None:
-        self._columns = list(dict.fromkeys(key for row in rows for key in row))
-        write_csv(self._path, rows)
+        self._columns = write_csv(self._path, rows, ("global_step", "elapsed_s", "success_rate"))

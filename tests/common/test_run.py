@@ -14,7 +14,7 @@ from common.errors import UserError
 from common.files import replacing
 from common.logs.table import read_rows
 from common.seeds import Stream, derive_seed
-from tests.common.toys import toy_config, train_toy
+from tests.common.toys import ToyLearner, toy_config, train_toy
 
 
 def logged_steps(folder):
@@ -72,6 +72,13 @@ def test_a_time_budget_counts_earlier_runs_and_keeps_time_back_for_the_end(monke
         limits.advance(1, 5.0)
     assert 100 <= limits.elapsed_s <= 120 - 8
     assert limits.progress > 0.95
+
+
+@pytest.mark.parametrize(("episode_steps", "episodes"), [(0.001, 1000), (0.1, 35), (5, 16)])
+def test_long_episodes_shorten_a_validation(tmp_path, monkeypatch, episode_steps, episodes):
+    monkeypatch.setattr(ToyLearner, "episode_steps", episode_steps)
+    train_toy(toy_config(tmp_path, eval_episodes=1000, eval_share=1))
+    assert read_rows(tmp_path / "progress.csv")[-1]["validation/episodes"] == episodes
 
 
 def test_tracking_works_offline(tmp_path, monkeypatch):

@@ -81,6 +81,8 @@ class Counter(VecEnv):
 
 
 class ToyLearner:
+    episode_steps = 1
+
     def __init__(self, run, scores):
         self.ppo, self.scores = PPO(Tiny(), run.config.ppo), iter(scores)
         self.collector = Collector(CopyTheCue(run.config.ppo.num_envs), run.env_seed)
@@ -88,7 +90,7 @@ class ToyLearner:
             self.ppo.load_state_dict(run.learner_state)
 
     def validate(self, episodes, seed):
-        return {"score": next(self.scores, 0.0), "success_rate": 0.5}
+        return {"score": next(self.scores, 0.0), "success_rate": 0.5, "steps": self.episode_steps * episodes}
 
     def policy_state(self):
         return {"model": self.ppo.model.state_dict()}
