@@ -61,6 +61,11 @@ class TaskConfig(Settings):
         """The largest shift on each axis."""
         return self.translate_range / 2 if self.translate else 0.0
 
+    @property
+    def largest_radius_m(self) -> float:
+        """Of a part that the finger can always get round."""
+        return self.workspace_m / 2 - self.cell_m - self.shift_m - self.reach_m
+
     def check(self) -> None:
         if not 8 <= self.cells <= 160:
             raise UserError(f"the grid has {self.cells} cells a side; set --workspace-m and --cell-m for 8 to 160")

@@ -16,7 +16,7 @@ _ANGLES = np.linspace(0, 2 * np.pi, 360, endpoint=False)
 
 def check_parts(parts: Parts, task: TaskConfig) -> None:
     """Refuse parts that do not fit or that the approach can miss, and warn of those that feel alike."""
-    room_m = task.workspace_m / 2 - task.cell_m - task.shift_m - task.reach_m
+    room_m = task.largest_radius_m
     radii_m = {name: radius_m(outline) for name, outline in zip(parts.names, parts.outlines, strict=True)}
     if large := [name for name, radius in radii_m.items() if radius > room_m]:
         needed_m = task.workspace_m + 2 * (max(radii_m.values()) - room_m)

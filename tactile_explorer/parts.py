@@ -85,14 +85,16 @@ def _read_outline(file: Path, task: TaskConfig) -> shapely.Geometry:
     # Closing by a hair removes the slivers that rounding leaves between triangles.
     hair_m = task.cell_m / 1000
     outline = shapely.union_all(triangles).buffer(hair_m, join_style="mitre").buffer(-hair_m, join_style="mitre")
-    return _recentred(outline.simplify(task.cell_m / 50).normalize(), file)
+    return _recentred(outline.simplify(task.cell_m / 50).normalize(), file, task)
 
 
-def _recentred(outline: shapely.Geometry, file: Path) -> shapely.Geometry:
+def _recentred(outline: shapely.Geometry, file: Path, task: TaskConfig) -> shapely.Geometry:
     """Move an origin that CAD left in a corner, or off the part, to the middle of the smallest circle round it."""
     middle = shapely.minimum_bounding_circle(outline).centroid
     offset_m = float(np.hypot(middle.x, middle.y))
-    if offset_m <= 0.65 * shapely.minimum_bounding_radius(outline):
+    smallest_m = shapely.minimum_bounding_radius(outline)
+    fits_only_if_moved = smallest_m <= task.largest_radius_m < radius_m(outline)
+    if offset_m <= 0.65 * smallest_m and not fits_only_if_moved:
         return outline
     notice(f"{file.name} has its origin {1000 * offset_m:.0f} mm from its middle, so it was recentred.")
     return affinity.translate(outline, -middle.x, -middle.y)
