@@ -25,6 +25,12 @@ class Experiment:
 
 _POLYGONS = f"--objects {DATA}/tactile/polygons --sensor-noise 0.005"
 _CONCAVE = "runs/benchmarks/concave_parts"
+_REDUCED = (
+    "--cell-m 0.01 --num-orientations 8 --max-ep-len 50 --buffer-size 20000 --initial-batch-ep-len 50 "
+    "--first-round-epochs 4 --discriminator-epochs 2 --explorer-steps 60000 --total-timesteps 170000 "
+    "--running-stat-len 200 --log-interval 2 --use-bf16"
+)
+_CURVE_KEYS = ("global_step", "success_rate", "episode/return", "round")
 
 EXPERIMENTS = {
     "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000"),
@@ -32,6 +38,7 @@ EXPERIMENTS = {
     "tactile_concave": Experiment(
         "tactile_explorer", f"--objects {_CONCAVE} --units mm --minutes 5", "--episodes 2000"
     ),
+    "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
     "clutter_5_minutes": Experiment("cluttergen", f"--objects {DATA}/clutter/ycb --minutes 5", "--episodes 1000"),
     "stack_5_minutes": Experiment(
         "stack_cube", f"--robot-urdf {DATA}/so101/so101_new_calib.urdf --minutes 5", "--episodes 300"
@@ -75,13 +82,16 @@ def reproduce(
 def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, object]:
     flags = f"{experiment.train} --seed {seed}"
     seconds = commands.train(experiment.project, flags, folder)
+    rows = read_rows(folder / "progress.csv")
+    curve = [{key: row[key] for key in _CURVE_KEYS if key in row} for row in rows[:: -(len(rows) // 20 or 1)][::-1]]
     return {
         "train": f"python -m {experiment.project}.train {flags}",
         "evaluate": f"python -m {experiment.project}.evaluate {experiment.evaluate}",
         "commit": git_commit(),
         "hardware": commands.hardware(),
         "training_s": seconds,
-        "training_steps": read_rows(folder / "progress.csv")[-1]["global_step"],
+        "training_steps": rows[-1]["global_step"],
+        "training_curve": [" ".join(f"{key} {value:g}" for key, value in point.items()) for point in curve],
         "evaluation": commands.evaluate(experiment.project, experiment.evaluate, folder),
     }
 
