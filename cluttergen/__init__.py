@@ -7,8 +7,9 @@ import gymnasium
 
 if TYPE_CHECKING:
     from cluttergen.policy import Policy
+    from cluttergen.scene_files import LoadedScene
 
-__all__ = ["load_policy"]
+__all__ = ["load_policy", "load_scene"]
 
 gymnasium.register("ClutterGen-v0", entry_point="cluttergen.env:ClutterEnv")
 
@@ -20,3 +21,10 @@ def load_policy(checkpoint: str | Path | None = None) -> "Policy":
     from common.checkpoint import load_checkpoint
 
     return Policy(load_checkpoint(checkpoint, PROJECT))
+
+
+def load_scene(path: str | Path, physics_client_id: int = 0) -> "LoadedScene":
+    """Add a scene that `generate` wrote to a PyBullet world that is already connected. Returns the bodies' ids."""
+    from cluttergen import scene_files
+
+    return scene_files.load_scene(path, physics_client_id)

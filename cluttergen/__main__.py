@@ -1,3 +1,10 @@
 from common.cli import list_commands
 
-list_commands("cluttergen", {"train": "Train a policy to build scenes", "evaluate": "Measure a policy or a baseline"})
+list_commands(
+    "cluttergen",
+    {
+        "train": "Train a policy to build scenes",
+        "evaluate": "Measure a policy or a baseline",
+        "generate": "Write sound scenes to files",
+    },
+)

@@ -132,6 +132,30 @@ class EvaluateConfig(Settings):
     workers: WorkerConfig = field(default_factory=WorkerConfig)
 
 
+@dataclass(frozen=True)
+class JobConfig(Settings):
+    """The scenes to write."""
+
+    count: PositiveCount = 100
+    """Scenes in all."""
+    out: str = "scenes"
+    """The folder for them."""
+    formats: tuple[Literal["json", "glb", "ply", "mjcf"], ...] = ("json",)
+    """JSON is always written."""
+    checkpoint: str | None = None
+    """The policy: a checkpoint file, or a run folder for its best."""
+    seed: Count = 0
+    """The same seed gives the same scenes."""
+
+
+@dataclass(frozen=True)
+class GenerateConfig(Settings):
+    job: JobConfig = field(default_factory=JobConfig)
+    baseline: BaselineConfig = field(default_factory=BaselineConfig)
+    task: TaskConfig = field(default_factory=TaskConfig)
+    workers: WorkerConfig = field(default_factory=WorkerConfig)
+
+
 FAST = Config().replace(
     total_timesteps=300_000,
     eval_episodes=100,

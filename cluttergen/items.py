@@ -41,6 +41,10 @@ class Item:
     visual_vertices: np.ndarray
     visual_faces: np.ndarray
     stated_colour: list[float] | None
+    source_urdf: str | None = None
+    """The user's file, if it is a URDF that PyBullet can load as it is: with `scale`, and its `joints` set."""
+    scale: float = 1.0
+    joints: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -58,6 +62,11 @@ class Item:
         return (self.bounds[1] - self.bounds[0]) / 2
 
     @property
+    def box_inertia(self) -> np.ndarray:
+        """The moments of the filled bounding box, which is how PyBullet estimates them."""
+        return self.mass_kg / 3 * (np.square(self.half_extents).sum() - np.square(self.half_extents))
+
+    @property
     def colour(self) -> tuple[float, ...]:
         hue = int(content_hash(self.name.encode())[:4], 16) / 16**4
         return tuple(self.stated_colour or colorsys.hsv_to_rgb(hue, 0.55, 0.85))
@@ -66,9 +75,12 @@ class Item:
     def visual(self) -> trimesh.Trimesh:
         return trimesh.Trimesh(self.visual_vertices, self.visual_faces, process=False)
 
+    def hulls(self, physics: Physics) -> list[np.ndarray]:
+        return [self.prepared_hull] if physics == "prepared" else self.source_hulls
+
     def urdf(self, physics: Physics) -> Path:
         """A file that PyBullet loads as this one rigid body. It computes the inertia from the shapes."""
-        return self._prepared_urdf if physics == "prepared" else self._source_urdf
+        return self._prepared_urdf if physics == "prepared" else self._unsimplified_urdf
 
     def to_state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -81,11 +93,11 @@ class Item:
 
     @functools.cached_property
     def _prepared_urdf(self) -> Path:
-        return self._write([self.prepared_hull])
+        return self._write(self.hulls("prepared"))
 
     @functools.cached_property
-    def _source_urdf(self) -> Path:
-        return self._write(self.source_hulls)
+    def _unsimplified_urdf(self) -> Path:
+        return self._write(self.hulls("source"))
 
     def _write(self, hulls: list[np.ndarray]) -> Path:
         files = {

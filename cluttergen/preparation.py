@@ -18,7 +18,7 @@ from common.files import cache_folder, content_hash
 from common.logs.console import Progress
 from common.meshes import decimate, join, obj_bytes
 
-_VERSION = b"1"
+_VERSION = b"2"
 """Part of the cache's keys. Raise it when preparation changes."""
 _FLATTENED_M = 0.0015
 _HULL_VERTICES, _BASE_VERTICES = 48, 12
@@ -35,7 +35,10 @@ def load_pool(task: TaskConfig) -> list[Item]:
         ]
     files, pool, progress = find_objects(Path(task.objects), task), [], Progress("preparing objects")
     for file in files:
-        pool.append(_cached(file.name, file.fingerprint(), file.read))
+        item, urdf = _cached(file.name, file.fingerprint(), file.read), file.path.resolve()
+        pool.append(
+            dataclasses.replace(item, source_urdf=str(urdf), scale=file.scale) if file.loads_in_pybullet() else item
+        )
         progress.show(len(pool) / len(files))
     progress.close()
     return pool
@@ -54,6 +57,7 @@ def prepare(name: str, source: Source) -> Item:
         visual_vertices=np.array(visual.vertices - source.centre_of_mass_m, np.float32),
         visual_faces=np.array(visual.faces, np.int32),
         stated_colour=list(source.colour) if source.colour else None,
+        joints=source.joints,
     )
 
 

@@ -13,7 +13,7 @@ from cluttergen.config import TaskConfig
 from cluttergen.region import Placement, Pose
 from common.bullet import Client
 
-_TABLE_COLOUR = (0.72, 0.6, 0.46)
+TABLE_COLOUR = (0.72, 0.6, 0.46)
 
 
 def render_scene(task: TaskConfig, placed: Sequence[Placement], size: tuple[int, int] = (400, 300)) -> np.ndarray:
@@ -22,7 +22,7 @@ def render_scene(task: TaskConfig, placed: Sequence[Placement], size: tuple[int,
     top_m, client = 2 * half_height_m, Client(pybullet)
     try:
         slab = trimesh.creation.box((2 * x_m, 2 * y_m, 0.03))
-        _add(client, slab, _TABLE_COLOUR, Pose((0, 0, top_m - 0.015), (0, 0, 0, 1)))
+        _add(client, slab, TABLE_COLOUR, Pose((0, 0, top_m - 0.015), (0, 0, 0, 1)))
         for item, pose in placed:
             _add(client, item.visual, item.colour, pose)
         view = client.computeViewMatrixFromYawPitchRoll(

@@ -11,7 +11,7 @@ import trimesh
 from cluttergen.config import TaskConfig
 from common.errors import UserError
 from common.files import content_hash, files_with_suffix, visible_entries
-from common.meshes import METRES_PER_UNIT, join, read_pieces, units_that_fit
+from common.meshes import METRES_PER_UNIT, is_binary_stl, join, read_pieces, units_that_fit
 from common.urdf import Urdf
 
 MAX_POOL = 10_000
@@ -51,6 +51,14 @@ class ObjectFile:
     def fingerprint(self) -> str:
         files = Urdf(self.path).files() if self.is_urdf else [self.path]
         return content_hash(f"{self.scale} {self.y_up}".encode(), *(file.read_bytes() for file in files))
+
+    def loads_in_pybullet(self) -> bool:
+        """It misreads paths that are not ASCII, knows few mesh formats, and crashes on an ASCII STL."""
+        return self.is_urdf and all(
+            str(file.resolve()).isascii()
+            and (file.suffix.lower() in (".urdf", ".obj") or is_binary_stl(file.read_bytes()))
+            for file in Urdf(self.path).files()
+        )
 
     def read(self) -> Source:
         if self.is_urdf:

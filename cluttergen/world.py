@@ -38,7 +38,7 @@ class World:
         self._task = task
         self._client = Client(pybullet, "--rendering" if task.rendering else None)
         self._judge: Client | None = None
-        self._rebuild()
+        self.empty()
 
     def attempt(self, placed: list[Placement], item: Item, pose: Pose) -> Attempt:
         """Release `item` among the placed objects. They are back at their poses for the next attempt."""
@@ -96,7 +96,8 @@ class World:
                 time.sleep(1 / RATE_HZ)
         return streak == needed, steps, motion
 
-    def _rebuild(self) -> None:
+    def empty(self) -> None:
+        """Start afresh, with the table alone."""
         self._table = _furnish(self._client, self._task)
         self._bodies: dict[tuple[Item, int], int] = {}
         self._masses: dict[int, float] = {}
@@ -106,7 +107,7 @@ class World:
     def _arrange(self, placements: list[Placement]) -> list[int]:
         """Put a body at each placement, at rest, and park the others."""
         if len(self._bodies) > max(_MAX_BODIES, 2 * self._task.num_objects):
-            self._rebuild()
+            self.empty()
         items = [item for item, _ in placements]
         bodies = [self._body(item, items[:index].count(item)) for index, item in enumerate(items)]
         for body in self._present - set(bodies):

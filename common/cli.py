@@ -91,10 +91,10 @@ def parse_train(
     return config, launch
 
 
-def parse_evaluate(project: str, defaults: S, flags: Flags, description: str) -> dict[str, Any]:
-    """The settings that an `evaluate` command line gives, by name. The others come from the checkpoint."""
+def parse_overrides(command: str, defaults: S, flags: Flags, description: str) -> dict[str, Any]:
+    """The settings that a command line gives, by name. The others come from the checkpoint."""
     description += "\n\nThe task's settings are the checkpoint's, whatever the defaults below say; flags override them."
-    values = apply_flags(defaults, flags, f"python -m {project}.evaluate", description).flat()
+    values = apply_flags(defaults, flags, f"python -m {command}", description).flat()
     return {name: values[name] for name in flags}
 
 

@@ -18,7 +18,7 @@ def read_pieces(path: Path) -> list[trimesh.Trimesh]:
     """The geometry of each object in a mesh file, in the file's own frame and units. Textures are not read."""
     kind = path.suffix.lower().lstrip(".")
     content = _read(path)
-    if kind in ("obj", "stl") and not _is_binary_stl(content):
+    if kind in ("obj", "stl") and not is_binary_stl(content):
         # Names and comments can be in any encoding; the geometry is ASCII.
         content = content.decode("ascii", errors="ignore").replace("\r\n", "\n").replace("\r", "\n").encode()
     logging.getLogger("trimesh").setLevel(logging.ERROR)
@@ -94,11 +94,11 @@ def _read(path: Path) -> bytes:
         raise UserError(f"cannot read the mesh {path} ({error.strerror}); check the path") from error
     if content.startswith(b"version https://git-lfs"):
         raise UserError(f"{path} is a Git LFS pointer and not the mesh; run `git lfs pull`")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not _is_binary_stl(content):
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not is_binary_stl(content):
         return content.decode("utf-16", errors="ignore").encode()
-    return content if _is_binary_stl(content) else content.removeprefix(codecs.BOM_UTF8)
+    return content if is_binary_stl(content) else content.removeprefix(codecs.BOM_UTF8)
 
 
-def _is_binary_stl(content: bytes) -> bool:
+def is_binary_stl(content: bytes) -> bool:
     """By its length: some exporters begin a binary file with `solid`, as an ASCII one begins."""
     return len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")

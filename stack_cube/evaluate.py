@@ -8,7 +8,7 @@ from stack_cube.config import PROJECT, EvaluateConfig
 
 def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
-        settings = cli.parse_evaluate(PROJECT, EvaluateConfig(), cli.arguments(argv), __doc__)
+        settings = cli.parse_overrides(f"{PROJECT}.evaluate", EvaluateConfig(), cli.arguments(argv), __doc__)
         with cli.quiet_stdout():
             from stack_cube.evaluation import evaluate
 

@@ -27,16 +27,21 @@ LAPTOP = """<robot name="laptop">
 </joint></robot>"""
 
 
+def write_laptop(pool):
+    folder = pool / "laptop" / "7"
+    folder.mkdir(parents=True)
+    trimesh.creation.box().export(folder / "Cube.obj")
+    (folder / "mobility.urdf").write_text(LAPTOP)
+    (folder / "label.json").write_text('{"globalScaling": 0.5, "queried_region": "None"}', encoding="utf-8-sig")
+    return folder
+
+
 def pool_in(folder, **settings):
     return load_pool(TaskConfig(objects=str(folder), **settings))
 
 
 def test_an_articulated_urdf_has_the_shape_and_mass_that_pybullet_reads(tmp_path):
-    folder = tmp_path / "laptop" / "7"
-    folder.mkdir(parents=True)
-    trimesh.creation.box().export(folder / "Cube.obj")
-    (folder / "mobility.urdf").write_text(LAPTOP)
-    (folder / "label.json").write_text('{"globalScaling": 0.5, "queried_region": "None"}', encoding="utf-8-sig")
+    folder = write_laptop(tmp_path)
     (item,) = pool_in(tmp_path)
     assert item.name == "laptop_7"
 

@@ -1,0 +1,102 @@
+import itertools
+import json
+
+import mujoco
+import numpy as np
+import pybullet
+import pytest
+import trimesh
+
+import cluttergen
+from cluttergen import generate
+from common.bullet import Client
+from common.errors import UserError
+from tests.cluttergen.test_objects import write_laptop
+
+BASELINE = ["--policy", "free_spot", "--num-objects", "5"]
+
+
+def run(out, *flags):
+    generate.main([*BASELINE, "--out", str(out), *map(str, flags)])
+    return sorted(out.glob("scene_*.json"))
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("scenes"), "--count", 10, "--num-workers", 0, "--formats", "glb", "ply", "mjcf")
+
+
+def is_sound(path):
+    """From the file format alone, with none of the generator's code."""
+    scene, client = json.loads(path.read_text()), Client(pybullet)
+    client.setGravity(0, 0, -9.8)
+    box = client.createCollisionShape(pybullet.GEOM_BOX, halfExtents=scene["support"]["half_extents"])
+    bodies = [client.createMultiBody(0, box, basePosition=scene["support"]["position"])]
+    for entry in scene["objects"]:
+        pose = entry["position"], entry["quaternion_xyzw"]
+        bodies.append(client.loadURDF(str(path.parent / entry["source"]), *pose, globalScaling=entry["scale"]))
+        for joint in range(client.getNumJoints(bodies[-1])):
+            client.resetJointState(
+                bodies[-1], joint, entry["joints"][client.getJointInfo(bodies[-1], joint)[1].decode()]
+            )
+    overlapping = any(client.getClosestPoints(*pair, -0.003) for pair in itertools.combinations(bodies, 2))
+    before = np.array([client.getBasePositionAndOrientation(body)[0] for body in bodies])
+    for _ in range(480):
+        client.stepSimulation()
+    after = np.array([client.getBasePositionAndOrientation(body)[0] for body in bodies])
+    client.close()
+    return not overlapping and np.linalg.norm(after - before, axis=1).max() <= 0.005
+
+
+def test_scenes_are_sound_when_loaded_from_their_files(scenes):
+    assert len(scenes) == 10
+    assert all(map(is_sound, scenes))
+    assert len({path.read_text() for path in scenes}) == 10
+
+
+def test_scanned_objects_are_sound_with_their_own_meshes(reference_data, tmp_path):
+    paths = run(tmp_path, "--count", 2, "--objects", reference_data / "clutter/ycb")
+    assert json.loads(paths[0].read_text())["objects"][0]["source"].endswith("mobility.urdf")
+    assert all(map(is_sound, paths))
+
+
+def test_a_scaled_articulated_object_with_its_mass_off_centre_carries_over(tmp_path):
+    write_laptop(tmp_path / "pool")
+    (path,) = run(tmp_path / "out", "--count", 1, "--objects", tmp_path / "pool", "--num-objects", 2)
+    assert is_sound(path)
+    client = Client(pybullet)
+    assert [client.getJointState(body, 0)[0] for body in cluttergen.load_scene(path, client.id).objects] == [1.2, 1.2]
+    (tmp_path / "pool").rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="missing"):
+        cluttergen.load_scene(path, client.id)
+
+
+def test_workers_and_a_stop_change_no_scene(scenes, tmp_path):
+    first = run(tmp_path, "--count", 1)[0]
+    written = first.stat().st_mtime_ns
+    assert [path.read_text() for path in run(tmp_path, "--count", 10, "--num-workers", 2)] == [
+        path.read_text() for path in scenes
+    ]
+    assert first.stat().st_mtime_ns == written
+
+
+def test_mujoco_loads_the_scene_and_it_stays_put(scenes):
+    for path in scenes[:3]:
+        model = mujoco.MjModel.from_xml_path(str(path.with_suffix(".xml")))
+        data = mujoco.MjData(model)
+        mujoco.mj_step(model, data, round(2 / model.opt.timestep))
+        moved = (data.qpos - model.qpos0).reshape(5, 7)[:, :3]
+        assert np.linalg.norm(moved, axis=1).max() < 0.01
+
+
+def test_the_meshes_stand_on_the_table_in_their_formats_axes(scenes):
+    ply, glb = trimesh.load_mesh(scenes[0].with_suffix(".ply")), trimesh.load_scene(scenes[0].with_suffix(".glb"))
+    assert len(glb.geometry) == 6
+    assert [mesh.bounds[0, 1] for mesh in glb.geometry.values()] == pytest.approx([0] + [0.701] * 5, abs=0.002)
+    assert ply.bounds[1, 2] == pytest.approx(glb.bounds[1, 1], abs=1e-5)
+
+
+def test_mistakes(scenes, tmp_path, mistake):
+    assert "another --out" in mistake(generate.main, *BASELINE, "--out", scenes[0].parent, "--seed", 5)
+    tiny_table = ["--table-half-extents", 0.03, 0.03, 0.3]
+    assert "found no place to rest" in mistake(generate.main, *BASELINE, "--out", tmp_path, "--count", 1, *tiny_table)
