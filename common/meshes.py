@@ -19,8 +19,9 @@ def read_pieces(path: Path) -> list[trimesh.Trimesh]:
     kind = path.suffix.lower().lstrip(".")
     content = _read(path)
     if kind in ("obj", "stl") and not is_binary_stl(content):
-        # Names and comments can be in any encoding; the geometry is ASCII.
-        content = content.decode("ascii", errors="ignore").replace("\r\n", "\n").replace("\r", "\n").encode()
+        # Names and comments can be in any encoding; the geometry is ASCII. trimesh wants single spaces.
+        lines = content.decode("ascii", errors="ignore").splitlines()
+        content = "".join(" ".join(line.split()) + "\n" for line in lines).encode()
     logging.getLogger("trimesh").setLevel(logging.ERROR)
     options = {"split_objects": True, "group_material": False} if kind == "obj" else {}
     try:

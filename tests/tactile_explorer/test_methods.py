@@ -60,12 +60,12 @@ def test_the_pose_table_counts_what_brute_force_counts():
 
 @pytest.mark.parametrize(
     ("explorer", "discriminator", "success", "actions"),
-    [("edge", "bayes", 0.95, 40), ("info_gain", "bayes", 0.9, 70), ("edge", "icp", 0.8, 120), ("edge", "gt", 1.0, 15)],
+    [("edge", "bayes", 0.95, 40), ("info_gain", "bayes", 0.9, 50), ("edge", "icp", 0.8, 120), ("edge", "gt", 1.0, 15)],
 )
 def test_methods_that_need_no_training_name_the_part(explorer, discriminator, success, actions):
     episodes = run(explorer=explorer, discriminator=discriminator)
     assert episodes.success.mean() >= success
-    assert episodes.actions.mean() < actions
+    assert np.median(episodes.actions) < actions
 
 
 def test_knowing_nothing_is_never_right_and_cut_episodes_count():

@@ -131,7 +131,7 @@ def test_the_paper_preset_runs_two_rounds_and_its_discriminator_learns(tmp_path)
         ("--explorer all_in_one", {"explorer"}),
         (f"--all-in-one --network cnn {COARSE}", {"explorer"}),
         ("--discriminator icp --icp-min-points 5 --icp-yaws 10 --reward-type sparse", {"explorer"}),
-        ("--discriminator gt --kle-rollback", {"explorer"}),
+        ("--discriminator bayes --kle-rollback", {"explorer"}),
         ("--discriminator ensemble --rotate --num-rotations 2", {"explorer", "discriminator"}),
         ("--explorer info_gain", {"discriminator"}),
         ("--explorer edge --backend pybullet", {"discriminator"}),
