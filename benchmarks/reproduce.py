@@ -26,9 +26,10 @@ class Experiment:
 _POLYGONS = f"--objects {DATA}/tactile/polygons --sensor-noise 0.005"
 _CONCAVE = "runs/benchmarks/concave_parts"
 _REDUCED = (
-    "--cell-m 0.01 --num-orientations 8 --max-ep-len 50 --buffer-size 20000 --initial-batch-ep-len 50 "
-    "--first-round-epochs 4 --discriminator-epochs 2 --explorer-steps 60000 --total-timesteps 170000 "
-    "--running-stat-len 200 --log-interval 2 --use-bf16"
+    "--cell-m 0.0125 --workspace-m 0.325 --num-orientations 4 --max-ep-len 30 --buffer-size 20000 "
+    "--initial-batch-ep-len 30 --first-round-epochs 2 --discriminator-epochs 1 --explorer-steps 50000 "
+    "--total-timesteps 140000 --running-stat-len 300 --log-interval 2 --use-bf16 "
+    "--reward-type dense_linear --use-correctness"
 )
 _CURVE_KEYS = ("global_step", "success_rate", "episode/return", "round")
 

@@ -47,8 +47,9 @@ class ClutterEnv(gymnasium.Env):
     ) -> None:
         env_settings = {name: settings.pop(name) for name in settings.keys() & EnvConfig().flat().keys()}
         self.task, self._config = TaskConfig().replace(**settings), EnvConfig(**env_settings)
-        is_folder = objects is None or isinstance(objects, str | Path)
-        self.pool: list[Item] = load_pool(self.task.replace(objects=objects)) if is_folder else list(objects)  # type: ignore[arg-type]
+        if objects is None or isinstance(objects, str | Path):
+            objects = load_pool(self.task.replace(objects=objects))
+        self.pool = list(objects)
         self.render_mode, self._world = render_mode, world or World(self.task)
         self.configure(self.task.num_objects, check_sound)
         points = self._config.max_num_obj_points

@@ -34,8 +34,10 @@ def write_ply(path: Path, task: TaskConfig, scene: list[Placement]) -> None:
     whole, vectors = open3d.geometry.TriangleMesh(), open3d.utility
     for _, mesh, colour in _meshes(task, scene):
         vertices, faces = vectors.Vector3dVector(np.array(mesh.vertices)), vectors.Vector3iVector(np.array(mesh.faces))
-        whole += open3d.geometry.TriangleMesh(vertices, faces).paint_uniform_color(colour)
-    if not open3d.io.write_triangle_mesh(str(path), whole):
+        part = open3d.geometry.TriangleMesh(vertices, faces)
+        part.paint_uniform_color(colour)
+        whole += part
+    if not open3d.io.write_triangle_mesh(path, whole):
         raise OSError(f"could not write {path}")
 
 

@@ -89,7 +89,8 @@ class Item:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """From `to_state`, as a checkpoint gives it back: with tensors for arrays."""
         fields = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in state.items()}
-        return cls(**fields | {"source_hulls": [np.asarray(hull) for hull in state["source_hulls"]]})
+        fields["source_hulls"] = [np.asarray(hull) for hull in state["source_hulls"]]
+        return cls(**fields)
 
     @functools.cached_property
     def _prepared_urdf(self) -> Path:

@@ -19,7 +19,7 @@ from cluttergen.env import (
 )
 from common.distributions import Beta, Categorical, Distribution, TruncatedNormal
 from common.envs.base import Observation
-from common.model import ActorCritic, Prediction, mlp, orthogonal
+from common.model import ActorCritic, Prediction, channels_last, mlp, orthogonal
 
 _SCALE_M = 0.1
 """Lengths enter the network in this unit."""
@@ -100,7 +100,8 @@ class ScenePolicy(ActorCritic):
         self.convolutions = nn.ModuleList(
             orthogonal(nn.Conv2d(inputs, channels, 3, padding=reach, dilation=reach))
             for inputs, reach in ((16, 1), (channels, 2), (channels, 1))
-        ).to(memory_format=torch.channels_last)
+        )
+        channels_last(self.convolutions)
         self.modulation = orthogonal(nn.Linear(64, 2 * channels * len(self.convolutions)), 0.3)
         self.cell = orthogonal(nn.Linear(channels, 1), 0.01)
         self.pose = mlp([channels + 64, 64, 8], output_gain=0.01)

@@ -1,6 +1,7 @@
 """From a folder of files to a pool of items."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,9 +30,10 @@ _VISUAL_TRIANGLES = 1500
 def load_pool(task: TaskConfig) -> list[Item]:
     """The objects that the task names. Each is prepared once, and then cached by its content."""
     if task.objects is None:
+        sources = household_objects()
         return [
-            _cached(name, content_hash(obj_bytes(source.pieces)), lambda source=source: source)  # type: ignore[misc]
-            for name, source in household_objects().items()
+            _cached(name, content_hash(obj_bytes(sources[name].pieces)), functools.partial(sources.__getitem__, name))
+            for name in sources
         ]
     files, pool, progress = find_objects(Path(task.objects), task), [], Progress("preparing objects")
     for file in files:
@@ -95,7 +97,7 @@ def _sample_points(mesh: trimesh.Trimesh) -> np.ndarray:
         vectors.Vector3dVector(np.array(mesh.vertices)), vectors.Vector3iVector(np.array(mesh.faces))
     )
     outline = mesh.vertices[_outermost(np.array(mesh.vertices[:, :2]), [], _OUTLINE_POINTS)]
-    points = np.vstack([outline, surface.sample_points_uniformly(_POINTS - len(outline)).points])
+    points = np.vstack([outline, np.asarray(surface.sample_points_uniformly(_POINTS - len(outline)).points)])
     # Farthest-point order as seen from above, beginning with the outline.
     order, gaps = [], np.full(_POINTS, np.inf)
     for rank in range(_POINTS):

@@ -87,8 +87,12 @@ class SceneTrainer:
         return {"model": self._model.state_dict(), "pool": [item.to_state() for item in self._pool]}
 
     def training_state(self) -> dict[str, Any]:
-        parts = {"optimizer": self._ppo.optimizer, "curriculum": self._curriculum, "window": self._window}
-        return {name: part.state_dict() for name, part in parts.items()} | {"tallies": self._tallies}  # type: ignore[attr-defined]
+        return {
+            "optimizer": self._ppo.optimizer.state_dict(),
+            "curriculum": self._curriculum.state_dict(),
+            "window": self._window.state_dict(),
+            "tallies": self._tallies,
+        }
 
     def _tally(self, rollout: Rollout) -> None:
         self._window.add(

@@ -22,6 +22,7 @@ class Budget:
         self._total_steps, self._limit_s = total_steps, None if minutes is None else 60 * minutes
         self._origin = started - earlier_s
         self._iteration_s: collections.deque[float] = collections.deque([0.0], maxlen=4)
+        self.progress, self.spent = 0.0, False
         self._decide()
         # However slow the start was, a new run gets one iteration.
         self.spent = self.spent and steps > 0

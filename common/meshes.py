@@ -4,6 +4,7 @@ import codecs
 import io
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import trimesh
@@ -23,7 +24,7 @@ def read_pieces(path: Path) -> list[trimesh.Trimesh]:
         lines = content.decode("ascii", errors="ignore").splitlines()
         content = "".join(" ".join(line.split()) + "\n" for line in lines).encode()
     logging.getLogger("trimesh").setLevel(logging.ERROR)
-    options = {"split_objects": True, "group_material": False} if kind == "obj" else {}
+    options: dict[str, Any] = {"split_objects": True, "group_material": False} if kind == "obj" else {}
     try:
         scene = trimesh.load_scene(
             io.BytesIO(content),

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from common.distributions import Distribution
 from common.envs.base import Observation
 from common.normalizer import Normalizer
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Prediction(NamedTuple):
@@ -55,6 +57,11 @@ class ActorCritic(nn.Module):
 
 def to_device(obs: Observation, device: torch.device) -> Observation:
     return {name: group.to(device) for name, group in obs.items()}
+
+
+def channels_last(module: Module) -> Module:
+    """Lay a module's convolutions out as a CPU's fast kernels want them."""
+    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:

@@ -44,9 +44,14 @@ class Settings:
     """
 
     def __post_init__(self) -> None:
-        for name, hint in _hints(type(self)).items():
+        for name, hint in self._annotations().items():
             object.__setattr__(self, name, _checked(flag(name), getattr(self, name), hint))
         self.check()
+
+    @classmethod
+    @functools.cache
+    def _annotations(cls) -> dict[str, Any]:
+        return typing.get_type_hints(cls, include_extras=True)
 
     def check(self) -> None:
         """Raise `UserError` if the fields contradict each other."""
@@ -57,7 +62,7 @@ class Settings:
     def flat(self) -> dict[str, Any]:
         """Every field of every group, by name."""
         values: dict[str, Any] = {}
-        for name in _hints(type(self)):
+        for name in self._annotations():
             value = getattr(self, name)
             values |= value.flat() if isinstance(value, Settings) else {name: value}
         return values
@@ -67,7 +72,7 @@ class Settings:
         if unknown := sorted(changes.keys() - self.flat().keys()):
             raise UserError(f"there is no setting called {', '.join(unknown)}; --help lists the settings")
         fields = {}
-        for name in _hints(type(self)):
+        for name in self._annotations():
             value = getattr(self, name)
             if isinstance(value, Settings):
                 fields[name] = value.replace(**{key: changes[key] for key in changes.keys() & value.flat().keys()})
@@ -89,11 +94,6 @@ def flatten(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-@functools.cache
-def _hints(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls, include_extras=True)
 
 
 def _checked(label: str, value: Any, hint: Any) -> Any:

@@ -38,4 +38,4 @@ def _frame(task: Any, obs: Observation) -> np.ndarray:
     seen = [
         Image.fromarray(obs[camera][0].numpy()).resize((side, side), Image.Resampling.NEAREST) for camera in CAMERAS
     ]
-    return np.hstack([wide, np.vstack(seen)])
+    return np.hstack([wide, np.vstack([np.asarray(picture) for picture in seen])])

@@ -1,6 +1,6 @@
 """Several CPU scenes stepped as one batch, for training."""
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -20,7 +20,8 @@ class _Scene:
     """The SAPIEN objects inside one ManiSkill env, which still builds the scene and begins its episodes."""
 
     def __init__(self, task: TaskConfig, arm: ArmModel) -> None:
-        self.env: Any = gymnasium.make(ENV_ID, **task.flat() | {"robot_urdf": arm}, obs_mode="state_dict").unwrapped
+        settings: dict[str, Any] = task.flat() | {"robot_urdf": arm, "obs_mode": "state_dict"}
+        self.env = cast(Any, gymnasium.make(ENV_ID, **settings).unwrapped)
         agent, self._physics, self._scene = self.env.agent, self.env.scene.px, self.env.scene.sub_scenes[0]
         self._robot, self._joints = agent.robot._objs[0], [joint._objs[0] for joint in agent.controller.joints]
         self._order = agent.controller.active_joint_indices.numpy()

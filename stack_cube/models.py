@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from common.distributions import Distribution, SquashedGaussian
 from common.envs.base import Observation
-from common.model import ActorCritic, Prediction, mlp, orthogonal
+from common.model import ActorCritic, Prediction, channels_last, mlp, orthogonal
 from common.normalizer import Normalizer
 from stack_cube.config import Config
 from stack_cube.expert import Expert
@@ -29,7 +29,7 @@ class Tower(nn.Module):
         self.patches = orthogonal(nn.Linear(4 * 4 * 3, 32))
         convolutions = [orthogonal(nn.Conv2d(inputs, outputs, 3, 2, 1)) for inputs, outputs in ((32, 48), (48, 64))]
         self.convolutions = nn.Sequential(convolutions[0], nn.ReLU(), convolutions[1], nn.ReLU())
-        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        channels_last(self.convolutions)
         self._side = image_size // 4
         features = 64 * ((self._side + 3) // 4) ** 2
         self.summary = nn.Sequential(orthogonal(nn.Linear(features, self.size)), nn.LayerNorm(self.size), nn.ReLU())

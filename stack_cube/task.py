@@ -33,7 +33,7 @@ def spawn_cubes(rng: np.random.RandomState) -> np.ndarray:
     while np.linalg.norm(places[0] - places[1]) < _SPAWN_GAP_M:
         places = _SPAWN_CENTRE_M + rng.uniform(-_SPAWN_HALF_WIDTH_M, _SPAWN_HALF_WIDTH_M, (2, 2))
     half_yaw = rng.uniform(0, math.pi)
-    turns = [[math.cos(half_yaw), 0, 0, math.sin(half_yaw)], [1, 0, 0, 0]]
+    turns = np.array([[math.cos(half_yaw), 0, 0, math.sin(half_yaw)], [1, 0, 0, 0]])
     return np.column_stack([places, np.full(2, CUBE_M / 2), turns])
 
 

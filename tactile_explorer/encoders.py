@@ -9,6 +9,7 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
+from common.model import channels_last
 from tactile_explorer.grid import CONTACT, UNKNOWN
 
 
@@ -20,7 +21,7 @@ class GridCNN(nn.Module):
     def __init__(self, cells: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.convolutions = nn.Sequential(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.MaxPool2d(2))
-        self.convolutions.to(memory_format=torch.channels_last)
+        channels_last(self.convolutions)
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(64 * ((cells - 4) // 2) ** 2, self.size)
 

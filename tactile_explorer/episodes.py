@@ -114,7 +114,8 @@ def _play_batch(
             episodes.predictions[ended] = np.where(answered, actions - FIRST_ANSWER, belief.prediction)[ending]
             episodes.confidences[ended] = belief.confidence[ending]
             going = ~ending
-            rows, probes, scenes, belief, actions = (part[going] for part in (rows, probes, scenes, belief, actions))
+            rows, actions = rows[going], actions[going]
+            probes, scenes, belief = probes[going], scenes[going], belief[going]
         if not len(rows):
             return
         i, j = probes.targets(actions)[0].T

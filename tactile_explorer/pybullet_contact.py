@@ -64,7 +64,7 @@ class PyBulletContacts(Contacts):
 
     def _extrude(self, outline: shapely.Geometry) -> int:
         """A fixed triangle mesh, which unlike a moving one keeps its concave parts."""
-        faces = [
+        faces: list[list[tuple[float, ...]]] = [
             [(x, y, _PART_HEIGHT_M) for x, y in triangle.exterior.coords[:3]]
             for triangle in shapely.constrained_delaunay_triangles(outline).geoms
         ]

@@ -25,7 +25,7 @@ class Simulator:
         if not self.task.start_on_border:
             return probes
         touched = self._noisy(self.contacts.touches(scenes, self._path[None]), rng)
-        found = touched.any(1)
+        found = np.asarray(touched.any(1))
         free_moves = np.where(found, touched.argmax(1), len(self._path))
         order = np.arange(len(self._path)) - free_moves[:, None]
         probes.grids[:, self._path[:, 0], self._path[:, 1]] = np.where(

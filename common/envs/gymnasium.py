@@ -65,14 +65,14 @@ class GymnasiumVectorEnv(VecEnv):
     def step(self, actions: Tensor) -> Step:
         obs, rewards, terminated, truncated, info = self.env.step(actions.cpu().numpy())
         done = terminated | truncated
-        ended = np.flatnonzero(done)
+        ended = np.flatnonzero(done).tolist()
         sources = [info.get("final_info", {}) if self._resets_itself and flag else info for flag in done]
         infos = [{key: source[key][i] for key in self._info_keys if key in source} for i, source in enumerate(sources)]
         if self._resets_itself:
             final_obs = [info["final_obs"][index] for index in ended]
         else:
             final_obs = [copy.deepcopy(_row(obs, index)) for index in ended]
-            if len(ended):
+            if ended:
                 obs = self.env.reset(options={"reset_mask": done})[0]
         return step_from_arrays(from_arrays(obs), rewards, terminated, truncated, final_obs, infos, self._info_keys)
 

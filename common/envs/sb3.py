@@ -83,7 +83,7 @@ class ToSB3(vec_env.VecEnv):
         return [False for _ in self._get_indices(indices)]
 
 
-def _box(example: np.ndarray) -> spaces.Box:
+def _box(example: np.ndarray) -> spaces.Space:
     if example.dtype == np.uint8:
         return spaces.Box(0, 255, example.shape, np.uint8)
     return spaces.Box(-np.inf, np.inf, example.shape, np.float32)

@@ -103,4 +103,4 @@ class SO101(BaseAgent):
 
     @property
     def _controller_configs(self) -> dict[str, TargetControllerConfig]:
-        return {mode: TargetControllerConfig(list(JOINTS), mode, self.kinematics) for mode in get_args(ControlMode)}  # type: ignore[call-arg]
+        return {mode: TargetControllerConfig(list(JOINTS), mode, self.kinematics) for mode in get_args(ControlMode)}

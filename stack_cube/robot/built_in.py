@@ -12,7 +12,7 @@ import numpy as np
 import trimesh
 
 from common.meshes import join
-from stack_cube.robot.model import ArmModel, assemble
+from stack_cube.robot.model import ArmModel, Colour, assemble
 
 _QUARTER = math.pi / 2
 
@@ -42,7 +42,8 @@ _MASSES = {
     "moving_jaw_so101_v1_link": (0.012, (-1.6, -30, 19.3), (66, 19, 53)),
 }
 
-_PRINTED, _SERVO = (1.0, 0.82, 0.12), (0.1, 0.1, 0.1)
+_PRINTED: Colour = (1.0, 0.82, 0.12)
+_SERVO: Colour = (0.1, 0.1, 0.1)
 
 # A finger's cross-sections from root to tip: the place along it, its inner face, its outer face and its half width.
 _FIXED_FINGER = [
@@ -116,12 +117,12 @@ def built_in_arm() -> ArmModel:
         "wrist_link": _box((-12.4, 12.4), (-62.6, -23), (7.9, 53.3)),
         "gripper_link": hand_servo,
     }
-    visuals = {
+    visuals: dict[str, dict[Colour, trimesh.Trimesh]] = {
         link: {_PRINTED: join(parts)} | ({_SERVO: servos[link]} if link in servos else {})
         for link, parts in printed.items()
     }
     collisions = {"gripper_link": [join([*palm, hand_servo]).convex_hull, *fixed], "moving_jaw_so101_v1_link": moving}
-    return assemble(_skeleton(), visuals, collisions)  # type: ignore[arg-type]
+    return assemble(_skeleton(), visuals, collisions)
 
 
 def _skeleton() -> ElementTree.Element:
@@ -161,4 +162,7 @@ def _fork(x_range: tuple[float, float], *z_ranges: tuple[float, float]) -> list[
 
 
 def _finger(sections: list[list[tuple[float, float, float]]]) -> list[trimesh.Trimesh]:
-    return [trimesh.convex.convex_hull(near + far).apply_scale(0.001) for near, far in itertools.pairwise(sections)]
+    return [
+        trimesh.convex.convex_hull(np.array(near + far)).apply_scale(0.001)
+        for near, far in itertools.pairwise(sections)
+    ]

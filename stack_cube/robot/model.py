@@ -37,7 +37,8 @@ def assemble(
     collisions: dict[str, list[trimesh.Trimesh]],
 ) -> ArmModel:
     """The links, masses and joints of the URDF `skeleton`, with these meshes in place of its own."""
-    robot, files = ElementTree.Element("robot", name="so101"), {}
+    robot = ElementTree.Element("robot", name="so101")
+    files: dict[str, bytes] = {}
 
     def add_mesh(link: ElementTree.Element, tag: str, mesh: trimesh.Trimesh) -> ElementTree.Element:
         name, element = f"{len(files)}.obj", ElementTree.SubElement(link, tag)

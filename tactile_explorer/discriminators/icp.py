@@ -31,7 +31,7 @@ class ICP(Discriminator):
         borders = [np.argwhere(touch & ~ndimage.binary_erosion(touch)) - self._middle for touch in maps]
         self._clouds = [_cloud(border) for border in borders]
         half = task.cells * _SAMPLES_PER_CELL // 2
-        lattice = np.stack(np.mgrid[-half : half + 1, -half : half + 1], -1) / _SAMPLES_PER_CELL
+        lattice = np.moveaxis(np.mgrid[-half : half + 1, -half : half + 1], 0, -1) / _SAMPLES_PER_CELL
         self._nearest = np.array([border[spatial.KDTree(border).query(lattice)[1]] for border in borders], np.float32)
         # Most moves find no new contact.
         self._cached_errors = functools.lru_cache(maxsize=8192)(self._errors)
@@ -60,7 +60,8 @@ def refine(points: open3d.geometry.PointCloud, border: open3d.geometry.PointClou
     start = np.array([[cos, -sin, 0, x], [sin, cos, 0, y], [0, 0, 1, 0], [0, 0, 0, 1]])
     fit = open3d.pipelines.registration.registration_icp(points, border, 1e3, start).transformation
     # In three dimensions a flat cloud can be turned over, which would match a part's mirror image.
-    return float(np.mean(points.transform(fit if fit[2, 2] > 0 else start).compute_point_cloud_distance(border)))
+    points.transform(fit if fit[2, 2] > 0 else start)
+    return float(np.asarray(points.compute_point_cloud_distance(border)).mean())
 
 
 def _cloud(points: np.ndarray) -> open3d.geometry.PointCloud:

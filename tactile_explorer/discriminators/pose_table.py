@@ -216,6 +216,9 @@ def _add_touching(rows: np.ndarray, cells: np.ndarray, chosen: np.ndarray, weigh
         sums[k] += weight * common
 
 
-@intrinsic
-def _count_bits(typing_context: Any, word: Any) -> Any:
+def _popcount(typing_context: Any, word: Any) -> Any:
     return numba.int64(numba.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+_count_bits: Any = intrinsic(_popcount)
+"""The processor's own instruction, which numba does not offer."""
