@@ -40,7 +40,7 @@ def _sheet(episodes: Episodes, probes: Probes, step: int, names: tuple[str, ...]
         tile = Image.fromarray(touch_map(image[0], maps[row])).resize((_TILE_PX, _TILE_PX), Image.Resampling.NEAREST)
         sheet.paste(tile, (left, top + _CAPTION_PX))
         actions, prediction = int(episodes.actions[row]), episodes.predictions[row]
-        caption = f"{names[episodes.scenes.objects[row]][:22]}, move {min(step, actions)}"
+        caption = f"part {names[episodes.scenes.objects[row]][:17]}, move {min(step, actions)}"
         if step >= actions:
             answer = "no answer" if prediction < 0 else f"says {names[prediction][:18]}"
             caption += f"\n{answer}: {'right' if episodes.success[row] else 'WRONG'}"
