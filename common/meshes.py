@@ -19,10 +19,11 @@ def read_pieces(path: Path) -> list[trimesh.Trimesh]:
     """The geometry of each object in a mesh file, in the file's own frame and units. Textures are not read."""
     kind = path.suffix.lower().lstrip(".")
     content = _read(path)
-    if kind in ("obj", "stl") and not is_binary_stl(content):
-        # Names and comments can be in any encoding; the geometry is ASCII. trimesh wants single spaces.
-        lines = content.decode("ascii", errors="ignore").splitlines()
-        content = "".join(" ".join(line.split()) + "\n" for line in lines).encode()
+    if kind == "ply" and b"format binary" in content[:10_000]:
+        header, end, body = content.partition(b"end_header")
+        content = _plain_text(header) + end + body
+    elif kind != "glb" and not is_binary_stl(content):
+        content = _plain_text(content)
     logging.getLogger("trimesh").setLevel(logging.ERROR)
     options: dict[str, Any] = {"split_objects": True, "group_material": False} if kind == "obj" else {}
     try:
@@ -99,6 +100,11 @@ def _read(path: Path) -> bytes:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not is_binary_stl(content):
         return content.decode("utf-16", errors="ignore").encode()
     return content if is_binary_stl(content) else content.removeprefix(codecs.BOM_UTF8)
+
+
+def _plain_text(content: bytes) -> bytes:
+    """ASCII with single spaces, as trimesh wants it. Only names and comments are in any other encoding."""
+    return "".join(" ".join(line.split()) + "\n" for line in content.decode("ascii", "ignore").splitlines()).encode()
 
 
 def is_binary_stl(content: bytes) -> bool:

@@ -90,16 +90,24 @@ class MatchClassifier(Classifier):
         overall = torch.stack([probabilities.amax(1), entr(probabilities).sum(1)], 1)
         return probabilities, torch.cat([2 * touches - 1, 2 * doubt, 4 * information.clamp(min=0).sqrt(), overall], 1)
 
+    def imagine(self, grids: np.ndarray, cells: np.ndarray) -> Tensor:
+        """[free or contact, B, K, classes]: the probabilities after reading each unknown cell of `cells` [B, K, 2]."""
+        fewest, poses = self._table.imagine(grids, _LEVELS, cells)
+        described = self._describe(fewest, poses, (_contacts(grids) + np.array([[0], [1]]))[..., None])
+        return self._logits(described.flatten(0, 2)).softmax(2).mean(0).view(fewest.shape)
+
     def _match(self, grids: Tensor, cells: np.ndarray | None) -> tuple[Tensor, Tensor]:
         """Each part's description [B, parts, ·], and its share of poses that touch `cells` [B, parts, K]."""
         fewest, poses, touching = self._table.match(grids.numpy(), _LEVELS, _ODDS, cells)
-        best = fewest.min(1, keepdims=True)
-        contacts = np.count_nonzero(grids.numpy().reshape(len(grids), -1) == CONTACT, axis=1)[:, None]
+        described = self._describe(fewest, poses, _contacts(grids.numpy()))
+        return described, torch.from_numpy(touching).to(described.device)
+
+    def _describe(self, fewest: np.ndarray, poses: np.ndarray, contacts: np.ndarray) -> Tensor:
+        best, contacts = fewest.min(-1, keepdims=True), contacts[..., None]
         extra = np.minimum(fewest - best, 16)
         columns = np.broadcast_arrays(extra / 2, extra == 0, np.minimum(best, 6) / 3, np.minimum(contacts, 40) / 20)
-        described = np.concatenate([np.stack(columns, 2), np.log1p(poses) / 2], 2, dtype=np.float32)
-        device = next(self.parameters()).device
-        return torch.from_numpy(described).to(device), torch.from_numpy(touching).to(device)
+        described = np.concatenate([np.stack(columns, -1), np.log1p(poses) / 2], -1, dtype=np.float32)
+        return torch.from_numpy(described).to(next(self.parameters()).device)
 
 
 class Learned(Discriminator):
@@ -113,6 +121,17 @@ class Learned(Discriminator):
         return Belief(*self._classify(probes.grids, probes.fingers))
 
     @torch.no_grad()
+    def expected_entropies(
+        self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
+    ) -> np.ndarray:
+        rows = wanted.any(1)
+        if not isinstance(self.network, MatchClassifier) or not rows.any():
+            return super().expected_entropies(grids, cells, wanted, scenes)
+        entropies = np.zeros(wanted.shape)
+        entropies[rows] = entr(self.network.imagine(grids[rows], cells[rows])).sum(3).mean(0).cpu().numpy()
+        return entropies
+
+    @torch.no_grad()
     def _classify(self, grids: np.ndarray, fingers: np.ndarray | None) -> Any:
         size = self.network.largest_batch
         batches = [slice(start, start + size) for start in range(0, len(grids), size)]
@@ -120,6 +139,10 @@ class Learned(Discriminator):
             self.network(torch.from_numpy(grids[rows]), None if fingers is None else fingers[rows]) for rows in batches
         ]
         return [torch.cat(column).cpu().numpy() for column in zip(*outputs, strict=True)]
+
+
+def _contacts(grids: np.ndarray) -> np.ndarray:
+    return np.count_nonzero(grids.reshape(len(grids), -1) == CONTACT, axis=1)
 
 
 def _entropy(probability: Tensor) -> Tensor:

@@ -81,6 +81,21 @@ class PoseTable:
         queries = cells[..., 0] * self._side + cells[..., 1]
         return Matches(*_match(self._bits, self._kinds, tokens, starts, queries, odds ** np.arange(levels)))
 
+    def imagine(self, grids: np.ndarray, levels: int, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `fewest` and `poses` that `match` would give after reading each unknown cell of `cells` [N, K, 2].
+
+        Both begin with the axes [free or contact, N, K]. It costs one match and not 2K.
+        """
+        tokens, starts = list_readings(np.ascontiguousarray(grids).reshape(len(grids), -1))
+        queries = cells[..., 0] * self._side + cells[..., 1]
+        fewest, poses, touching = _split(self._bits, self._kinds, tokens, starts, queries, levels + 1)
+        # The poses that agree with the reading keep their level, and the others go one up.
+        agreeing = np.stack([poses[:, None] - touching, touching])
+        counts = agreeing.copy()
+        counts[..., 1:] += agreeing[::-1, ..., :-1]
+        none_left = counts[..., :1] == 0
+        return fewest[:, None] + none_left[..., 0], np.where(none_left, counts[..., 1:], counts[..., :-1])
+
 
 @numba.njit(cache=True, nogil=True)
 def _pack(touches: np.ndarray) -> np.ndarray:
@@ -123,6 +138,28 @@ def _match(
                     _add_touching(bits[part], queries[n], chosen, weights[level], sums)
             for k in range(len(sums)):
                 touching[n, part, k] = sums[k] / total
+    return fewest, poses, touching
+
+
+@numba.njit(cache=True, parallel=True)
+def _split(
+    bits: np.ndarray, kinds: np.ndarray, tokens: np.ndarray, starts: np.ndarray, queries: np.ndarray, levels: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `_match`, but with the count [N, K, parts, levels] of each level's poses that touch each queried cell."""
+    grids, (parts, cells, words) = len(queries), bits.shape
+    fewest, poses = np.empty((grids, parts), np.float32), np.empty((grids, parts, levels), np.float32)
+    touching = np.zeros((grids, queries.shape[1], parts, levels), np.float32)
+    for part in numba.prange(parts):
+        counters, chosen = np.empty((_BITS, words), np.uint64), np.empty(words, np.uint64)
+        varying = np.empty(cells + 4, np.int32)
+        for n in range(grids):
+            certain = _count(bits[part], kinds[part], tokens[starts[n] : starts[n + 1]], varying, counters)
+            smallest = _smallest(counters, chosen)
+            fewest[n, part] = certain + smallest
+            for level in range(levels):
+                poses[n, part, level] = _choose(counters, smallest + level, chosen)
+                if poses[n, part, level]:
+                    _add_touching(bits[part], queries[n], chosen, 1.0, touching[n, :, part, level])
     return fewest, poses, touching
 
 

@@ -23,6 +23,8 @@ SAVED_AS = {
     "binary.stl": b"solid" + BOX.export(file_type="stl")[5:],
     "binary.ply": BOX.export(file_type="ply"),
     "ascii.Ply": BOX.export(file_type="ply", encoding="ascii").replace(b"\n", b"\r\n"),
+    "latin.ply": BOX.export(file_type="ply").replace(b"comment ", b"comment Gr\xf6\xdfe "),
+    "mac.ply": BOX.export(file_type="ply", encoding="ascii").replace(b"\n", b"\r"),
     "scene.glb": BOX.export(file_type="glb"),
 }
 

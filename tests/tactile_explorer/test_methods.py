@@ -68,6 +68,17 @@ def test_methods_that_need_no_training_name_the_part(explorer, discriminator, su
     assert np.median(episodes.actions) < actions
 
 
+def test_the_shortcut_for_information_gain_gives_what_imagined_grids_give():
+    probes = run(12, explorer="edge", discriminator="dummy", max_ep_len=15, sensor_noise=0.01).ends
+    learned, (cells, readings) = Agent(FAST.replace(poses=1024), PARTS).discriminator, probes.neighbours()
+    for weight in learned.network.parameters():
+        weight.data.normal_(std=0.3)
+    question = probes.grids, cells, readings == UNKNOWN
+    quick, slow = learned.expected_entropies(*question), Discriminator.expected_entropies(learned, *question)
+    assert np.ptp(slow[readings == UNKNOWN]) > 0.05
+    np.testing.assert_allclose(quick[readings == UNKNOWN], slow[readings == UNKNOWN], atol=1e-5)
+
+
 def test_knowing_nothing_is_never_right_and_cut_episodes_count():
     episodes = run(explorer="not_go_back", discriminator="dummy", max_ep_len=25)
     assert 0 in episodes.scenes.objects
