@@ -72,7 +72,7 @@ def test_the_shortcut_for_information_gain_gives_what_imagined_grids_give():
     probes = run(12, explorer="edge", discriminator="dummy", max_ep_len=15, sensor_noise=0.01).ends
     learned, (cells, readings) = Agent(FAST.replace(poses=1024), PARTS).discriminator, probes.neighbours()
     for weight in learned.network.parameters():
-        weight.data.normal_(std=0.3)
+        weight.data.normal_(std=0.5)
     question = probes.grids, cells, readings == UNKNOWN
     quick, slow = learned.expected_entropies(*question), Discriminator.expected_entropies(learned, *question)
     assert np.ptp(slow[readings == UNKNOWN]) > 0.05
