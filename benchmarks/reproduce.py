@@ -42,7 +42,7 @@ EXPERIMENTS = {
     "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
     "clutter_5_minutes": Experiment("cluttergen", f"--objects {DATA}/clutter/ycb --minutes 5", "--episodes 1000"),
     "stack_5_minutes": Experiment(
-        "stack_cube", f"--robot-urdf {DATA}/so101/so101_new_calib.urdf --minutes 5", "--episodes 300"
+        "stack_cube", f"--robot-urdf {DATA}/so101/so101_new_calib.urdf --minutes 5", "--episodes 100"
     ),
 }
 

@@ -116,8 +116,9 @@ def _plot(results: dict[str, Any], path: Path) -> None:
     panels[0].set_yticks(range(len(results)), list(results))
     panels[0].invert_yaxis()
     panels[0].legend(loc="lower left")
-    panels[1].set(xlabel="mean actions", xscale="log")
-    ticks = (10, 30, 100, 300, 1000)
+    panels[1].set_xscale("symlog", linthresh=10, linscale=0.3)
+    panels[1].set(xlabel="mean actions", xlim=(-3, 2200))
+    ticks = (0, 10, 30, 100, 300, 1000)
     panels[1].set_xticks(ticks, map(str, ticks))
     figure.savefig(path, dpi=100)
 

@@ -82,7 +82,7 @@ def find_objects(folder: Path, task: TaskConfig) -> list[ObjectFile]:
             folders += [entry for entry in visible_entries(parent) if entry.is_dir()]
     files = [file for parent in folders for file in files_with_suffix(parent, _SUFFIXES)]
     urdfs = [file for file in files if file.suffix.lower() == ".urdf"]
-    if len(files) > 1000 * MAX_POOL or len(urdfs) > MAX_POOL:
+    if len(urdfs) > MAX_POOL:
         raise UserError(f"{folder} holds more than {MAX_POOL} objects; split it")
     named = {file.resolve() for urdf in urdfs for file in Urdf(urdf).files()}
     # A mesh beside or below a URDF is a part of it, even one that it does not name.

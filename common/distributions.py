@@ -106,11 +106,8 @@ class Beta(Distribution):
     def log_prob(self, sample: Tensor) -> Tensor:
         return self._axes.log_prob(sample).clamp(-self._limit, self._limit).sum(-1)
 
-    def axis_entropies(self) -> Tensor:
-        return self._axes.entropy()
-
     def entropy(self) -> Tensor:
-        return self.axis_entropies().sum(-1)
+        return self._axes.entropy().sum(-1)
 
 
 class TruncatedNormal(Distribution):
