@@ -7,23 +7,32 @@ import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from common.errors import RunError, UserError
 from common.files import make_folder, replacing
+from common.hardware import usable_cores
 
-RESULTS = Path(__file__).parent / "results"
+OUT = Path("runs/benchmarks")
 DATA = "$TABLETOP_REFERENCE_DATA"
+
+Method = TypeVar("Method")
+
+
+def module_arguments(command: str) -> list[str]:
+    """The argument list of `python -m COMMAND`, which it shows."""
+    if DATA in command and not os.environ.get(DATA[1:]):
+        raise UserError(f"this benchmark needs the papers' objects; set {DATA[1:]} as docs/results.md describes")
+    print(f"$ python -m {command}", file=sys.stderr, flush=True)
+    return [sys.executable, "-m", *(os.path.expandvars(word) for word in shlex.split(command))]
 
 
 def run_module(command: str) -> tuple[str, float]:
     """Run `python -m COMMAND`. Returns its standard output, and the seconds from launch to exit."""
-    if DATA in command and not os.environ.get(DATA[1:]):
-        raise UserError(f"this benchmark needs the papers' objects; set {DATA[1:]} as docs/results.md describes")
-    print(f"$ python -m {command}", file=sys.stderr, flush=True)
-    words, started = [os.path.expandvars(word) for word in shlex.split(command)], time.monotonic()
-    finished = subprocess.run([sys.executable, "-m", *words], stdout=subprocess.PIPE, text=True)
+    arguments, started = module_arguments(command), time.monotonic()
+    finished = subprocess.run(arguments, stdout=subprocess.PIPE, text=True)
     if finished.returncode:
         raise RunError(f"python -m {command} ended with status {finished.returncode}")
     return finished.stdout, time.monotonic() - started
@@ -55,7 +64,7 @@ def hardware() -> str:
         if info.exists()
         else []
     )
-    return f"{os.cpu_count()} cores of {models[0] if models else platform.processor()}"
+    return f"{usable_cores()} of {os.cpu_count()} cores of {models[0] if models else platform.processor()}"
 
 
 def read_results(path: Path) -> dict[str, Any]:
@@ -68,3 +77,16 @@ def keep_result(path: Path, key: str, result: dict[str, Any]) -> None:
     rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 4))
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(read_results(path) | {key: rounded}, indent=1) + "\n", encoding="utf-8")
+
+
+def measure_methods(
+    methods: Mapping[str, Method], chosen: Sequence[str], measure: Callable[[Method, Path], dict[str, Any]], path: Path
+) -> dict[str, Any]:
+    """Measure the chosen methods that the file at `path` lacks. Returns all that it then has, in the methods' order."""
+    if unknown := set(chosen) - methods.keys():
+        raise UserError(f"there is no method {min(unknown)!r}; choose among {', '.join(methods)}")
+    for name in chosen:
+        if name not in read_results(path):
+            keep_result(path, name, measure(methods[name], path.with_name(f"{path.stem}-{name.replace(' ', '_')}")))
+    measured = read_results(path)
+    return {name: measured[name] for name in methods if name in measured}

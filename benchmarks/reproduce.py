@@ -1,7 +1,9 @@
 """Train and evaluate the runs behind the figures in the docs. Run it again to carry on after a stop."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import tyro
 from tabulate import tabulate
@@ -18,9 +20,12 @@ from common.run_folder import git_commit
 @dataclass(frozen=True)
 class Experiment:
     project: str
-    train: str
+    train: str | None
+    """None for the shipped policy."""
     evaluate: str
     seeds: tuple[int, ...] = (1,)
+    variations: Mapping[str, str] = field(default_factory=dict)
+    """More evaluations of the same checkpoint, with these flags added."""
 
 
 _POLYGONS = f"--objects {DATA}/tactile/polygons --sensor-noise 0.005"
@@ -31,6 +36,12 @@ _REDUCED = (
     "--total-timesteps 140000 --running-stat-len 300 --log-interval 2 --use-bf16 "
     "--reward-type dense_linear --use-correctness"
 )
+_YCB = f"--objects {DATA}/clutter/ycb"
+_LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
+_REGION_CHANGES = {
+    change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
+}
+_SHOWN_FIGURES = ("mean_actions", "mean_steps", "mean_attempts", "calm_rate", "coverage", "grasp_rate")
 _CURVE_KEYS = ("global_step", "success_rate", "episode/return", "round")
 
 EXPERIMENTS = {
@@ -40,7 +51,31 @@ EXPERIMENTS = {
         "tactile_explorer", f"--objects {_CONCAVE} --units mm --minutes 5", "--episodes 2000"
     ),
     "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
-    "clutter_5_minutes": Experiment("cluttergen", f"--objects {DATA}/clutter/ycb --minutes 5", "--episodes 1000"),
+    "clutter_5_minutes": Experiment("cluttergen", f"{_YCB} --minutes 5", "--episodes 1000"),
+    "clutter_10_minutes": Experiment(
+        "cluttergen", f"{_YCB} {_SMALL} --minutes 10", "--episodes 1000", (1, 2, 3), {"large table": _LARGE}
+    ),
+    "clutter_untrained": Experiment(
+        "cluttergen", None, f"{_YCB} {_SMALL} --policy untrained --episodes 1000", variations={"large table": _LARGE}
+    ),
+    "clutter_shipped": Experiment(
+        "cluttergen",
+        None,
+        f"{_YCB} --episodes 1000",
+        variations={"small table": f"{_SMALL} --episodes 300"} | _REGION_CHANGES,
+    ),
+    "clutter_source": Experiment(
+        "cluttergen",
+        f"{_YCB} --physics source --total-timesteps 150000 --eval-share 1 --eval-episodes 4",
+        "--episodes 200",
+        variations={"rrs": "--policy rrs"},
+    ),
+    "clutter_paper": Experiment(
+        "cluttergen",
+        f"--preset paper {_YCB} --num-objects 2 --total-timesteps 25600 --running-stat-len 300 --eval-episodes 4",
+        "--episodes 100",
+        variations={"untrained": "--policy untrained"},
+    ),
     "stack_5_minutes": Experiment(
         "stack_cube", f"--robot-urdf {DATA}/so101/so101_new_calib.urdf --minutes 5", "--episodes 100"
     ),
@@ -48,12 +83,12 @@ EXPERIMENTS = {
 
 
 def reproduce(
-    names: tyro.conf.Positional[tuple[str, ...]] = (), seeds: tuple[int, ...] = (), out: Path = Path("runs/benchmarks")
+    names: tyro.conf.Positional[tuple[str, ...]] = (), seeds: tuple[int, ...] = (), out: Path = commands.OUT
 ) -> None:
     """Train and evaluate the runs behind the figures in the docs.
 
     Args:
-        names: Experiments or projects. Default: all, which takes over an hour.
+        names: Experiments or projects. Default: all, which takes hours.
         seeds: Seeds in place of each experiment's own.
         out: Where runs go, and the results, one JSON file for each experiment.
     """
@@ -62,39 +97,42 @@ def reproduce(
         raise UserError(f"no experiment matches; choose a project or one of {', '.join(EXPERIMENTS)}")
     rows = []
     for name, experiment in chosen.items():
-        if _CONCAVE in experiment.train:
+        if _CONCAVE in (experiment.train or ""):
             write_concave_parts(Path(_CONCAVE))
         path = out / f"{name}.json"
         for seed in seeds or experiment.seeds:
             if f"seed {seed}" not in commands.read_results(path):
                 commands.keep_result(path, f"seed {seed}", _measure(experiment, seed, out / f"{name}-seed{seed}"))
         for seed_name, result in commands.read_results(path).items():
-            figures = result["evaluation"]
-            means = ", ".join(
-                f"{key} {value:.1f}"
-                for key, value in figures.items()
-                if key.startswith("mean_") and isinstance(value, float)
-            )
-            interval = "{:.3f} to {:.3f}".format(*figures["success_ci95"])
-            rows.append([name, seed_name, result["training_s"], figures["success_rate"], interval, means])
+            rows.append([name, seed_name, result.get("training_s"), *_cells(result["evaluation"])])
+            rows += [["", label, None, *_cells(figures)] for label, figures in result.get("variations", {}).items()]
     print(tabulate(rows, ["experiment", "", "training, s", "success", "95% interval", ""]))
 
 
-def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, object]:
-    flags = f"{experiment.train} --seed {seed}"
-    seconds = commands.train(experiment.project, flags, folder)
-    rows = read_rows(folder / "progress.csv")
-    curve = [{key: row[key] for key in _CURVE_KEYS if key in row} for row in rows[:: -(len(rows) // 20 or 1)][::-1]]
-    return {
-        "train": f"python -m {experiment.project}.train {flags}",
-        "evaluate": f"python -m {experiment.project}.evaluate {experiment.evaluate}",
-        "commit": git_commit(),
-        "hardware": commands.hardware(),
-        "training_s": seconds,
-        "training_steps": rows[-1]["global_step"],
-        "training_curve": [" ".join(f"{key} {value:g}" for key, value in point.items()) for point in curve],
-        "evaluation": commands.evaluate(experiment.project, experiment.evaluate, folder),
+def _cells(figures: dict[str, Any]) -> list[Any]:
+    means = [f"{key} {value:.3g}" for key, value in figures.items() if key in _SHOWN_FIGURES and value is not None]
+    return [figures["success_rate"], "{:.3f} to {:.3f}".format(*figures["success_ci95"]), ", ".join(means)]
+
+
+def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, Any]:
+    project, checkpoint = experiment.project, None if experiment.train is None else folder
+    result: dict[str, Any] = {"commit": git_commit(), "hardware": commands.hardware()}
+    if experiment.train is not None:
+        flags = f"{experiment.train} --seed {seed}"
+        result |= {"train": f"python -m {project}.train {flags}", "training_s": commands.train(project, flags, folder)}
+        rows = read_rows(folder / "progress.csv")
+        points = rows[:: -(len(rows) // 20 or 1)][::-1]
+        result["training_steps"] = rows[-1]["global_step"]
+        result["training_curve"] = [
+            " ".join(f"{key} {row[key]:g}" for key in _CURVE_KEYS if key in row) for row in points
+        ]
+    result["evaluate"] = f"python -m {project}.evaluate {experiment.evaluate}"
+    result["evaluation"] = commands.evaluate(project, experiment.evaluate, checkpoint)
+    result["variations"] = {
+        label: {"flags": flags} | commands.evaluate(project, f"{experiment.evaluate} {flags}", checkpoint)
+        for label, flags in experiment.variations.items()
     }
+    return result
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The paper's comparison of touch methods, at two levels of noise. Run it again to carry on after a stop."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ from tabulate import tabulate
 
 from benchmarks import commands
 from common import cli
-from common.errors import UserError
 from common.run_folder import git_commit
 
 _NOISES = (0.001, 0.005)
@@ -44,7 +44,7 @@ def compare(
     objects: str = f"{commands.DATA}/tactile/polygons",
     episodes: int = 500,
     methods: tuple[str, ...] = tuple(METHODS),
-    out: Path = Path("runs/benchmarks"),
+    out: Path = commands.OUT,
 ) -> None:
     """Train and evaluate every method, then print the table and draw it.
 
@@ -55,19 +55,12 @@ def compare(
         out: Where the runs, tactile_comparison.json and tactile_comparison.png go.
     """
     path = out / "tactile_comparison.json"
-    if unknown := set(methods) - METHODS.keys():
-        raise UserError(f"there is no method {min(unknown)!r}; choose among {', '.join(METHODS)}")
-    for name in methods:
-        if name not in commands.read_results(path):
-            folder = out / f"tactile_comparison-{name.replace(' ', '_')}"
-            commands.keep_result(path, name, _measure(METHODS[name], objects, episodes, folder))
-    measured = commands.read_results(path)
-    results = {name: measured[name] for name in METHODS if name in measured}
+    results = commands.measure_methods(METHODS, methods, functools.partial(_measure, objects, episodes), path)
     print(_table(results))
     _plot(results, path.with_suffix(".png"))
 
 
-def _measure(method: Method, objects: str, episodes: int, folder: Path) -> dict[str, Any]:
+def _measure(objects: str, episodes: int, method: Method, folder: Path) -> dict[str, Any]:
     result: dict[str, Any] = {"commit": git_commit(), "hardware": commands.hardware(), "training_steps": method.steps}
     task = f'--objects "{objects}" {method.flags}'
     if method.steps:

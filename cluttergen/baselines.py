@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cluttergen.env import OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
+from cluttergen.observations import OBJECT_RADIUS, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
 from common.envs.base import Observation
 
 _CANDIDATES = 128
@@ -28,7 +28,7 @@ def free_spot(obs: Observation) -> Tensor:
     candidates = torch.rand(len(actions), _CANDIDATES, 2)
     spots_m = (2 * candidates - 1) * obs["context"][:, None, REGION_HALF_EXTENTS][..., :2]
     distances_m = torch.cdist(spots_m, scene[..., :2]).masked_fill(scene[:, None, :, 3] != OBSTACLE, torch.inf)
-    radii_m = obs["object"][..., :2].norm(dim=2).amax(1, keepdim=True)
+    radii_m = obs["context"][:, OBJECT_RADIUS, None]
     # All clear spots tie, and the first of them is as random as any.
     actions[:, :2] = candidates[torch.arange(len(actions)), distances_m.amin(2).minimum(radii_m).argmax(1)]
     return actions

@@ -6,16 +6,17 @@ from typing import Annotated, Literal
 
 from common.config import EvaluationConfig, TrainConfig, Units, WorkerConfig
 from common.errors import UserError
-from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share
+from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share, flag
 
 PROJECT = "cluttergen"
 
 Physics = Literal["prepared", "source"]
+RegionChange = Literal["none", "shift", "turn", "shrink", "grow", "all"]
 
 
 @dataclass(frozen=True)
 class TaskConfig(Settings):
-    """The objects, the table and the rules of an attempt."""
+    """The objects, what they stand on, and the rules of an attempt."""
 
     objects: str | None = None
     """A folder of URDFs or meshes, or of name/index/mobility.urdf. Default: ten built-in household objects."""
@@ -29,16 +30,36 @@ class TaskConfig(Settings):
     """Objects in a scene, drawn from the pool."""
     random_select_placing: bool = True
     """Place objects in random order, not in the pool's."""
+    num_pool_objs: PositiveCount | None = None
+    """Draw from only so many of the pool's objects at a time."""
+    random_select_objs_pool: bool = False
+    """Sample those at random, instead of taking them in order."""
+    num_episode_to_replace_pool: PositiveCount | None = None
+    """Episodes of an env after which it takes other objects and supports from the pools."""
     table_half_extents: tuple[Positive, Positive, Positive] = (0.3, 0.35, 0.35)
-    """Half the table's size, in metres."""
+    """Half the box table's size, in metres."""
+    support: str | None = None
+    """A URDF or mesh in place of the box table, or a folder of them for one in each scene."""
+    support_region: Literal["on", "in"] | None = None
+    """Place objects on the support, or in it as in a bin or a shelf. Default: as its label.json says, else on."""
+    fixed_scene_only: bool = True
+    """Off, objects whose label.json has a queried_region serve as supports too."""
+    num_pool_scenes: PositiveCount | None = None
+    """Draw from only so many of the supports at a time."""
+    random_select_scene_pool: bool = False
+    """Sample those at random, instead of taking them in order."""
     region_half_extents: tuple[Positive, Positive] | None = None
-    """Half the size of the region that objects go in. Default: the whole table."""
+    """Half the size of the region that objects go in. Default: the whole support."""
+    region_half_height: Positive | None = None
+    """Half the region's height. Default: enough to put the object on the tallest placed one."""
+    fixed_qr_region: bool = False
+    """Make that half height 0.3 m."""
     region_position: tuple[float, float] = (0.0, 0.0)
-    """The region's centre on the table."""
+    """The region's centre, from the support's."""
     region_yaw: float = 0.0
     """The region's yaw, in radians."""
-    fixed_qr_region: bool = False
-    """Make the region 0.6 m high, instead of fitting its height to the objects."""
+    region_change: RegionChange = "none"
+    """In each scene shift the region (±0.15 m), turn it or resize it (0.1 m a side), on a 1.4 m square table."""
     max_trials: PositiveCount = 5
     """Failures on one object that end the episode."""
     max_traj_history_len: PositiveCount = 240
@@ -59,34 +80,70 @@ class TaskConfig(Settings):
     def check(self) -> None:
         if self.max_traj_history_len < self.min_continue_stable_steps:
             raise UserError("no attempt could succeed; raise --max-traj-history-len to --min-continue-stable-steps")
-        if any(abs(offset) > half for offset, half in zip(self.region_position, self.table_half_extents, strict=False)):
-            raise UserError("the region's centre is off the table; change --region-position or --table-half-extents")
 
 
 @dataclass(frozen=True)
 class EnvConfig(Settings):
     """What the policy sees and earns."""
 
+    observation: Literal["compact", "full"] = "compact"
+    """Small clouds and a clearance map for the grid policy, or the paper's clouds and tracks for its networks."""
+    grid_cells: Annotated[int, Bounds(2, 64)] = 12
+    """Compact: cells on each side of the grid from which the policy picks one."""
     max_num_obj_points: Annotated[int, Bounds(4, 1024)] = 32
     """Points of each placed object in the scene's cloud. The object in hand has twice as many."""
+    max_num_qr_scene_points: Annotated[int, Bounds(4, 100_000)] = 96
+    """Points of the support in the scene's cloud."""
+    max_num_scene_points: Annotated[int, Bounds(16)] = 20_480
+    """A larger cloud of the scene is thinned to this."""
+    sequence_len: Annotated[int, Bounds(1, 100)] = 5
+    """Past attempts that the policy sees."""
+    short_memory: bool = False
+    """Ablation: it sees only the latest attempt."""
+    open_loop: bool = False
+    """Ablation: it sees no past attempt, and motion costs nothing."""
     reward_pobj: NonNegative = 100.0
     """Reward for a placed object. The last earns this once for each object."""
     vel_reward_scale: NonNegative = 0.005
     """Cost of the absolute velocity components, summed over an attempt."""
     failure_cost: NonNegative = 0.0
     """Cost of a failed attempt."""
+    quiet: bool = True
+    """Off, print a line for each attempt."""
+
+    @property
+    def remembered_attempts(self) -> int:
+        return 0 if self.open_loop else 1 if self.short_memory else self.sequence_len
 
 
 @dataclass(frozen=True)
 class NetworkConfig(Settings):
     """The network."""
 
-    grid_cells: Annotated[int, Bounds(2, 64)] = 12
-    """Cells on each side of the grid from which the policy picks one."""
-    channels: Annotated[int, Bounds(8)] = 32
-    """Features of each cell."""
     distribution: Literal["beta", "normal"] = "beta"
-    """The distribution within the cell: a Beta, or a truncated Normal."""
+    """Actions are drawn from a Beta, or from a truncated Normal."""
+    hidden_size: Annotated[int, Bounds(8)] = 64
+    """Width of the actor's and the critic's layers."""
+    use_relu: bool = True
+    """Those layers use ReLU, or else tanh."""
+    channels: Annotated[int, Bounds(8)] = 32
+    """Compact: features of each cell."""
+    use_pc_extractor: bool = True
+    """Read the point clouds."""
+    pretraining_steps: Count = 300
+    """Full: gradient steps on generated shapes before the PointNet is frozen."""
+    pc_batchsize: PositiveCount = 20
+    """Full: clouds that the PointNet takes at once."""
+    use_traj_encoder: bool = False
+    """Full: encode each track with an MLP."""
+    use_tf_traj_encoder: bool = False
+    """Full: encode each track with a Transformer."""
+    use_seq_obs_encoder: bool = False
+    """Full: encode the history with an MLP."""
+    use_tf_seq_obs_encoder: bool = False
+    """Full: encode the history with a Transformer."""
+    random_policy: bool = False
+    """Act uniformly at random, for a run to compare with."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +162,10 @@ class CurriculumConfig(Settings):
     """Episodes in that running success."""
     rollout_episodes: Count = 0
     """Lengthen a stage's rollouts to hold this many of its longest episodes."""
+    variety: Annotated[int, Bounds(0, 10_000)] = 0
+    """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
+    deterministic: bool = False
+    """Validate with the policy's most likely actions."""
 
 
 @dataclass(frozen=True)
@@ -115,13 +176,19 @@ class Config(TrainConfig):
     curriculum: CurriculumConfig = field(default_factory=CurriculumConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)
 
+    def check(self) -> None:
+        super().check()
+        encoders = [name for name, value in self.network.flat().items() if name.endswith("_encoder") and value]
+        if encoders and self.env.observation == "compact":
+            raise UserError(f"{flag(encoders[0])} is a part of the paper's networks; add --preset paper")
+
 
 @dataclass(frozen=True)
 class BaselineConfig(Settings):
     """Who places the objects."""
 
-    policy: Literal["learned", "random", "rrs", "free_spot"] = "learned"
-    """The checkpoint's policy, uniform actions, rejection sampling, or a spot that is clear of the others."""
+    policy: Literal["learned", "untrained", "random", "rrs", "free_spot"] = "learned"
+    """The checkpoint's policy, that network untrained, uniform actions, rejection sampling, or a clear spot."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +210,7 @@ class JobConfig(Settings):
     formats: tuple[Literal["json", "glb", "ply", "mjcf"], ...] = ("json",)
     """JSON is always written."""
     checkpoint: str | None = None
-    """The policy: a checkpoint file, or a run folder for its best."""
+    """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
     seed: Count = 0
     """The same seed gives the same scenes."""
 
@@ -175,4 +242,29 @@ FAST = Config().replace(
     use_bf16=True,
 )
 
-PRESETS = {"fast": FAST}
+PAPER = Config().replace(
+    seed=123456,
+    total_timesteps=1_000_000_000,
+    eval_freq=100,
+    running_stat_len=10_000,
+    physics="source",
+    num_pool_objs=10,
+    num_pool_scenes=1,
+    observation="full",
+    max_num_obj_points=1024,
+    max_num_qr_scene_points=10_240,
+    hidden_size=256,
+    use_curriculum=False,
+    reward_episodes=10_000,
+    rollout_episodes=4,
+    num_envs=16,
+    num_steps=80,
+    minibatch_size=1000,
+    update_epochs=10,
+    clip_vloss=True,
+    clip_separately=True,
+    learning_rate=1e-4,
+    anneal_lr=True,
+)
+
+PRESETS = {"fast": FAST, "paper": PAPER}

@@ -1,38 +1,48 @@
 """`ClutterGen-v0`."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from cluttergen.config import Config, EnvConfig, TaskConfig
-from cluttergen.items import MARGIN_M, Item
+from cluttergen.inventory import Inventory
+from cluttergen.items import Item
+from cluttergen.observations import Arrays, CompactObserver, FullObserver, Observer, Turn
 from cluttergen.preparation import load_pool
 from cluttergen.previews import render_scene
-from cluttergen.region import Placement, Region
+from cluttergen.region import Placement, Scene, Site, task_sites
+from cluttergen.supports import Support, load_supports
 from cluttergen.world import World
 from common.envs.gymnasium import GymnasiumEnvs
-from common.errors import UserError
+from common.errors import UserError, notice
 
-PADDING, OBSTACLE, FAILED_SPOT = 0.0, 1.0, -1.0
-"""What a point of the scene is, in its fourth column."""
+INFO_KEYS = ("success", "item", "calm", "placed", "settle_steps", "site", "items", "poses", "spots")
 
-REGION_HALF_EXTENTS, OBJECT_HALF_EXTENTS, RESTING_ACTION, COUNTS = slice(0, 3), slice(3, 6), 6, slice(7, 10)
-CONTEXT_SIZE = 10
-"""The parts of the `context` observation. The counts are of failures, placed objects and objects to come."""
+_REACH_M = 0.02
+"""How far beyond its outline a settling object is taken to reach, where the others are left out."""
 
-INFO_KEYS = ("success", "item", "calm", "placed", "settle_steps", "items", "poses")
+
+class Stage(NamedTuple):
+    """What training and generation change in the task. The default changes nothing."""
+
+    num_objects: int | None = None
+    check_sound: bool = True
+    shortcuts: bool = False
+    """Leave out of an attempt the objects beyond its reach, and end the check of a scene once all is still."""
+    pool: list[Item] | None = None
+    sites: list[Site] | None = None
 
 
 class ClutterEnv(gymnasium.Env):
     """One step is one attempt. The action, in [0, 1]⁴, is the object's place in the region and its yaw.
 
-    The observation has the `scene` as points in the region's frame, with z from its floor, the `object` as points
-    about its centre, and the `context`. `info["success"]` says that all objects are placed and, with `check_sound`,
-    that the scene is sound. Other keyword arguments are the fields of `TaskConfig` and `EnvConfig`.
+    `cluttergen.observations` describes what is observed. `info["success"]` says that all objects are placed and that
+    the scene is sound. Other keyword arguments are the fields of `TaskConfig` and `EnvConfig`.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
@@ -40,7 +50,7 @@ class ClutterEnv(gymnasium.Env):
     def __init__(
         self,
         objects: str | Path | Sequence[Item] | None = None,
-        check_sound: bool = True,
+        supports: Sequence[Support] | None = None,
         render_mode: str | None = None,
         world: World | None = None,
         **settings: Any,
@@ -48,102 +58,131 @@ class ClutterEnv(gymnasium.Env):
         env_settings = {name: settings.pop(name) for name in settings.keys() & EnvConfig().flat().keys()}
         self.task, self._config = TaskConfig().replace(**settings), EnvConfig(**env_settings)
         if objects is None or isinstance(objects, str | Path):
-            objects = load_pool(self.task.replace(objects=objects))
-        self.pool = list(objects)
+            self.task = self.task.replace(objects=objects)
+            objects = load_pool(self.task)
+        self.pool = [item.for_physics(self.task.physics) for item in objects]
+        self.sites = task_sites(self.task, load_supports(self.task) if supports is None else list(supports))
         self.render_mode, self._world = render_mode, world or World(self.task)
-        self.configure(self.task.num_objects, check_sound)
-        points = self._config.max_num_obj_points
-        shapes = {
-            "scene": (self.task.num_objects * points + self.task.max_trials, 4),
-            "object": (2 * points, 3),
-            "context": (CONTEXT_SIZE,),
-        }
-        self.observation_space = spaces.Dict({name: spaces.Box(-np.inf, np.inf, shapes[name]) for name in shapes})
         self.action_space = spaces.Box(0, 1, (4,))
-        self._blank_scene = np.zeros(shapes["scene"], np.float32)
+        self.configure(Stage())
 
-    def configure(self, num_objects: int, check_sound: bool) -> None:
-        """Set the size of the scenes that follow, up to the task's, and whether they are checked."""
-        self._num_objects, self._check_sound = min(num_objects, self.task.num_objects), check_sound
+    def configure(self, stage: Stage) -> None:
+        """Set what the episodes that follow are like."""
+        self._stage, self._episodes = stage, 0
+        self._pool, self._sites = stage.pool or self.pool, stage.sites or self.sites
+        self._has_walls = any(len(level.obstacles) for site in self._sites for level in site.support.levels)
+        shapes = self._new_observer().shapes
+        self.observation_space = spaces.Dict({name: spaces.Box(-np.inf, np.inf, shapes[name]) for name in shapes})
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Arrays, dict[str, Any]]:
+        """A seed takes the pools back to their start, or to where they would be in `options["episode"]`."""
         super().reset(seed=seed)
+        task, rng = self.task, self.np_random
+        self._episodes = self._episodes if seed is None else (options or {}).get("episode", 0)
+        batch, since = divmod(self._episodes, task.num_episode_to_replace_pool or 2**62)
+        if since == 0 or seed is not None:
+            self._items_in_use = _take(len(self._pool), task.num_pool_objs, task.random_select_objs_pool, batch, rng)
+            self._sites_in_use = _take(
+                len(self._sites), task.num_pool_scenes, task.random_select_scene_pool, batch, rng
+            )
+        self._episodes += 1
+        count = min(self._stage.num_objects or task.num_objects, task.num_objects)
         # A pool that is smaller than the scene is used several times over.
-        draws = np.arange(max(len(self.pool), self._num_objects)) % len(self.pool)
-        self._order = (self.np_random.permutation(draws) if self.task.random_select_placing else draws)[
-            : self._num_objects
-        ]
-        self.placed: list[Placement] = []
-        self._poses = np.zeros((self.task.num_objects, 7), np.float32)
-        self._items = np.full(self.task.num_objects, -1)
-        self._points = np.empty((0, 3))
+        draws = np.resize(self._items_in_use, max(len(self._items_in_use), count))
+        self._order = (rng.permutation(draws) if task.random_select_placing else draws)[:count].tolist()
+        self._site_index = int(self._sites_in_use[rng.integers(len(self._sites_in_use))])
+        self._site = self._sites[self._site_index].changed(rng)
+        self.scene, self._observer = Scene(self._site.support, []), self._new_observer()
+        self._centres: list[np.ndarray] = []
+        self._record = {
+            "items": np.full(task.num_objects, -1),
+            "poses": np.zeros((task.num_objects, 7), np.float32),
+            "spots": np.zeros((task.num_objects, 2), np.float32),
+        }
         self._settle_steps = 0
         self._take_next()
-        return self._observe(), {}
+        return self._observer.observe(), {}
 
-    def step(self, action: np.ndarray) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, float)
         if action.shape != (4,) or not np.isfinite(action).all():
             raise UserError(f"{action} is not an action; give four numbers from 0 to 1")
-        count, item = len(self.placed), self._item
-        release = self._region.release_pose(item, action.clip(0, 1))
-        attempt = self._world.attempt(self.placed, item, release)
+        config, stage, count, item = self._config, self._stage, len(self.scene.placed), self._turn.item
+        action = action.clip(0, 1)
+        release = self._turn.region.release_pose(item, action)
+        company = self._within_reach(release.apply(item.centre), item) if stage.shortcuts else self.scene
+        attempt = self._world.attempt(company, item, release, self._observer.needs_tracks)
+        self._observer.record(action, release, attempt)
+        if not config.quiet:
+            notice(f"{item.name} at {action.round(3)}: {'calm' if attempt.calm else 'failed'} in {attempt.steps} steps")
         complete = attempt.calm and count + 1 == len(self._order)
-        reward = -self._config.vel_reward_scale * attempt.motion
+        reward = 0.0 if config.open_loop else -config.vel_reward_scale * attempt.motion
         if attempt.calm:
-            reward += self._config.reward_pobj * (len(self._order) if complete else 1)
-            self.placed.append(Placement(item, attempt.pose))
-            self._items[count], self._poses[count] = self._order[count], np.concatenate(attempt.pose)
-            self._points = np.vstack([self._points, attempt.pose.apply(item.points[: self._config.max_num_obj_points])])
+            reward += config.reward_pobj * (len(self._order) if complete else 1)
             self._settle_steps += attempt.steps - self.task.min_continue_stable_steps
-            if not complete:
+            self._keep(Placement(item, attempt.pose))
+            if complete:
+                self._observer.begin(self._turn)
+            else:
                 self._take_next()
         else:
-            reward -= self._config.failure_cost
-            self._failed_spots.append(release.apply(item.centre))
+            reward -= config.failure_cost
+            self._failures += 1
         info = {
-            "success": complete and (not self._check_sound or self._world.is_sound(self.placed)),
-            "item": int(self._order[count]),
+            "success": complete and (not stage.check_sound or self._world.judge.is_sound(self.scene, stage.shortcuts)),
+            "item": self._order[count],
             "calm": attempt.calm,
-            "placed": len(self.placed),
+            "placed": len(self.scene.placed),
             "settle_steps": self._settle_steps,
-            "items": self._items.copy(),
-            "poses": self._poses.copy(),
-        }
-        return self._observe(), reward, complete or len(self._failed_spots) >= self.task.max_trials, False, info
+            "site": self._site_index,
+        } | {name: values.copy() for name, values in self._record.items()}
+        return self._observer.observe(), reward, complete or self._failures >= self.task.max_trials, False, info
 
     def render(self) -> Any:
-        return render_scene(self.task, self.placed)
+        return render_scene(self.scene)
 
     def close(self) -> None:
         self._world.close()
 
+    def _new_observer(self) -> Observer:
+        if self._config.observation == "full":
+            return FullObserver(self.task, self._config)
+        return CompactObserver(self.task, self._config, self._has_walls)
+
     def _take_next(self) -> None:
-        self._item = self.pool[self._order[len(self.placed)]]
-        self._region = Region.on_table(self.task, self._item, self.placed)
-        self._failed_spots: list[np.ndarray] = []
+        item, *to_come = (self._pool[index] for index in self._order[len(self.scene.placed) :])
+        region, level = self._site.region(item, self.scene.placed), self._site.draw_level(item, self.np_random)
+        self._turn, self._failures = Turn(self.scene, item, to_come, region, level), 0
+        self._observer.begin(self._turn)
 
-    def _observe(self) -> dict[str, np.ndarray]:
-        item, region, scene = self._item, self._region, self._blank_scene.copy()
-        points = np.vstack([self._points, *self._failed_spots])
-        scene[: len(points), :3] = region.from_world(points) + np.array([0, 0, region.half_extents[2]])
-        scene[: len(self._points), 3], scene[len(self._points) : len(points), 3] = OBSTACLE, FAILED_SPOT
-        resting_action = (item.half_extents[2] + MARGIN_M) / (2 * region.half_extents[2])
-        counts = len(self._failed_spots), len(self.placed), len(self._order) - len(self.placed)
-        return {
-            "scene": scene,
-            "object": (item.points[: 2 * self._config.max_num_obj_points] - item.centre).astype(np.float32),
-            "context": np.array([*region.half_extents, *item.half_extents, resting_action, *counts], np.float32),
-        }
+    def _keep(self, placement: Placement) -> None:
+        row, region, centre = len(self.scene.placed), self._turn.region, placement.pose.apply(placement.item.centre)
+        self._record["items"][row], self._record["poses"][row] = self._order[row], np.concatenate(placement.pose)
+        self._record["spots"][row] = (region.from_world(centre)[:2] / region.half_extents[:2] + 1) / 2
+        self._centres.append(centre[:2])
+        self.scene.placed.append(placement)
+
+    def _within_reach(self, centre: np.ndarray, item: Item) -> Scene:
+        near = [
+            placement
+            for placement, other in zip(self.scene.placed, self._centres, strict=True)
+            if math.dist(other, centre[:2]) < item.radius + placement.item.radius + _REACH_M
+        ]
+        return self.scene._replace(placed=near)
 
 
-def env_kwargs(config: Config, pool: list[Item]) -> dict[str, Any]:
-    return config.task.flat() | config.env.flat() | {"objects": pool}
+def _take(size: int, count: int | None, at_random: bool, batch: int, rng: np.random.Generator) -> np.ndarray:
+    """The indices of `count` out of `size`: a sample, or else the `batch`th lot in order."""
+    if count is None or count >= size:
+        return np.arange(size)
+    return rng.choice(size, count, replace=False) if at_random else (batch * count + np.arange(count)) % size
 
 
-def build_envs(config: Config, pool: list[Item], count: int) -> GymnasiumEnvs:
+def env_kwargs(config: Config, inventory: Inventory) -> dict[str, Any]:
+    return config.task.flat() | config.env.flat() | {"objects": inventory.pool, "supports": inventory.supports}
+
+
+def build_envs(config: Config, inventory: Inventory, count: int) -> GymnasiumEnvs:
     """`count` envs that share one PyBullet world."""
     world = World(config.task)
-    return GymnasiumEnvs([ClutterEnv(world=world, **env_kwargs(config, pool)) for _ in range(count)], INFO_KEYS)
+    return GymnasiumEnvs([ClutterEnv(world=world, **env_kwargs(config, inventory)) for _ in range(count)], INFO_KEYS)

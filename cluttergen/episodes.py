@@ -1,6 +1,5 @@
 """Whole episodes of the full task, for validation and evaluation."""
 
-import collections
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from cluttergen.config import Config, TaskConfig
-from cluttergen.env import build_envs
-from cluttergen.items import Item
+from cluttergen.env import Stage, build_envs
+from cluttergen.inventory import Inventory
+from cluttergen.poses import Pose
 from cluttergen.previews import render_scene, write_contact_sheet
-from cluttergen.region import Placement, Pose, Region
+from cluttergen.region import Placement, Scene, task_sites
 from common.envs.base import Observation, VecEnv
 from common.envs.parallel import spread
 from common.evaluation import Report, rows_from_columns, run_episodes
@@ -22,24 +22,25 @@ _COVERAGE_CELL_M = 0.1
 _PICTURES = 12
 
 
-def make_envs(config: Config, pool: list[Item], num_envs: int) -> VecEnv:
+def make_envs(config: Config, inventory: Inventory, num_envs: int) -> VecEnv:
     num_workers = 0 if config.task.rendering else config.workers.num_workers
-    return spread(functools.partial(build_envs, config, pool), num_envs, num_workers)
+    return spread(functools.partial(build_envs, config, inventory), num_envs, num_workers)
 
 
 @dataclass(frozen=True)
 class Episodes:
     task: TaskConfig
-    pool: list[Item]
+    inventory: Inventory
     outcomes: dict[str, Tensor]
 
-    def scene(self, episode: int) -> list[Placement]:
-        items, poses = (self.outcomes[name][episode].tolist() for name in ("items", "poses"))
-        return [
-            Placement(self.pool[int(item)], Pose(tuple(pose[:3]), tuple(pose[3:])))
+    def scene(self, episode: int) -> Scene:
+        site, items, poses = (self.outcomes[name][episode].tolist() for name in ("site", "items", "poses"))
+        placed = [
+            Placement(self.inventory.pool[int(item)], Pose(tuple(pose[:3]), tuple(pose[3:])))
             for item, pose in zip(items, poses, strict=True)
             if item >= 0
         ]
+        return Scene(task_sites(self.task, self.inventory.supports)[int(site)].support, placed)
 
     def report(self) -> Report:
         placed, attempts = self.outcomes["placed"].long(), self.outcomes["length"].long()
@@ -58,35 +59,33 @@ class Episodes:
 
     def coverage(self) -> float:
         """The share of the region's 10 cm cells that an object's centre reaches in sound scenes, over the objects."""
-        region = Region.on_table(self.task, self.pool[0], [])
-        footprint_m = region.half_extents[:2]
-        cells = np.ceil(2 * footprint_m / _COVERAGE_CELL_M - 1e-6)
-        reached: dict[Item, set[tuple[float, ...]]] = collections.defaultdict(set)
-        for episode in self.outcomes["success"].nonzero().flatten().tolist():
-            for item, pose in self.scene(episode):
-                cell = (region.from_world(pose.apply(item.centre))[:2] + footprint_m) // _COVERAGE_CELL_M
-                reached[item].add(tuple(cell.clip(0, cells - 1)))
-        return float(np.mean([len(found) for found in reached.values()] or 0) / cells.prod())
+        sizes_m = 2 * np.array(task_sites(self.task, self.inventory.supports)[0].half_extents)
+        cells, sound = np.ceil(sizes_m / _COVERAGE_CELL_M - 1e-6), self.outcomes["success"].bool()
+        items, spots = self.outcomes["items"][sound].numpy(), self.outcomes["spots"][sound].numpy()
+        reached = np.column_stack(
+            [items.ravel(), (spots.reshape(-1, 2) * sizes_m // _COVERAGE_CELL_M).clip(0, cells - 1)]
+        )
+        return float(len(np.unique(reached, axis=0)) / max(len(np.unique(items)), 1) / cells.prod())
 
     def write_pictures(self, path: Path) -> None:
         """The first few scenes, whatever became of them."""
         scenes = [self.scene(episode) for episode in range(min(_PICTURES, len(self.outcomes["success"])))]
         captions = [
-            f"{episode}: {len(scene)} of {self.task.num_objects} placed"
+            f"{episode}: {len(scene.placed)} of {self.task.num_objects} placed"
             + ", sound" * int(self.outcomes["success"][episode])
             for episode, scene in enumerate(scenes)
         ]
-        write_contact_sheet(path, [render_scene(self.task, scene) for scene in scenes], captions)
+        write_contact_sheet(path, [render_scene(scene) for scene in scenes], captions)
 
 
 def play(
     env: VecEnv,
     act: Callable[[Observation], Tensor],
     task: TaskConfig,
-    pool: list[Item],
+    inventory: Inventory,
     count: int,
     seed: int,
     show_progress: bool = False,
 ) -> Episodes:
-    env.call("configure", task.num_objects, True)
-    return Episodes(task, pool, run_episodes(env, act, count, seed, show_progress))
+    env.call("configure", Stage())
+    return Episodes(task, inventory, run_episodes(env, act, count, seed, show_progress))

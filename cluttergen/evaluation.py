@@ -16,11 +16,12 @@ _ENVS = 32
 def evaluate(**settings: Any) -> Report:
     """Takes the fields of `EvaluateConfig`. The task's come from the checkpoint unless they are given."""
     options, placer = EvaluateConfig().replace(**settings).evaluation, Placer.from_settings(settings)
-    config, pool, act = placer.config, placer.pool, functools.partial(placer.act, deterministic=options.deterministic)
+    config, inventory = placer.config, placer.inventory
+    act = functools.partial(placer.act, deterministic=options.deterministic)
     folder = None if options.out is None else make_folder(options.out)
     seed = derive_seed(Stream.EVALUATION, options.seed)
-    with make_envs(config, pool, min(_ENVS, options.episodes)) as env:
-        episodes = play(env, act, config.task, pool, options.episodes, seed, show_progress=True)
+    with make_envs(config, inventory, min(_ENVS, options.episodes)) as env:
+        episodes = play(env, act, config.task, inventory, options.episodes, seed, show_progress=True)
     report = episodes.report()
     if folder is not None:
         report.write(folder)

@@ -27,7 +27,7 @@ _URDF = """<robot name="item"><link name="body">
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """Lengths are in metres, in the body frame: at the centre of mass, with the axes of the source file."""
+    """Lengths are in metres, in the body frame: at the centre of mass, with z up as the item is released."""
 
     name: str
     mass_kg: float
@@ -45,6 +45,20 @@ class Item:
     """The user's file, if it is a URDF that PyBullet can load as it is: with `scale`, and its `joints` set."""
     scale: float = 1.0
     joints: dict[str, float] = dataclasses.field(default_factory=dict)
+    resting_from_source: np.ndarray = dataclasses.field(default_factory=lambda: np.eye(3))
+    """The tilt that the source takes when it is left on a table."""
+    is_resting: bool = True
+    """Whether the body frame has that tilt, or the source's own axes."""
+    is_steady: bool = True
+    """Whether the source then stays put."""
+
+    def for_physics(self, physics: Physics) -> "Item":
+        """Prepared physics releases an item as it rests, and source physics as its file has it."""
+        return self if self.is_resting == (physics == "prepared") else self._retilted
+
+    @property
+    def body_from_source(self) -> np.ndarray:
+        return self.resting_from_source if self.is_resting else np.eye(3)
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -61,6 +75,11 @@ class Item:
     def half_extents(self) -> np.ndarray:
         return (self.bounds[1] - self.bounds[0]) / 2
 
+    @functools.cached_property
+    def radius(self) -> float:
+        """About `centre`, as seen from above."""
+        return float(np.linalg.norm((np.vstack(self.source_hulls) - self.centre)[:, :2], axis=1).max())
+
     @property
     def box_inertia(self) -> np.ndarray:
         """The moments of the filled bounding box, which is how PyBullet estimates them."""
@@ -76,7 +95,8 @@ class Item:
         return trimesh.Trimesh(self.visual_vertices, self.visual_faces, process=False)
 
     def hulls(self, physics: Physics) -> list[np.ndarray]:
-        return [self.prepared_hull] if physics == "prepared" else self.source_hulls
+        """A support has no prepared hull, which would fill it in."""
+        return [self.prepared_hull] if physics == "prepared" and len(self.prepared_hull) else self.source_hulls
 
     def urdf(self, physics: Physics) -> Path:
         """A file that PyBullet loads as this one rigid body. It computes the inertia from the shapes."""
@@ -93,16 +113,30 @@ class Item:
         return cls(**fields)
 
     @functools.cached_property
+    def _retilted(self) -> "Item":
+        turn = self.resting_from_source if self.is_resting else self.resting_from_source.T
+        return dataclasses.replace(
+            self,
+            is_resting=not self.is_resting,
+            source_hulls=[hull @ turn for hull in self.source_hulls],
+            prepared_hull=self.prepared_hull @ turn,
+            points=(self.points @ turn).astype(np.float32),
+            visual_vertices=(self.visual_vertices @ turn).astype(np.float32),
+        )
+
+    @functools.cached_property
     def _prepared_urdf(self) -> Path:
-        return self._write(self.hulls("prepared"))
+        return rigid_urdf(self.hulls("prepared"), self.mass_kg)
 
     @functools.cached_property
     def _unsimplified_urdf(self) -> Path:
-        return self._write(self.hulls("source"))
+        return rigid_urdf(self.hulls("source"), self.mass_kg)
 
-    def _write(self, hulls: list[np.ndarray]) -> Path:
-        files = {
-            "item.urdf": _URDF.format(mass=float(self.mass_kg)).encode(),
-            "collision.obj": obj_bytes([convex_hull(hull) for hull in hulls]),
-        }
-        return cached_files("bodies", files) / "item.urdf"
+
+def rigid_urdf(hulls: list[np.ndarray], mass_kg: float) -> Path:
+    """One body of convex shapes, with its mass at the origin. With no mass it is fixed."""
+    files = {
+        "item.urdf": _URDF.format(mass=float(mass_kg)).encode(),
+        "collision.obj": obj_bytes([convex_hull(hull) for hull in hulls]),
+    }
+    return cached_files("bodies", files) / "item.urdf"

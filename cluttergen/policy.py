@@ -4,8 +4,8 @@ import numpy as np
 
 from cluttergen.config import FAST
 from cluttergen.env import env_kwargs
-from cluttergen.items import Item
-from cluttergen.models import ScenePolicy
+from cluttergen.inventory import Inventory
+from cluttergen.models import build_model
 from common.checkpoint import Checkpoint, load_weights
 from common.envs.base import stack_arrays
 
@@ -15,13 +15,9 @@ class Policy:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         config = checkpoint.settings(FAST).replace(rendering=False)
-        self.env_kwargs = env_kwargs(config, saved_pool(checkpoint))
-        self.model = ScenePolicy(config.network)
+        self.env_kwargs = env_kwargs(config, Inventory.from_state(checkpoint.policy))
+        self.model = build_model(config)
         load_weights(self.model, checkpoint.policy["model"])
 
     def __call__(self, obs: dict[str, np.ndarray], deterministic: bool = False) -> np.ndarray:
         return self.model.act(stack_arrays([obs]), deterministic)[0].numpy()
-
-
-def saved_pool(checkpoint: Checkpoint) -> list[Item]:
-    return [Item.from_state(state) for state in checkpoint.policy["pool"]]

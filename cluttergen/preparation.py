@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,17 +13,21 @@ from scipy.spatial import ConvexHull, QhullError
 from cluttergen.config import PROJECT, TaskConfig
 from cluttergen.household import household_objects
 from cluttergen.items import Item
-from cluttergen.sources import Source, convex_hull, find_objects
+from cluttergen.resting import find_rest
+from cluttergen.sources import ObjectFile, Source, convex_hull, find_objects
 from common.checkpoint import Checkpoint, load_checkpoint
-from common.errors import UserError
+from common.errors import UserError, notice
 from common.files import cache_folder, content_hash
 from common.logs.console import Progress
-from common.meshes import decimate, join, obj_bytes
+from common.meshes import decimate, obj_bytes
 
-_VERSION = b"2"
+_VERSION = b"3"
 """Part of the cache's keys. Raise it when preparation changes."""
 _FLATTENED_M = 0.0015
-_HULL_VERTICES, _BASE_VERTICES = 48, 12
+_HULL_VERTICES, _BASE_VERTICES = 128, 12
+_HULL_ERROR_M = 0.001
+"""A hull gains vertices until the source sticks out by no more. Two such errors and a release's overlap make 3 mm."""
+_NOTABLE_TILT = math.radians(20)
 _POINTS, _OUTLINE_POINTS = 2048, 16
 _VISUAL_TRIANGLES = 1500
 
@@ -30,36 +35,54 @@ _VISUAL_TRIANGLES = 1500
 def load_pool(task: TaskConfig) -> list[Item]:
     """The objects that the task names. Each is prepared once, and then cached by its content."""
     if task.objects is None:
-        sources = household_objects()
-        return [
-            _cached(name, content_hash(obj_bytes(sources[name].pieces)), functools.partial(sources.__getitem__, name))
-            for name in sources
-        ]
+        return prepare_all(household_objects())
     files, pool, progress = find_objects(Path(task.objects), task), [], Progress("preparing objects")
-    for file in files:
-        item, urdf = _cached(file.name, file.fingerprint(), file.read), file.path.resolve()
-        pool.append(
-            dataclasses.replace(item, source_urdf=str(urdf), scale=file.scale) if file.loads_in_pybullet() else item
-        )
-        progress.show(len(pool) / len(files))
+    for index, file in enumerate(files):
+        item = _load(file)
+        tilt = math.acos(np.clip(item.resting_from_source[2, 2], -1, 1))
+        if not item.is_steady:
+            notice(
+                f"Leaving out {file.path}: it does not stay put on a table in PyBullet; check its masses and shapes."
+            )
+        else:
+            pool.append(item)
+            if tilt > _NOTABLE_TILT:
+                hint = "" if file.is_urdf else "; if it should stand, check --up-axis"
+                notice(f"{item.name} tips by {math.degrees(tilt):.0f}° when it is set down{hint}.")
+        progress.show((index + 1) / len(files))
     progress.close()
+    if not pool:
+        raise UserError(f"no object in {task.objects} stays put on a table; check their masses and collision shapes")
     return pool
 
 
-def prepare(name: str, source: Source) -> Item:
-    hulls = [convex_hull(piece.vertices - source.centre_of_mass_m) for piece in source.pieces]
+def prepare_all(sources: dict[str, Source]) -> list[Item]:
+    """Objects of our own making."""
+    return [
+        _cached(name, content_hash(obj_bytes(source.pieces)), functools.partial(prepare, name, source))
+        for name, source in sources.items()
+    ]
+
+
+def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 1.0) -> Item:
+    """`urdf` is the user's own file, if scenes will refer to it."""
+    hulls = [np.array(convex_hull(piece.vertices - source.centre_of_mass_m).vertices) for piece in source.pieces]
+    tilt, is_steady = find_rest(source, hulls, urdf, scale)
+    hulls = [hull @ tilt.T for hull in hulls]
     visual = decimate(source.visual, _VISUAL_TRIANGLES)
     return Item(
         name=name,
         mass_kg=float(source.mass_kg),
         centre_of_mass_m=np.array(source.centre_of_mass_m),
-        source_hulls=[np.array(hull.vertices) for hull in hulls],
-        prepared_hull=simplified_hull(join(hulls).vertices),
-        points=_sample_points(join(hulls)),
-        visual_vertices=np.array(visual.vertices - source.centre_of_mass_m, np.float32),
+        source_hulls=hulls,
+        prepared_hull=simplified_hull(np.vstack(hulls)),
+        points=_sample_points(convex_hull(np.vstack(hulls))),
+        visual_vertices=np.array((visual.vertices - source.centre_of_mass_m) @ tilt.T, np.float32),
         visual_faces=np.array(visual.faces, np.int32),
         stated_colour=list(source.colour) if source.colour else None,
         joints=source.joints,
+        resting_from_source=tilt,
+        is_steady=is_steady,
     )
 
 
@@ -70,10 +93,10 @@ def simplified_hull(vertices: np.ndarray) -> np.ndarray:
     on_base = vertices[:, 2] < lowest + min(_FLATTENED_M, height / 3)
     vertices[on_base, 2] = lowest
     kept = list(np.flatnonzero(on_base)[_outermost(vertices[on_base, :2], [], _BASE_VERTICES)])
-    return vertices[_outermost(vertices, kept, _HULL_VERTICES)]
+    return vertices[_outermost(vertices, kept, _HULL_VERTICES, _HULL_ERROR_M)]
 
 
-def _outermost(points: np.ndarray, kept: list[int], count: int) -> list[int]:
+def _outermost(points: np.ndarray, kept: list[int], count: int, error: float = 1e-5) -> list[int]:
     """Add to `kept` the extremes on each axis, and then always the point that is farthest outside their hull."""
     kept = list(dict.fromkeys([*kept, *points.argmin(0), *points.argmax(0)]))
     while len(kept) < min(count, len(points)):
@@ -82,7 +105,7 @@ def _outermost(points: np.ndarray, kept: list[int], count: int) -> list[int]:
             distances = (points @ planes[:, :-1].T + planes[:, -1]).max(1)
         except QhullError:  # Those so far lie in a line or a plane.
             distances = np.linalg.norm(points[:, None] - points[kept], axis=2).min(1)
-        if distances.max() < 1e-5:
+        if distances.max() < error:
             break
         kept.append(int(distances.argmax()))
     return kept
@@ -98,19 +121,30 @@ def _sample_points(mesh: trimesh.Trimesh) -> np.ndarray:
     )
     outline = mesh.vertices[_outermost(np.array(mesh.vertices[:, :2]), [], _OUTLINE_POINTS)]
     points = np.vstack([outline, np.asarray(surface.sample_points_uniformly(_POINTS - len(outline)).points)])
-    # Farthest-point order as seen from above, beginning with the outline.
-    order, gaps = [], np.full(_POINTS, np.inf)
-    for rank in range(_POINTS):
-        order.append(int(gaps[: len(outline) if rank < len(outline) else _POINTS].argmax()))
-        gaps = np.minimum(gaps, np.linalg.norm((points - points[order[-1]]) * (1, 1, 0.1), axis=1))
-    return points[order].astype(np.float32)
+    return points[spread_from_above(points, _POINTS, len(outline))].astype(np.float32)
 
 
-def _cached(name: str, fingerprint: str, read: Callable[[], Source]) -> Item:
+def spread_from_above(points: np.ndarray, count: int, first: int = 0) -> list[int]:
+    """`count` indices in farthest-point order as seen from above. The `first` points come before the others."""
+    order, gaps, squashed = [], np.full(len(points), np.inf), points * (1, 1, 0.1)
+    for rank in range(min(count, len(points))):
+        order.append(int(gaps[: first if rank < first else None].argmax()))
+        gaps = np.minimum(gaps, np.square(squashed - squashed[order[-1]]).sum(1))
+    return order
+
+
+def _load(file: ObjectFile) -> Item:
+    urdf = file.path.resolve() if file.loads_in_pybullet() else None
+    fingerprint = f"{file.fingerprint()} {urdf is None}"
+    item = _cached(file.name, fingerprint, lambda: prepare(file.name, file.read(), urdf, file.scale))
+    return item if urdf is None else dataclasses.replace(item, source_urdf=str(urdf), scale=file.scale)
+
+
+def _cached(name: str, fingerprint: str, make: Callable[[], Item]) -> Item:
     path = cache_folder("items") / f"{content_hash(_VERSION, fingerprint.encode())}.pt"
     try:
         return dataclasses.replace(Item.from_state(load_checkpoint(path, PROJECT).policy), name=name)
     except UserError:  # Not cached yet, or damaged.
-        item = prepare(name, read())
+        item = make()
     Checkpoint(PROJECT, {}, item.to_state(), {}).save(path)
     return item

@@ -9,25 +9,31 @@ import pybullet
 import trimesh
 from PIL import Image, ImageDraw
 
-from cluttergen.config import TaskConfig
-from cluttergen.region import Placement, Pose
+from cluttergen import supports
+from cluttergen.poses import AT_ORIGIN, Pose
+from cluttergen.region import Scene
 from common.bullet import Client
 
-TABLE_COLOUR = (0.72, 0.6, 0.46)
 
-
-def render_scene(task: TaskConfig, placed: Sequence[Placement], size: tuple[int, int] = (400, 300)) -> np.ndarray:
-    """An RGB picture [height, width, 3] from above and to the side."""
-    x_m, y_m, half_height_m = task.table_half_extents
-    top_m, client = 2 * half_height_m, Client(pybullet)
+def render_scene(scene: Scene, size: tuple[int, int] = (400, 300)) -> np.ndarray:
+    """An RGB picture [height, width, 3] from above and to the side, or for a shelf from its most open side."""
+    support, client = scene.support, Client(pybullet)
+    x_m, y_m, half_height_m = support.half_extents
     try:
-        slab = trimesh.creation.box((2 * x_m, 2 * y_m, 0.03))
-        _add(client, slab, TABLE_COLOUR, Pose((0, 0, top_m - 0.015), (0, 0, 0, 1)))
-        for item, pose in placed:
+        if support.shape is None:
+            slab = trimesh.creation.box((2 * x_m, 2 * y_m, 0.03))
+            _add(client, slab, supports.COLOUR, AT_ORIGIN._replace(position=(0, 0, 2 * half_height_m - 0.015)))
+        else:
+            _add(client, support.mesh, support.shape.colour, AT_ORIGIN)
+        for item, pose in scene.placed:
             _add(client, item.visual, item.colour, pose)
-        view = client.computeViewMatrixFromYawPitchRoll(
-            (0, 0, top_m + 0.02), 2.3 * math.hypot(x_m, y_m) + 0.2, 70, -42, 0, 2
-        )
+        level, yaw, pitch = support.levels[0], 70.0, -62 if support.inside else -42
+        target_m, radius_m = level.height_m + 0.02, math.hypot(x_m, y_m)
+        if level.headroom_m < math.inf:
+            wall_x, wall_y = level.obstacles[:, :2].sum(0) / (x_m, y_m)
+            yaw, pitch = math.degrees(math.atan2(-wall_x, wall_y)) + 15, -15
+            target_m, radius_m = half_height_m, 1.2 * math.hypot(*support.half_extents)
+        view = client.computeViewMatrixFromYawPitchRoll((0, 0, target_m), 2.3 * radius_m + 0.2, yaw, pitch, 0, 2)
         lens = client.computeProjectionMatrixFOV(40, size[0] / size[1], 0.05, 50)
         # Drawn at twice the size, since the software renderer does not smooth edges.
         width, height, pixels, *_ = client.getCameraImage(

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pybullet
+from scipy.spatial.transform import Rotation
 
-from cluttergen.config import TaskConfig
 from cluttergen.items import Item
-from cluttergen.region import Placement
+from cluttergen.poses import AT_ORIGIN, Pose
+from cluttergen.region import Scene
+from cluttergen.resting import set_joints
 from cluttergen.sources import convex_hull
 from common.errors import UserError
 from common.files import make_folder, replacing
@@ -20,11 +22,11 @@ from common.meshes import obj_bytes
 FORMAT = 1
 
 _URDF = """<robot name="object"><link name="body">
-<inertial><origin xyz="{centre}"/><mass value="{mass}"/>
+<inertial><origin {origin}/><mass value="{mass}"/>
 <inertia ixx="{0:.3e}" iyy="{1:.3e}" izz="{2:.3e}" ixy="0" ixz="0" iyz="0"/></inertial>
-<visual><origin xyz="{centre}"/><geometry><mesh filename="visual.obj"/></geometry>
+<visual><origin {origin}/><geometry><mesh filename="visual.obj"/></geometry>
 <material name="colour"><color rgba="{colour} 1"/></material></visual>
-<collision><origin xyz="{centre}"/><geometry><mesh filename="collision.obj"/></geometry></collision>
+<collision><origin {origin}/><geometry><mesh filename="collision.obj"/></geometry></collision>
 </link></robot>
 """
 
@@ -35,9 +37,11 @@ class Asset:
 
     folder: Path
     """Where its meshes are written, in its body frame."""
-    source: Path
+    source: str
+    """Relative to the scenes."""
     scale: float
     joints: dict[str, float]
+    body_from_source: Pose
 
 
 class LoadedScene(NamedTuple):
@@ -47,37 +51,51 @@ class LoadedScene(NamedTuple):
     objects: list[int]
 
 
-def write_assets(pool: list[Item], out: Path) -> list[Asset]:
+def write_assets(items: list[Item], out: Path) -> dict[Item, Asset]:
     """Scenes refer to a user's own URDF where PyBullet can load it. Any other object gets one beside the scenes."""
-    assets = []
-    for index, item in enumerate(pool):
+    assets = {}
+    for index, item in enumerate(items):
         # PyBullet misreads paths that are not ASCII.
         folder = make_folder(out / "objects" / f"{index}_{re.sub(r'[^A-Za-z0-9-]+', '_', item.name)[:40]}")
         (folder / "visual.obj").write_bytes(obj_bytes([item.visual]))
+        tilt = Rotation.from_matrix(item.body_from_source)
         if item.source_urdf is not None and Path(item.source_urdf).is_file():
-            assets.append(Asset(folder, Path(item.source_urdf), item.scale, item.joints))
-            continue
-        (folder / "collision.obj").write_bytes(obj_bytes([convex_hull(hull) for hull in item.source_hulls]))
-        fields = {"centre": words(item.centre_of_mass_m), "mass": item.mass_kg, "colour": words(item.colour)}
-        (folder / "model.urdf").write_text(_URDF.format(*item.box_inertia, **fields))
-        assets.append(Asset(folder, folder / "model.urdf", 1.0, {}))
+            source, scale, joints = Path(item.source_urdf), item.scale, item.joints
+        else:
+            source, scale, joints = folder / "model.urdf", 1.0, {}
+            (folder / "collision.obj").write_bytes(obj_bytes([convex_hull(hull) for hull in item.source_hulls]))
+            angles = pybullet.getEulerFromQuaternion(tilt.inv().as_quat())
+            origin = f'xyz="{words(item.centre_of_mass_m)}" rpy="{words(angles)}"'
+            source.write_text(
+                _URDF.format(*item.box_inertia, origin=origin, mass=item.mass_kg, colour=words(item.colour))
+            )
+        relative = Path(os.path.relpath(source.resolve(), out.resolve())).as_posix()
+        pose = Pose(tuple(tilt.apply(-item.centre_of_mass_m)), tuple(tilt.as_quat()))
+        assets[item] = Asset(folder, relative, scale, joints, pose)
     return assets
 
 
-def write_scene(path: Path, seed: int, task: TaskConfig, scene: list[Placement], assets: dict[Item, Asset]) -> None:
-    objects = [
-        {
+def write_scene(path: Path, seed: int, scene: Scene, assets: dict[Item, Asset]) -> None:
+    def entry(item: Item, world_from_body: Pose) -> dict[str, Any]:
+        asset = assets[item]
+        pose = world_from_body.then(asset.body_from_source)
+        return {
             "name": item.name,
-            "source": Path(os.path.relpath(assets[item].source.resolve(), path.parent.resolve())).as_posix(),
-            "scale": assets[item].scale,
-            "position": pose.apply(-item.centre_of_mass_m).round(7).tolist(),
+            "source": asset.source,
+            "scale": asset.scale,
+            "position": [round(value, 7) for value in pose.position],
             "quaternion_xyzw": [round(value, 9) for value in pose.quaternion_xyzw],
-            "joints": assets[item].joints,
+            "joints": asset.joints,
         }
-        for item, pose in scene
-    ]
-    support = {"half_extents": task.table_half_extents, "position": [0.0, 0.0, task.table_half_extents[2]]}
-    content = {"format": FORMAT, "seed": seed, "support": support, "objects": objects}
+
+    half_extents, shape = scene.support.half_extents, scene.support.shape
+    box = {"half_extents": half_extents, "position": [0.0, 0.0, half_extents[2]]}
+    content = {
+        "format": FORMAT,
+        "seed": seed,
+        "support": box if shape is None else entry(shape, AT_ORIGIN),
+        "objects": [entry(*placement) for placement in scene.placed],
+    }
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
@@ -86,17 +104,17 @@ def load_scene(path: str | Path, physics_client_id: int = 0) -> LoadedScene:
     """Add a scene's support and objects to a PyBullet world that is already connected."""
     path, world = Path(path), {"physicsClientId": physics_client_id}
     content = _read(path)
-    box = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=content["support"]["half_extents"], **world)
-    loaded = LoadedScene(pybullet.createMultiBody(0, box, basePosition=content["support"]["position"], **world), [])
-    for entry in content["objects"]:
-        pose = entry["position"], entry["quaternion_xyzw"]
-        body = pybullet.loadURDF(str(path.parent / entry["source"]), *pose, globalScaling=entry["scale"], **world)
-        for joint in range(pybullet.getNumJoints(body, **world)):
-            name = pybullet.getJointInfo(body, joint, **world)[1].decode()
-            if name in entry["joints"]:
-                pybullet.resetJointState(body, joint, entry["joints"][name], **world)
-        loaded.objects.append(body)
-    return loaded
+
+    def load(entry: dict[str, Any], fixed: bool = False) -> int:
+        if "source" not in entry:
+            box = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=entry["half_extents"], **world)
+            return pybullet.createMultiBody(0, box, basePosition=entry["position"], **world)
+        source, pose = str(path.parent / entry["source"]), (entry["position"], entry["quaternion_xyzw"])
+        body = pybullet.loadURDF(source, *pose, useFixedBase=fixed, globalScaling=entry["scale"], **world)
+        set_joints(physics_client_id, body, entry["joints"])
+        return body
+
+    return LoadedScene(load(content["support"], fixed=True), [load(entry) for entry in content["objects"]])
 
 
 def words(numbers: Any) -> str:
@@ -107,7 +125,8 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         is_newer = content["format"] > FORMAT
-        sources = [] if is_newer else [path.parent / entry["source"] for entry in content["objects"]]
+        entries = [] if is_newer else [content["support"], *content["objects"]]
+        sources = [path.parent / entry["source"] for entry in entries if "half_extents" not in entry]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"cannot read the scene {path} ({error}); name a scene_*.json that generate wrote") from error
     if is_newer:

@@ -43,6 +43,8 @@ class ObjectFile:
     path: Path
     scale: float
     y_up: bool = False
+    queried_region: str | None = None
+    """Its label's word on where other objects could go: "on" or "in"."""
 
     @property
     def is_urdf(self) -> bool:
@@ -60,7 +62,8 @@ class ObjectFile:
             for file in Urdf(self.path).files()
         )
 
-    def read(self) -> Source:
+    def read(self, usual_m: float = 0.6) -> Source:
+        """`usual_m` is the largest size that is likely, for guessing the units of an implausible file."""
         if self.is_urdf:
             source = _read_urdf(Urdf(self.path), self.scale)
         else:
@@ -68,7 +71,7 @@ class ObjectFile:
             source = solid([piece.apply_transform(transform) for piece in read_pieces(self.path)])
         size_m = float(join(source.pieces).extents.max())
         if not _PLAUSIBLE_M[0] <= size_m <= _PLAUSIBLE_M[1]:
-            guesses = " or ".join(units_that_fit(size_m / self.scale, 0.02, 0.6)) or "with the file's units"
+            guesses = " or ".join(units_that_fit(size_m / self.scale, 0.02, usual_m)) or "with the file's units"
             cure = "set globalScaling in a label.json beside it" if self.is_urdf else f"pass --units {guesses}"
             raise UserError(f"{self.path} is {size_m:.3g} m across, which is implausible; {cure}")
         return source
@@ -94,9 +97,16 @@ def find_objects(folder: Path, task: TaskConfig) -> list[ObjectFile]:
     ]
     if not 1 <= len(urdfs) + len(meshes) <= MAX_POOL:
         raise UserError(f"{folder} holds {len(urdfs) + len(meshes)} URDFs or meshes; give one with 1 to {MAX_POOL}")
-    objects = [ObjectFile(_name(urdf, folder), urdf, _labelled_scale(urdf)) for urdf in urdfs]
-    scale, y_up = METRES_PER_UNIT[task.units], task.up_axis == "y"
-    return objects + [ObjectFile(_name(mesh, folder), mesh, scale, y_up) for mesh in meshes]
+    return [object_file(file, _name(file, folder), task) for file in urdfs + meshes]
+
+
+def object_file(path: Path, name: str, task: TaskConfig) -> ObjectFile:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"{path} is of no format that can be read; give one of {', '.join(_SUFFIXES)}")
+    if path.suffix.lower() == ".urdf":
+        scale, queried_region = _read_label(path)
+        return ObjectFile(name, path, scale, queried_region=queried_region)
+    return ObjectFile(name, path, METRES_PER_UNIT[task.units], task.up_axis == "y")
 
 
 def solid(pieces: list[trimesh.Trimesh], colour: tuple[float, ...] | None = None) -> Source:
@@ -118,18 +128,20 @@ def _name(file: Path, folder: Path) -> str:
     return "_".join(parts[:-1] if len(parts) > 1 and parts[-1].lower() == "mobility" else parts)
 
 
-def _labelled_scale(urdf: Path) -> float:
+def _read_label(urdf: Path) -> tuple[float, str | None]:
     labels = [file for file in visible_entries(urdf.parent) if file.name.lower() == "label.json"]
     if not labels:
-        return 1.0
+        return 1.0, None
     try:
-        stated = json.loads(labels[0].read_bytes()).get("globalScaling")
-        scale = 1.0 if stated in (None, "None") else float(stated)
+        label = {key: value for key, value in json.loads(labels[0].read_bytes()).items() if value not in (None, "None")}
+        scale, queried_region = float(label.get("globalScaling", 1.0)), label.get("queried_region")
     except (ValueError, TypeError, AttributeError) as error:
         raise UserError(f"cannot read globalScaling from {labels[0]} ({error}); correct the file") from error
     if not 0 < scale < math.inf:
         raise UserError(f"{labels[0]} has a globalScaling of {scale}; give a positive number")
-    return scale
+    if queried_region not in (None, "on", "in"):
+        raise UserError(f'{labels[0]} has a queried_region of {queried_region!r}; give "on", "in" or null')
+    return scale, queried_region
 
 
 def _read_urdf(urdf: Urdf, scale: float) -> Source:
@@ -152,4 +164,6 @@ def _read_urdf(urdf: Urdf, scale: float) -> Source:
     if sum(masses) <= 0:
         raise UserError(f"{urdf.path} has no mass, so it could never move; give its links a mass")
     centre_of_mass_m = np.average(centres, axis=0, weights=masses)
+    # PyBullet scales a slide's travel with the body.
+    joints |= {joint.name: joint.lower * scale for joint in urdf.joints if joint.kind == "prismatic"}
     return Source(pieces, join(visuals or pieces), sum(masses), centre_of_mass_m, next(iter(colours), None), joints)

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from cluttergen.config import PRESETS, PROJECT
+from cluttergen.old_flags import OLD_FLAGS, join_old_flags
 from common import cli
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
-        config, launch = cli.parse_train(PROJECT, PRESETS, cli.arguments(argv), __doc__)
+        config, launch = cli.parse_train(PROJECT, PRESETS, join_old_flags(cli.arguments(argv, OLD_FLAGS)), __doc__)
         from cluttergen.training import train
 
         train(config, launch)

@@ -1,5 +1,6 @@
 """The training loop: PPO, through the stages of the curriculum."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -8,30 +9,35 @@ import torch
 
 from cluttergen.config import PROJECT, Config
 from cluttergen.curriculum import Curriculum
+from cluttergen.env import Stage
 from cluttergen.episodes import make_envs, play
-from cluttergen.items import Item
-from cluttergen.models import ScenePolicy
-from cluttergen.policy import saved_pool
-from cluttergen.preparation import load_pool
+from cluttergen.inventory import Inventory
+from cluttergen.models import build_model
+from cluttergen.paper_policy import EncodedEnv, PaperPolicy
+from cluttergen.pointnet import pretrain
+from cluttergen.variety import varied_pool, varied_sites
 from common.checkpoint import load_weights
 from common.config import Launch
+from common.distributions import Beta
 from common.envs.base import VecEnv
 from common.errors import notice
 from common.files import replacing
 from common.metrics import EpisodeWindow, Metrics
+from common.model import to_device
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
 from common.run import Run, ranking
 
 _SUCCESS_PER_ATTEMPT = 0.002
+_AXES = ("x", "y", "z", "yaw")
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
-    pool = saved_pool(run.resumed) if run.resumed else load_pool(config.task)
-    with make_envs(config, pool, config.ppo.num_envs) as env:
-        trainer = SceneTrainer(config, pool, env, run)
+    inventory = Inventory.from_state(run.resumed.policy) if run.resumed else Inventory.load(config.task)
+    with make_envs(config, inventory, config.ppo.num_envs) as env:
+        trainer = SceneTrainer(config, inventory, env, run)
         with run.recording(trainer):
             while run.active:
                 run.record(*trainer.iterate(run.progress))
@@ -41,17 +47,25 @@ def train(config: Config, launch: Launch | None = None) -> Path:
 class SceneTrainer:
     """Training skips the check of soundness, which costs as much as many scenes. Validation makes it."""
 
-    def __init__(self, config: Config, pool: list[Item], env: VecEnv, run: Run) -> None:
-        self._config, self._pool, self._env, self._run = config, pool, env, run
-        self._model = ScenePolicy(config.network).to(run.device)
+    def __init__(self, config: Config, inventory: Inventory, env: VecEnv, run: Run) -> None:
+        self._config, self._inventory, self._env, self._run = config, inventory, env, run
+        # The paper's policy sees what any placed object does to a falling one, so it gets no shortcut.
+        self._stage = Stage(check_sound=False, shortcuts=config.env.observation == "compact")
+        if config.curriculum.variety:
+            pool = varied_pool(config.curriculum.variety, config.task.physics)
+            self._stage = self._stage._replace(pool=pool, sites=varied_sites())
+        self._pool = self._stage.pool or inventory.pool
+        self._model = build_model(config).to(run.device)
+        if start := run.resumed or run.warm_start:
+            load_weights(self._model, start.policy["model"])
+        elif isinstance(self._model, PaperPolicy) and self._model.pointnet is not None:
+            pretrain(self._model.pointnet, config.network.pretraining_steps)
         self._ppo = PPO(self._model, config.ppo)
         self._curriculum = Curriculum(config)
         self._window = EpisodeWindow(config.run.running_stat_len)
-        self._tallies = torch.zeros(2, len(pool))
+        self._tallies = torch.zeros(2, len(self._pool))
         """Each object's attempts in this stage, and its calm ones."""
         self._collector: Collector | None = None
-        if start := run.resumed or run.warm_start:
-            load_weights(self._model, start.policy["model"])
         if state := run.learner_state:
             self._ppo.optimizer.load_state_dict(state["optimizer"])
             self._curriculum.load_state_dict(state["curriculum"])
@@ -61,11 +75,12 @@ class SceneTrainer:
     def iterate(self, progress: float) -> tuple[int, Metrics]:
         curriculum = self._curriculum
         if self._collector is None:
-            self._env.call("configure", curriculum.num_objects, False)
-            self._collector = Collector(self._env, self._run.env_seed)
+            self._env.call("configure", self._stage._replace(num_objects=curriculum.num_objects))
+            env = EncodedEnv(self._env, self._model) if isinstance(self._model, PaperPolicy) else self._env
+            self._collector = Collector(env, self._run.env_seed)
         rollout, metrics = self._ppo.iterate(self._collector, curriculum.schedule(progress), curriculum.num_steps)
         self._tally(rollout)
-        metrics |= self._window.means() | {"objects": curriculum.num_objects}
+        metrics |= self._window.means() | self._beta_figures(rollout) | {"objects": curriculum.num_objects}
         metrics["calm_attempts"] = rollout.info["calm"].mean().item()
         successes = rollout.episodes.get("success", torch.empty(0))
         if curriculum.update(successes, progress, self._run.global_step + rollout.size):
@@ -80,11 +95,12 @@ class SceneTrainer:
         # It borrows the training envs, which begin new episodes afterwards.
         self._collector = None
         self._write_record()
-        figures = play(self._env, self._model.act, self._config.task, self._pool, episodes, seed).report().scalars()
+        act = functools.partial(self._model.act, deterministic=self._config.curriculum.deterministic)
+        figures = play(self._env, act, self._config.task, self._inventory, episodes, seed).report().scalars()
         return figures | ranking(figures["success_rate"], figures["mean_attempts"], episodes, _SUCCESS_PER_ATTEMPT)
 
     def policy_state(self) -> dict[str, Any]:
-        return {"model": self._model.state_dict(), "pool": [item.to_state() for item in self._pool]}
+        return {"model": self._model.state_dict()} | self._inventory.to_state()
 
     def training_state(self) -> dict[str, Any]:
         return {
@@ -92,6 +108,20 @@ class SceneTrainer:
             "curriculum": self._curriculum.state_dict(),
             "window": self._window.state_dict(),
             "tallies": self._tallies,
+        }
+
+    @torch.no_grad()
+    def _beta_figures(self, rollout: Rollout) -> Metrics:
+        """Each axis's α, β and entropy on the rollout's last observations, where one Beta makes the action."""
+        latest = {name: group[-1] for name, group in rollout.obs.items()}
+        beta = self._model.distribution(to_device(latest, self._model.device))
+        if not isinstance(beta, Beta):
+            return {}
+        figures = {"alpha": beta.alpha, "beta": beta.beta, "entropy": beta.axis_entropies()}
+        return {
+            f"beta/{name}_{axis}": value
+            for name, values in figures.items()
+            for axis, value in zip(_AXES, values.mean(0).tolist(), strict=True)
         }
 
     def _tally(self, rollout: Rollout) -> None:

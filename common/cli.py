@@ -38,20 +38,20 @@ def reporting_errors() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def quiet_stdout() -> Iterator[None]:
-    """Send all that is printed meanwhile, from C too, to standard error."""
+def quiet_stdout(discard: bool = False) -> Iterator[None]:
+    """Send all that is printed meanwhile, from C too, to standard error or nowhere."""
     sys.stdout.flush()
     saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
+    with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere if discard else sys.stderr):
+        os.dup2(nowhere.fileno() if discard else 2, 1)
+        try:
             yield
-    finally:
-        # C buffers what it prints, and would otherwise write it at exit, after the JSON.
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
-        os.dup2(saved, 1)
-        os.close(saved)
+        finally:
+            # C buffers what it prints, and would otherwise write it at exit, after the JSON.
+            if os.name == "posix":
+                ctypes.CDLL(None).fflush(None)
+            os.dup2(saved, 1)
+            os.close(saved)
 
 
 def arguments(argv: Sequence[str] | None, old_flags: OldFlags | None = None) -> Flags:

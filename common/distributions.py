@@ -107,7 +107,10 @@ class Beta(Distribution):
         return self._axes.log_prob(sample).clamp(-self._limit, self._limit).sum(-1)
 
     def entropy(self) -> Tensor:
-        return self._axes.entropy().sum(-1)
+        return self.axis_entropies().sum(-1)
+
+    def axis_entropies(self) -> Tensor:
+        return self._axes.entropy()
 
 
 class TruncatedNormal(Distribution):

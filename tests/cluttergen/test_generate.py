@@ -1,4 +1,3 @@
-import itertools
 import json
 
 import mujoco
@@ -8,12 +7,14 @@ import pytest
 import trimesh
 
 import cluttergen
+from benchmarks.scene_check import is_sound
 from cluttergen import generate
 from common.bullet import Client
 from common.errors import UserError
+from tests.cluttergen.furniture import write_jointed_pool
 from tests.cluttergen.test_objects import write_laptop
 
-BASELINE = ["--policy", "free_spot", "--num-objects", "5"]
+BASELINE = ["--num-objects", "5"]
 
 
 def run(out, *flags):
@@ -26,36 +27,30 @@ def scenes(tmp_path_factory):
     return run(tmp_path_factory.mktemp("scenes"), "--count", 10, "--num-workers", 0, "--formats", "glb", "ply", "mjcf")
 
 
-def is_sound(path):
-    """From the file format alone, with none of the generator's code."""
-    scene, client = json.loads(path.read_text()), Client(pybullet)
-    client.setGravity(0, 0, -9.8)
-    box = client.createCollisionShape(pybullet.GEOM_BOX, halfExtents=scene["support"]["half_extents"])
-    bodies = [client.createMultiBody(0, box, basePosition=scene["support"]["position"])]
-    for entry in scene["objects"]:
-        pose = entry["position"], entry["quaternion_xyzw"]
-        bodies.append(client.loadURDF(str(path.parent / entry["source"]), *pose, globalScaling=entry["scale"]))
-        for joint in range(client.getNumJoints(bodies[-1])):
-            client.resetJointState(
-                bodies[-1], joint, entry["joints"][client.getJointInfo(bodies[-1], joint)[1].decode()]
-            )
-    overlapping = any(client.getClosestPoints(*pair, -0.003) for pair in itertools.combinations(bodies, 2))
-    before = np.array([client.getBasePositionAndOrientation(body)[0] for body in bodies])
-    for _ in range(480):
-        client.stepSimulation()
-    after = np.array([client.getBasePositionAndOrientation(body)[0] for body in bodies])
-    client.close()
-    return not overlapping and np.linalg.norm(after - before, axis=1).max() <= 0.005
-
-
 def test_scenes_are_sound_when_loaded_from_their_files(scenes):
     assert len(scenes) == 10
     assert all(map(is_sound, scenes))
     assert len({path.read_text() for path in scenes}) == 10
 
 
+def test_the_independent_check_can_fail(scenes):
+    scene, spoiled = json.loads(scenes[0].read_text()), scenes[0].with_name("spoiled.json")
+    for height_m in (0.008, -0.005):
+        first = scene["objects"][0] | {"position": np.add(scene["objects"][0]["position"], (0, 0, height_m)).tolist()}
+        spoiled.write_text(json.dumps(scene | {"objects": [first]}))
+        assert not is_sound(spoiled)
+
+
+def test_laptops_lamps_and_staplers_are_sound_with_their_own_files(tmp_path):
+    paths = run(tmp_path / "out", "--count", 20, "--objects", write_jointed_pool(tmp_path / "pool"), "--num-workers", 0)
+    entries = {entry["name"]: entry for entry in json.loads(paths[0].read_text())["objects"]}
+    assert entries["lamp_0"]["joints"] == pytest.approx({"joint_1": -0.6, "joint_2": 0.2 * 0.16, "joint_3": 0})
+    assert np.abs(entries["stapler_0"]["quaternion_xyzw"][:2]).max() > 0.02
+    assert sum(map(is_sound, paths)) >= 19
+
+
 def test_scanned_objects_are_sound_with_their_own_meshes(reference_data, tmp_path):
-    paths = run(tmp_path, "--count", 2, "--objects", reference_data / "clutter/ycb")
+    paths = run(tmp_path, "--count", 4, "--objects", reference_data / "clutter/ycb", "--num-objects", 10)
     assert json.loads(paths[0].read_text())["objects"][0]["source"].endswith("mobility.urdf")
     assert all(map(is_sound, paths))
 
@@ -74,9 +69,11 @@ def test_a_scaled_articulated_object_with_its_mass_off_centre_carries_over(tmp_p
 def test_workers_and_a_stop_change_no_scene(scenes, tmp_path):
     first = run(tmp_path, "--count", 1)[0]
     written = first.stat().st_mtime_ns
-    assert [path.read_text() for path in run(tmp_path, "--count", 10, "--num-workers", 2)] == [
-        path.read_text() for path in scenes
-    ]
+    texts = [path.read_text() for path in run(tmp_path, "--count", 40, "--num-workers", 2)]
+    assert texts[:10] == [path.read_text() for path in scenes]
+    (tmp_path / "scene_000020.json").unlink()
+    (tmp_path / "scene_000035.json").write_bytes(b"")
+    assert [path.read_text() for path in run(tmp_path, "--count", 40, "--num-workers", 0)] == texts
     assert first.stat().st_mtime_ns == written
 
 

@@ -5,12 +5,15 @@ import trimesh
 
 from cluttergen import preparation
 from cluttergen.config import TaskConfig
+from cluttergen.poses import Pose
 from cluttergen.preparation import load_pool, simplified_hull
-from cluttergen.region import Pose
+from cluttergen.region import Scene
+from cluttergen.supports import Support
 from cluttergen.world import World
 from common.bullet import Client
 from common.errors import UserError
 
+TABLE = Scene(Support.box((0.3, 0.35, 0.35)), [])
 LAPTOP = """<robot name="laptop">
 <link name="base">
   <inertial><origin xyz="0.3 0.1 0"/><mass value="3"/>
@@ -43,6 +46,7 @@ def pool_in(folder, **settings):
 def test_an_articulated_urdf_has_the_shape_and_mass_that_pybullet_reads(tmp_path):
     folder = write_laptop(tmp_path)
     (item,) = pool_in(tmp_path)
+    item = item.for_physics("source")
     assert item.name == "laptop_7"
 
     client = Client(pybullet)
@@ -70,7 +74,7 @@ def test_plain_meshes_take_their_units_and_up_axis_and_are_cached(tmp_path, monk
         pool_in(tmp_path)
     (item,) = pool_in(tmp_path, units="mm", up_axis="y")
     assert item.half_extents == pytest.approx([0.02, 0.03, 0.1])
-    assert World(TaskConfig()).attempt([], item, Pose((0, 0, 0.801), (0, 0, 0, 1))).calm
+    assert World(TaskConfig()).attempt(TABLE, item, Pose((0, 0, 0.801), (0, 0, 0, 1))).calm
     monkeypatch.setattr(preparation, "prepare", None)
     (tmp_path / "Tälle box.STL").rename(tmp_path / "renamed.stl")
     (cached,) = pool_in(tmp_path, units="mm", up_axis="y")
@@ -82,7 +86,7 @@ def test_a_prepared_hull_is_small_flat_and_close_to_the_source():
     rng, can = np.random.default_rng(0), trimesh.creation.cylinder(0.04, 0.1, sections=200)
     scan = trimesh.convex.convex_hull(can.vertices + rng.uniform(-0.0005, 0.0005, can.vertices.shape))
     vertices = simplified_hull(scan.vertices)
-    assert len(vertices) <= 48
+    assert len(vertices) <= 100
     assert (vertices[:, 2] == scan.bounds[0, 2]).sum() >= 12
     assert trimesh.convex.convex_hull(vertices).volume > 0.95 * scan.volume
 
@@ -92,7 +96,16 @@ def test_the_scanned_objects_rest_when_prepared(reference_data):
     assert len(pool) == 10
     for item in pool:
         assert item.mass_kg == pytest.approx(0.1)
-        assert world.attempt([], item, Pose((0, 0, 0.701 - item.bounds[0, 2]), (0, 0, 0, 1))).calm, item.name
+        assert world.attempt(TABLE, item, Pose((0, 0, 0.701 - item.bounds[0, 2]), (0, 0, 0, 1))).calm, item.name
+
+
+def test_an_object_that_cannot_stand_is_placed_as_it_falls(tmp_path, caplog):
+    leaning = trimesh.creation.box((0.04, 0.06, 0.2), trimesh.transformations.rotation_matrix(0.5, (0, 1, 0)))
+    leaning.export(tmp_path / "leaning.obj")
+    (item,) = pool_in(tmp_path)
+    assert item.half_extents == pytest.approx([0.1, 0.03, 0.02], abs=0.001)
+    assert "leaning tips by 61°" in caplog.text
+    assert item.for_physics("source").half_extents == pytest.approx(leaning.extents / 2, abs=1e-5)
 
 
 def test_an_empty_folder_is_named(tmp_path):

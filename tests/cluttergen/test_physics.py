@@ -4,12 +4,14 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from cluttergen.config import TaskConfig
-from cluttergen.env import FAILED_SPOT, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
 from cluttergen.items import MARGIN_M
-from cluttergen.region import Placement, Pose, Region
+from cluttergen.observations import FAILED_SPOT, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
+from cluttergen.poses import Pose
+from cluttergen.region import Placement, Scene, task_sites
+from cluttergen.supports import Support
 from cluttergen.world import World
 
-TOP_M = 0.7
+TOP_M, TABLE = 0.7, Support.box((0.3, 0.35, 0.35))
 
 
 def resting(item, x=0.0, y=0.0, above=0.0):
@@ -24,7 +26,7 @@ def world(request):
 
 
 def test_an_object_set_down_on_the_table_is_calm(world, household):
-    attempt = world.attempt([resting(household["mug"], 0.2)], *resting(household["meat_tin"]))
+    attempt = world.attempt(Scene(TABLE, [resting(household["mug"], 0.2)]), *resting(household["meat_tin"]))
     assert attempt.calm
     assert 20 <= attempt.steps <= 60
     assert attempt.pose.position == pytest.approx(resting(household["meat_tin"]).pose.position, abs=0.001)
@@ -36,27 +38,30 @@ def test_an_object_set_down_on_the_table_is_calm(world, household):
     ids=["in mid-air", "off the table", "over the edge", "inside another object", "inside the table"],
 )
 def test_an_attempt_fails(world, household, where):
-    assert not world.attempt([resting(household["pitcher"])], *resting(household["soup_can"], **where)).calm
+    assert not world.attempt(
+        Scene(TABLE, [resting(household["pitcher"])]), *resting(household["soup_can"], **where)
+    ).calm
 
 
 def test_placed_objects_hold_others_up_and_return_to_their_poses(world, household):
     tin, box = resting(household["meat_tin"]), household["tea_box"]
     on_top = resting(box, above=2 * tin.item.half_extents[2] + 2 * MARGIN_M)
-    assert not world.attempt([tin], *resting(box, 0.02, above=0.01)).calm
-    attempt = world.attempt([tin], *on_top)
+    assert not world.attempt(Scene(TABLE, [tin]), *resting(box, 0.02, above=0.01)).calm
+    attempt = world.attempt(Scene(TABLE, [tin]), *on_top)
     assert attempt.calm
     assert attempt.pose.position == pytest.approx(on_top.pose.position, abs=0.002)
     # Another env's scene leaves nothing behind in the shared world.
-    assert world.attempt([], *resting(box)).calm
+    assert world.attempt(Scene(TABLE, []), *resting(box)).calm
 
 
-def test_soundness(world, household):
+@pytest.mark.parametrize("stop_when_still", [False, True])
+def test_soundness(world, household, stop_when_still):
     tin, can = household["meat_tin"], household["soup_can"]
     touching_m = tin.half_extents[0] + can.half_extents[0] + 2 * MARGIN_M
-    assert world.is_sound([resting(tin), resting(can, touching_m + 0.001)])
-    assert not world.is_sound([resting(tin), resting(can, touching_m - 0.004)])
-    assert not world.is_sound([resting(tin), resting(can, 0.2, above=0.008)])
-    assert not world.is_sound([resting(tin), resting(can, 0.305)])
+    assert world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, touching_m + 0.001)]), stop_when_still)
+    assert not world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, touching_m - 0.004)]), stop_when_still)
+    assert not world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, 0.2, above=0.008)]), stop_when_still)
+    assert not world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, 0.305)]), stop_when_still)
 
 
 def test_an_action_places_the_bounding_box_in_a_turned_region(household):
@@ -64,7 +69,7 @@ def test_an_action_places_the_bounding_box_in_a_turned_region(household):
         household["mug"],
         TaskConfig(region_half_extents=(0.1, 0.2), region_position=(0.05, 0), region_yaw=np.pi / 2),
     )
-    region = Region.on_table(task, mug, [resting(household["pitcher"])])
+    region = task_sites(task, [])[0].region(mug, [resting(household["pitcher"])])
     assert region.half_extents[2] == pytest.approx(0.12 + 0.041)
     pose = region.release_pose(mug, np.array([1, 0.5, 0, 0.25]))
     assert np.linalg.norm(mug.centre[:2]) > 0.003
@@ -93,6 +98,15 @@ def test_an_episode_by_the_rules(household):
         (100, False, False, 16, 0),
         (300, True, True, 24, 0),
     ]
+
+
+def test_the_clearance_map_points_to_the_nearest_obstacle(household):
+    env = make(household, grid_cells=2)
+    obs, _ = env.reset(seed=0)
+    obs, *_ = env.step(np.array([0.5, 0.75, obs["context"][RESTING_ACTION], 0]))
+    # The box spans ±0.044 in x, and the cells' centres are at x = ±0.15.
+    assert obs["clearance"][:, 1, 0] == pytest.approx([0.106, -0.106], abs=0.005)
+    assert obs["clearance"][:, 0, 1] == pytest.approx([0.3, 0.3])
 
 
 def test_five_failures_end_the_episode(household):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import gymnasium
 import pytest
@@ -7,12 +8,15 @@ from PIL import Image
 
 import cluttergen
 from cluttergen import evaluate, train
-from cluttergen.config import FAST, NetworkConfig
+from cluttergen.config import FAST
 from cluttergen.curriculum import Curriculum
-from cluttergen.env import RESTING_ACTION, build_envs
+from cluttergen.env import build_envs
 from cluttergen.evaluation import evaluate as evaluate_in_python
-from cluttergen.models import ScenePolicy
+from cluttergen.inventory import Inventory
+from cluttergen.models import build_model
+from cluttergen.observations import RESTING_ACTION
 from common.logs.table import read_rows
+from tests.cluttergen.furniture import write_shelf
 
 SMALL = (
     "--num-objects 4 --num-envs 16 --reward-episodes 30 --eval-episodes 4 --eval-share 1 --grid-cells 6 --no-use-bf16"
@@ -62,6 +66,23 @@ def test_the_loaded_policy_drives_the_gymnasium_env(trained):
     assert (info["placed"], info["success"]) == (4, True)
 
 
+def test_variety_changes_training_and_not_the_task(tmp_path):
+    flags = "--variety 6 --num-workers 0 --total-timesteps 256 --no-use-curriculum"
+    train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
+    names = json.loads((tmp_path / "curriculum.json").read_text())["calm_attempts_by_object"]
+    assert list(names) == [f"generated_{index}" for index in range(6)]
+    assert cluttergen.load_policy(tmp_path).env_kwargs["objects"][0].name == "soup_can"
+
+
+def test_a_checkpoint_keeps_its_support(tmp_path):
+    support = ["--support", str(write_shelf(tmp_path / "shelf")), "--run-dir", str(tmp_path / "run")]
+    train.main([*SMALL.split(), *support, "--num-workers", "0", "--total-timesteps", "256", "--random-policy"])
+    shutil.rmtree(tmp_path / "shelf")
+    env = gymnasium.make("ClutterGen-v0", **cluttergen.load_policy(tmp_path / "run").env_kwargs).unwrapped
+    assert [len(site.support.levels) for site in env.sites] == [2]
+    assert evaluate_in_python(checkpoint=tmp_path / "run", policy="free_spot", episodes=2).summary["success_rate"] > 0
+
+
 def test_the_baselines_rank_as_they_should():
     settings = {"episodes": 8, "num_objects": 6, "num_workers": 0}
     random, rrs, free_spot = (
@@ -73,8 +94,8 @@ def test_the_baselines_rank_as_they_should():
 
 @pytest.mark.parametrize("distribution", ["beta", "normal"])
 def test_the_policy_ignores_the_order_of_points_and_acts_in_its_cell(household, distribution):
-    env = build_envs(FAST, list(household.values()), 8)
-    model, obs = ScenePolicy(NetworkConfig(distribution=distribution)), env.reset(0)
+    env = build_envs(FAST, Inventory(list(household.values()), []), 8)
+    model, obs = build_model(FAST.replace(distribution=distribution)), env.reset(0)
     for _ in range(4):
         obs = env.step(model.act(obs)).obs
     shuffled = obs | {name: obs[name][:, torch.randperm(obs[name].shape[1])] for name in ("scene", "object")}
@@ -83,7 +104,7 @@ def test_the_policy_ignores_the_order_of_points_and_acts_in_its_cell(household, 
     sample = model(obs).distribution.sample()
     action = model(obs).distribution.to_env(sample)
     assert ((action[:, :2] * 12).floor() @ torch.tensor([12.0, 1])).tolist() == sample[:, 0].tolist()
-    assert ((action[:, 2] - obs["context"][:, RESTING_ACTION]) * 2 * obs["context"][:, 2]).abs().max() <= 0.008
+    assert ((action[:, 2] - obs["context"][:, RESTING_ACTION]) * 2 * obs["context"][:, 2]).abs().max() <= 0.003
 
 
 def test_a_stage_ends_only_on_a_full_window_and_restarts_the_schedule():

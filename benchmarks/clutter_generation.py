@@ -1,0 +1,76 @@
+"""How fast `cluttergen.generate` writes scenes, how its memory behaves, and whether the scenes hold up."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import tyro
+
+from benchmarks import commands
+from benchmarks.scene_check import is_sound
+from common import cli
+from common.errors import RunError
+from common.evaluation import wilson_interval
+from common.files import make_folder
+from common.run_folder import git_commit
+
+
+def measure(
+    objects: str = f"{commands.DATA}/clutter/ycb", count: int = 20_000, checked: int = 100, out: Path = commands.OUT
+) -> None:
+    """Generate scenes with the shipped policy, and print the figures.
+
+    Args:
+        objects: The folder of objects.
+        count: Scenes to write. They are deleted afterwards.
+        checked: Scenes, spread over the job, to judge again from the source files.
+        out: Where clutter_generation.json goes.
+    """
+    command = f'cluttergen.generate --objects "{objects}" --count {count}'
+    with tempfile.TemporaryDirectory(dir=make_folder(out)) as folder:
+        launched, memory = time.time(), []
+        with subprocess.Popen([*commands.module_arguments(command), "--out", folder], stdout=sys.stderr) as process:
+            while process.poll() is None:
+                memory.append((time.time(), _memory_mb(process.pid)))
+                time.sleep(1)
+        if process.returncode:
+            raise RunError(f"python -m {command} ended with status {process.returncode}")
+        paths = sorted(Path(folder).glob("scene_*.json"))
+        written = np.sort([path.stat().st_mtime for path in paths])
+        with cli.quiet_stdout(discard=True):
+            verdicts = [is_sound(paths[index]) for index in np.linspace(0, count - 1, checked).astype(int)]
+    shares = (0.1, 0.3, 0.5, 0.7, 0.9)
+    result = {
+        "command": f"python -m {command}",
+        "commit": git_commit(),
+        "hardware": commands.hardware(),
+        "first_scene_s": written[0] - launched,
+        "scenes_per_s": (count - 1) / (written[-1] - written[0]),
+        "memory_mb_at_scene": {
+            str(round(share * count)): round(np.interp(np.quantile(written, share), *np.transpose(memory)))
+            for share in shares
+        },
+        "checked": checked,
+        "sound_from_sources": sum(verdicts) / checked,
+        "sound_ci95": wilson_interval(sum(verdicts), checked),
+    }
+    commands.keep_result(out / "clutter_generation.json", Path(objects).name, result)
+    print(json.dumps(result, indent=1))
+
+
+def _memory_mb(pid: int) -> float:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        return sum(process.memory_info().rss for process in (parent, *parent.children())) / 1e6
+    return 0.0
+
+
+if __name__ == "__main__":
+    with cli.reporting_errors():
+        tyro.cli(measure)
