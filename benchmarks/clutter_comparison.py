@@ -32,7 +32,7 @@ METHODS = {
 
 def compare(
     objects: str = f"{commands.DATA}/clutter/ycb",
-    steps: int = 100_000,
+    steps: int = 40_000,
     episodes: int = 300,
     methods: tuple[str, ...] = tuple(METHODS),
     out: Path = commands.OUT,

@@ -66,7 +66,7 @@ EXPERIMENTS = {
     ),
     "clutter_source": Experiment(
         "cluttergen",
-        f"{_YCB} --physics source --total-timesteps 150000 --eval-share 1 --eval-episodes 4",
+        f"{_YCB} --physics source --total-timesteps 100000 --eval-share 1 --eval-episodes 4",
         "--episodes 200",
         variations={"rrs": "--policy rrs"},
     ),
@@ -74,6 +74,7 @@ EXPERIMENTS = {
         "cluttergen",
         f"--preset paper {_YCB} --num-objects 2 --total-timesteps 25600 --running-stat-len 300 --eval-episodes 4",
         "--episodes 100",
+        seeds=(123456,),
         variations={"untrained": "--policy untrained"},
     ),
     "stack_5_minutes": Experiment(
@@ -120,6 +121,7 @@ def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, Any]:
     if experiment.train is not None:
         flags = f"{experiment.train} --seed {seed}"
         result |= {"train": f"python -m {project}.train {flags}", "training_s": commands.train(project, flags, folder)}
+        result["commit"] = commands.read_results(folder / "config.json")["git_commit"]
         rows = read_rows(folder / "progress.csv")
         points = rows[:: -(len(rows) // 20 or 1)][::-1]
         result["training_steps"] = rows[-1]["global_step"]

@@ -128,6 +128,8 @@ class NetworkConfig(Settings):
     """Those layers use ReLU, or else tanh."""
     channels: Annotated[int, Bounds(8)] = 32
     """Compact: features of each cell."""
+    drop_range_m: NonNegative = 0.0001
+    """Compact: how far above or below its resting height an object can be released."""
     use_pc_extractor: bool = True
     """Read the point clouds."""
     pretraining_steps: Count = 300
@@ -230,13 +232,13 @@ FAST = Config().replace(
     running_stat_len=300,
     num_envs=64,
     num_steps=16,
-    gamma=0.5,
-    gae_lambda=0.5,
-    reward_scale=0.003,
+    gamma=0.9,
+    gae_lambda=0.6,
+    reward_scale=0.001,
     failure_cost=100.0,
     update_epochs=2,
     minibatch_size=128,
-    ent_coef=0.01,
+    ent_coef=0.04,
     learning_rate=1.5e-3,
     anneal_lr=True,
     use_bf16=True,
@@ -268,3 +270,10 @@ PAPER = Config().replace(
 )
 
 PRESETS = {"fast": FAST, "paper": PAPER}
+
+
+def adapt_defaults(config: Config) -> Config:
+    """Each scan comes to rest only from its own narrow band of heights, which the policy must find and keep to."""
+    if config.task.physics == "source" and config.env.observation == "compact":
+        return config.replace(drop_range_m=0.0025, ent_coef=0.005)
+    return config

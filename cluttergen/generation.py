@@ -47,13 +47,13 @@ def generate(**settings: Any) -> Path:
         local = stack.enter_context(contextlib.closing(build()))
         # While the workers start, find out whether the request can be met at all.
         shown = local.make(list(range(min(_PREVIEWS, job.count))), on_trial=True)
-        pictures = [render_scene(scene) for scene in shown.values()]
-        write_contact_sheet(out / "previews.png", pictures, [scene_path(out, index).stem for index in shown])
         total = sum(map(len, batches))
         for count in _in_workers(workers, batches) if workers else map(local.write, batches):
             done += count
             progress.show(done / total, f"{done} of {total} scenes")
         progress.close()
+    pictures = [render_scene(scene) for scene in shown.values()]
+    write_contact_sheet(out / "previews.png", pictures, [scene_path(out, index).stem for index in shown])
     return out
 
 

@@ -27,8 +27,6 @@ _SCALE_M = 0.1
 """Lengths enter the network in this unit."""
 _FIT_M = 0.03
 """The range over which a gap turns from too small to ample."""
-_DROP_RANGE_M = (-0.002, 0.003)
-"""The heights above its resting height from which the policy can release an object."""
 
 
 class CellThenPose(Distribution):
@@ -37,9 +35,11 @@ class CellThenPose(Distribution):
     A sample is the cell's index followed by the four numbers. `within(cells)` is the distribution of those.
     """
 
-    def __init__(self, cell_logits: Tensor, within: Callable[[Tensor], Distribution], context: Tensor) -> None:
+    def __init__(
+        self, cell_logits: Tensor, within: Callable[[Tensor], Distribution], context: Tensor, drop_range_m: float
+    ) -> None:
         self._cells, self._within, self._context = Categorical(cell_logits.flatten(1)), within, context
-        self._side = cell_logits.shape[1]
+        self._side, self._drop_range_m = cell_logits.shape[1], drop_range_m
 
     def sample(self) -> Tensor:
         cells = self._cells.sample()
@@ -59,7 +59,7 @@ class CellThenPose(Distribution):
 
     def to_env(self, sample: Tensor) -> Tensor:
         cells, x, y, z, yaw = sample.unbind(1)
-        drop_m = _DROP_RANGE_M[0] + z * (_DROP_RANGE_M[1] - _DROP_RANGE_M[0])
+        drop_m = (2 * z - 1) * self._drop_range_m
         z = self._context[:, RESTING_ACTION] + drop_m / (2 * self._context[:, REGION_HALF_EXTENTS][:, 2])
         x, y = (cells // self._side + x) / self._side, (cells % self._side + y) / self._side
         return torch.stack([x, y, z, yaw], 1).clamp(0, 1)
@@ -142,7 +142,7 @@ class GridPolicy(ActorCritic):
             return Beta(1 + functional.softplus(3 * first - 1), 1 + functional.softplus(3 * second - 1))
 
         value = self.critic(torch.cat([grid.mean((1, 2)), grid.flatten(1, 2).max(1).values, condition], 1)).squeeze(1)
-        return Prediction(CellThenPose(self.cell(grid).squeeze(3), within, context), value)
+        return Prediction(CellThenPose(self.cell(grid).squeeze(3), within, context, self._config.drop_range_m), value)
 
     def _nearness_to_edges(self, footprint_m: Tensor) -> Tensor:
         """[B, side, side, 2]: 1 at the region's edges on each axis, falling to 0 within it, and signed by side."""

@@ -28,6 +28,9 @@ FAR_M = 0.3
 
 REGION_SIZE, ACTION_SIZE, TRACK_WIDTH = 10, 4, 13
 
+_RELEASE_GAP_M = 0.0001
+"""Measured: from just under one step of free fall above the surface, objects are calm soonest and most often."""
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -85,7 +88,7 @@ class CompactObserver:
         points = _thinned(np.vstack([level.obstacles[: self._config.max_num_qr_scene_points], *clouds]), self._room)
         self._obstacles = self._above_level(points)
         self._clearance = _clearance(self._obstacles[:, :2], region.half_extents[:2], self._config.grid_cells)
-        resting_m = level.height_m + item.half_extents[2] + MARGIN_M
+        resting_m = level.height_m + item.half_extents[2] + MARGIN_M + _RELEASE_GAP_M
         resting_action = 0.5 + (resting_m - region.centre[2]) / (2 * region.half_extents[2])
         radii = sorted([0.0] * 3 + [other.radius for other in now.to_come], reverse=True)[:3]
         self._context = [*region.half_extents, *item.half_extents, item.radius, *radii, resting_action]

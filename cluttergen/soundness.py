@@ -13,8 +13,8 @@ from cluttergen.supports import Support
 from common.bullet import Client
 
 _LOOKS = 20
-_STILL_M = 2e-6
-"""Between two looks. At this pace a point would need four minutes to move too far."""
+_STILL_M = 5e-5
+"""Between two looks. At this pace a point moves a fifth of the limit in the whole wait."""
 
 
 class Judge:
@@ -40,12 +40,12 @@ class Judge:
             )
 
         start = now = outlines()
-        for _ in range(_LOOKS):
+        for look in range(_LOOKS):
             run_for(client, SOUND_WAIT_S / _LOOKS)
             before, now = now, outlines()
             if np.linalg.norm(now - start, axis=1).max() > SOUND_DRIFT_M:
                 return False
-            if stop_when_still and np.abs(now - before).max() < _STILL_M:
+            if stop_when_still and look > 0 and np.abs(now - before).max() < _STILL_M:
                 break
         return True
 

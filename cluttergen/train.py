@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from cluttergen.config import PRESETS, PROJECT
+from cluttergen.config import PRESETS, PROJECT, adapt_defaults
 from cluttergen.old_flags import OLD_FLAGS, join_old_flags
 from common import cli
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
-        config, launch = cli.parse_train(PROJECT, PRESETS, join_old_flags(cli.arguments(argv, OLD_FLAGS)), __doc__)
+        flags = join_old_flags(cli.arguments(argv, OLD_FLAGS))
+        config, launch = cli.parse_train(PROJECT, PRESETS, flags, __doc__, adapt_defaults)
         from cluttergen.training import train
 
         train(config, launch)

@@ -1,6 +1,7 @@
 """PyBullet: releasing an object among those that are placed."""
 
 import math
+import operator
 import time
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ class World:
             pybullet.stepSimulation(client_id)
             linear, angular = pybullet.getBaseVelocity(body, client_id)
             now = linear + angular
-            sizes, changes = [abs(value) for value in now], [abs(a - b) for a, b in zip(now, before, strict=True)]
+            sizes, changes = list(map(abs, now)), list(map(abs, map(operator.sub, now, before)))
             slow = max(sizes[:3]) < speed and max(sizes[3:]) < spin
             steady = max(changes[:3]) < speed_change and max(changes[3:]) < spin_change
             before, streak, motion, steps = now, streak + 1 if slow and steady else 0, motion + sum(sizes), steps + 1

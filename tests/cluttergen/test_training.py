@@ -104,7 +104,7 @@ def test_the_policy_ignores_the_order_of_points_and_acts_in_its_cell(household, 
     sample = model(obs).distribution.sample()
     action = model(obs).distribution.to_env(sample)
     assert ((action[:, :2] * 12).floor() @ torch.tensor([12.0, 1])).tolist() == sample[:, 0].tolist()
-    assert ((action[:, 2] - obs["context"][:, RESTING_ACTION]) * 2 * obs["context"][:, 2]).abs().max() <= 0.003
+    assert ((action[:, 2] - obs["context"][:, RESTING_ACTION]) * 2 * obs["context"][:, 2]).abs().max() <= 0.0001
 
 
 def test_a_stage_ends_only_on_a_full_window_and_restarts_the_schedule():
