@@ -17,6 +17,8 @@ from common.hardware import usable_cores
 
 OUT = Path("runs/benchmarks")
 DATA = "$TABLETOP_REFERENCE_DATA"
+RUN = "$RUN"
+"""In an evaluation's flags, the run folder."""
 
 Method = TypeVar("Method")
 
@@ -53,7 +55,9 @@ def train(project: str, flags: str, folder: Path) -> float:
 
 def evaluate(project: str, flags: str, folder: Path | None) -> dict[str, Any]:
     checkpoint = "" if folder is None else f" --checkpoint {shlex.quote(str(folder))}"
-    output, seconds = run_module(f"{project}.evaluate {flags} --json{checkpoint}")
+    output, seconds = run_module(
+        f"{project}.evaluate{checkpoint} {flags.replace(RUN, shlex.quote(str(folder)))} --json"
+    )
     return json.loads(output) | {"evaluation_s": round(seconds, 1)}
 
 

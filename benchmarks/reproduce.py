@@ -41,6 +41,11 @@ _LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2
 _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
 }
+_OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
+_STACK_CHECKS = {
+    "before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt",
+    "blank images": "--blank-images --episodes 40",
+}
 _SHOWN_FIGURES = ("mean_actions", "mean_steps", "mean_attempts", "calm_rate", "coverage", "grasp_rate")
 _CURVE_KEYS = ("global_step", "success_rate", "episode/return", "round")
 
@@ -73,13 +78,11 @@ EXPERIMENTS = {
     "clutter_paper": Experiment(
         "cluttergen",
         f"--preset paper {_YCB} --num-objects 2 --total-timesteps 25600 --running-stat-len 300 --eval-episodes 4",
-        "--episodes 100",
+        "--episodes 500",
         seeds=(123456,),
         variations={"untrained": "--policy untrained"},
     ),
-    "stack_5_minutes": Experiment(
-        "stack_cube", f"--robot-urdf {DATA}/so101/so101_new_calib.urdf --minutes 5", "--episodes 100"
-    ),
+    "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_STACK_CHECKS),
 }
 
 

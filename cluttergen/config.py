@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from common.config import EvaluationConfig, TrainConfig, Units, WorkerConfig
 from common.errors import UserError
@@ -272,8 +272,8 @@ PAPER = Config().replace(
 PRESETS = {"fast": FAST, "paper": PAPER}
 
 
-def adapt_defaults(config: Config) -> Config:
+def adapt_defaults(config: Config) -> dict[str, Any]:
     """Each scan comes to rest only from its own narrow band of heights, which the policy must find and keep to."""
     if config.task.physics == "source" and config.env.observation == "compact":
-        return config.replace(drop_range_m=0.0025, ent_coef=0.005)
-    return config
+        return {"drop_range_m": 0.0025, "ent_coef": 0.005}
+    return {}

@@ -36,6 +36,8 @@ class Item:
     source_hulls: list[np.ndarray]
     """The vertices of each convex shape that PyBullet makes of the source."""
     prepared_hull: np.ndarray
+    feet: np.ndarray
+    """Points on which the source itself rests."""
     points: np.ndarray
     """[2048, 3] on the hulls, in an order such that the first few already cover the view from above."""
     visual_vertices: np.ndarray
@@ -120,6 +122,7 @@ class Item:
             is_resting=not self.is_resting,
             source_hulls=[hull @ turn for hull in self.source_hulls],
             prepared_hull=self.prepared_hull @ turn,
+            feet=self.feet @ turn,
             points=(self.points @ turn).astype(np.float32),
             visual_vertices=(self.visual_vertices @ turn).astype(np.float32),
         )

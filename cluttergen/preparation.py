@@ -11,6 +11,7 @@ import trimesh
 from scipy.spatial import ConvexHull, QhullError
 
 from cluttergen.config import PROJECT, TaskConfig
+from cluttergen.footing import sole_points
 from cluttergen.household import household_objects
 from cluttergen.items import Item
 from cluttergen.resting import find_rest
@@ -19,9 +20,9 @@ from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError, notice
 from common.files import cache_folder, content_hash
 from common.logs.console import Progress
-from common.meshes import decimate, obj_bytes
+from common.meshes import decimate, join, obj_bytes
 
-_VERSION = b"3"
+_VERSION = b"4"
 """Part of the cache's keys. Raise it when preparation changes."""
 _FLATTENED_M = 0.0015
 _HULL_VERTICES, _BASE_VERTICES = 128, 12
@@ -29,7 +30,7 @@ _HULL_ERROR_M = 0.001
 """A hull gains vertices until the source sticks out by no more. Two such errors and a release's overlap make 3 mm."""
 _NOTABLE_TILT = math.radians(20)
 _POINTS, _OUTLINE_POINTS = 2048, 16
-_VISUAL_TRIANGLES = 1500
+_FEET, _VISUAL_TRIANGLES = 48, 1500
 
 
 def load_pool(task: TaskConfig) -> list[Item]:
@@ -69,13 +70,16 @@ def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 
     hulls = [np.array(convex_hull(piece.vertices - source.centre_of_mass_m).vertices) for piece in source.pieces]
     tilt, is_steady = find_rest(source, hulls, urdf, scale)
     hulls = [hull @ tilt.T for hull in hulls]
-    visual = decimate(source.visual, _VISUAL_TRIANGLES)
+    surface, visual = join(source.pieces), decimate(source.visual, _VISUAL_TRIANGLES)
     return Item(
         name=name,
         mass_kg=float(source.mass_kg),
         centre_of_mass_m=np.array(source.centre_of_mass_m),
         source_hulls=hulls,
         prepared_hull=simplified_hull(np.vstack(hulls)),
+        feet=_feet(
+            trimesh.Trimesh((surface.vertices - source.centre_of_mass_m) @ tilt.T, surface.faces, process=False)
+        ),
         points=_sample_points(convex_hull(np.vstack(hulls))),
         visual_vertices=np.array((visual.vertices - source.centre_of_mass_m) @ tilt.T, np.float32),
         visual_faces=np.array(visual.faces, np.int32),
@@ -109,6 +113,13 @@ def _outermost(points: np.ndarray, kept: list[int], count: int, error: float = 1
             break
         kept.append(int(distances.argmax()))
     return kept
+
+
+def _feet(mesh: trimesh.Trimesh) -> np.ndarray:
+    points = sole_points(mesh)
+    outline = points[_outermost(points[:, :2], [], _BASE_VERTICES)]
+    points = np.vstack([outline, points])
+    return points[spread_from_above(points, _FEET, len(outline))]
 
 
 def _sample_points(mesh: trimesh.Trimesh) -> np.ndarray:

@@ -100,6 +100,7 @@ def make_support(name: str, source: Source, inside: bool) -> Support:
         centre_of_mass_m=origin,
         source_hulls=[block.vertices for block in blocks],
         prepared_hull=np.empty((0, 3)),
+        feet=np.empty((0, 3)),
         points=np.empty((0, 3), np.float32),
         visual_vertices=np.array(visual.vertices - origin, np.float32),
         visual_faces=np.array(visual.faces, np.int32),

@@ -9,6 +9,7 @@ import numpy as np
 import pybullet
 
 from cluttergen.config import TaskConfig
+from cluttergen.footing import stands_firmly
 from cluttergen.items import Item
 from cluttergen.poses import AT_ORIGIN, Pose
 from cluttergen.region import Placement, Scene
@@ -50,7 +51,11 @@ class World:
         ):
             return Attempt(False, pose, 0, 0.0)
         self._set_free({body} if self._task.physics == "prepared" else {body, *others})
-        return self._settle(body, tracked)
+        attempt = self._settle(body, tracked)
+        if attempt.calm and self._task.physics == "prepared":
+            self._park(body)
+            return attempt._replace(calm=stands_firmly(self._client, item.feet, attempt.pose))
+        return attempt
 
     def empty(self) -> None:
         clear(self._client)
@@ -102,12 +107,16 @@ class World:
         for index, (item, pose) in enumerate(placements):
             poses[self._body(item, items[:index].count(item))] = pose
         for body in self._poses.keys() - poses.keys():
-            self._client.resetBasePositionAndOrientation(body, (10.0 * body, 0, -1000), (0, 0, 0, 1))
+            self._park(body)
         for body, pose in poses.items():
             if body in self._free or self._poses.get(body) != pose:
                 self._client.resetBasePositionAndOrientation(body, *pose)
         self._poses = poses
         return list(poses)
+
+    def _park(self, body: int) -> None:
+        self._client.resetBasePositionAndOrientation(body, (10.0 * body, 0, -1000), (0, 0, 0, 1))
+        del self._poses[body]
 
     def _support(self, support: Support) -> int:
         if support not in self._supports:

@@ -44,8 +44,13 @@ class Checkpoint:
                 temporary.write_bytes(content.getbuffer())
 
     def for_shipping(self) -> "Checkpoint":
-        """A small copy that can be evaluated or start a run: no training state, and large weights in half precision."""
-        return dataclasses.replace(self, policy=_halved(self.policy), training=None)
+        """A small copy that can be evaluated or start a run, with large weights in half precision.
+
+        It has no training state, and does not say where it was made.
+        """
+        config = self.config | {"run": self.config["run"] | {"run_dir": None}}
+        counters = {name: value for name, value in self.run.items() if name != "command"}
+        return Checkpoint(self.project, config, _halved(self.policy), counters)
 
 
 def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:

@@ -59,11 +59,15 @@ def arguments(argv: Sequence[str] | None, old_flags: OldFlags | None = None) -> 
 
 
 def parse_train(
-    project: str, presets: Mapping[str, C], flags: Flags, description: str, adapt: Callable[[C], C] | None = None
+    project: str,
+    presets: Mapping[str, C],
+    flags: Flags,
+    description: str,
+    adapt: Callable[[C], Mapping[str, Any]] | None = None,
 ) -> tuple[C, Launch]:
     """Resolve a `train` command line: a preset, then a config file, then the flags.
 
-    `adapt` takes the resolved config and returns better defaults for it, for settings that depend on others.
+    `adapt` takes the resolved config and returns better defaults for settings that depend on others.
     """
     preset, config_file, resume = (take(flags, name) for name in ("preset", "config", "resume"))
     launch = Launch(resume=resume is not None)
@@ -85,7 +89,7 @@ def parse_train(
     config = apply_flags(config, flags, program, description)
     if resume is None and config_file is None:
         if adapt is not None:
-            config = apply_flags(adapt(config), flags, program)
+            config = config.replace(**{name: value for name, value in adapt(config).items() if name not in flags})
         if preset is None and "paper" in presets:
             notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
     return config, launch

@@ -178,6 +178,10 @@ class Run:
         budget.spent |= interrupted
         self._iteration_started = time.monotonic()
 
+    def keep(self, name: str) -> None:
+        """Save the present policy as `checkpoints/NAME.pt`."""
+        self._checkpoint().save(self.folder / "checkpoints" / f"{name}.pt")
+
     def _share_has_passed(self) -> bool:
         share = self.config.run.eval_share
         # The final validation stands in for one that would come just before it.
@@ -224,6 +228,10 @@ class Run:
     def _save(self, names: list[str]) -> None:
         if self._best_score == -math.inf:
             names = [*names, "best"]
+        self._checkpoint().save(*(self.folder / "checkpoints" / f"{name}.pt" for name in [*names, "last"]))
+        self._last_save = time.monotonic()
+
+    def _checkpoint(self) -> Checkpoint:
         counters = {
             "global_step": self._budget.steps,
             "iteration": self.iteration,
@@ -233,9 +241,7 @@ class Run:
             "command": self._command,
         }
         training = {"learner": self._learner.training_state(), "torch_random": torch_random_state()}
-        checkpoint = Checkpoint(self.project, self.config.to_dict(), self._learner.policy_state(), counters, training)
-        checkpoint.save(*(self.folder / "checkpoints" / f"{name}.pt" for name in [*names, "last"]))
-        self._last_save = time.monotonic()
+        return Checkpoint(self.project, self.config.to_dict(), self._learner.policy_state(), counters, training)
 
     def _interrupt(self, number: int, frame: object) -> None:
         if self._budget.interrupted:

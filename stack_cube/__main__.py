@@ -1,5 +1,10 @@
 from common.cli import list_commands
 
 list_commands(
-    "stack_cube", {"train": "Train the arm to stack from its cameras", "evaluate": "Measure and film a policy"}
+    "stack_cube",
+    {
+        "train": "Train the arm to stack from its cameras",
+        "evaluate": "Measure and film a policy",
+        "export": "Write a policy as ONNX",
+    },
 )

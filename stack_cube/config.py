@@ -1,7 +1,7 @@
 """The settings and the presets."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from common.config import EvaluationConfig, TrainConfig, WorkerConfig
 from common.settings import Bounds, NonNegative, Positive, PositiveCount, Settings, Share
@@ -24,12 +24,24 @@ class TaskConfig(Settings):
     """Side of both cameras' pictures, in pixels."""
     reward: RewardName = "staged"
     """Our reward, which pays for letting go, or the original's."""
+    randomize: bool = False
+    """Vary the lighting, the table's colour, the cameras' poses and the cubes' size, mass and friction; add noise."""
+
+
+@dataclass(frozen=True)
+class SimulationConfig(Settings):
+    """Where training simulates."""
+
+    gpu_sim: bool = False
+    """Use ManiSkill's GPU backend, if there is a GPU."""
 
 
 @dataclass(frozen=True)
 class NetworkConfig(Settings):
     """The network."""
 
+    architecture: Literal["small", "nature"] = "small"
+    """Small towers and a critic on the true state, or the original's NatureCNNs, which actor and critic share."""
     initial_log_std: Annotated[float, Bounds(-5, 2)] = -1.6
     """Log of the exploration noise, before the tanh."""
     offset_loss: NonNegative = 0.5
@@ -38,12 +50,18 @@ class NetworkConfig(Settings):
 
 @dataclass(frozen=True)
 class WarmStartConfig(Settings):
-    """The stage before PPO."""
+    """The stages before PPO on the cameras."""
 
-    teacher: Literal["scripted", "none"] = "scripted"
-    """Imitate a scripted expert on the policy's own states (DAgger) first, or use PPO from the start."""
+    teacher: Literal["scripted", "ppo", "none"] = "scripted"
+    """First imitate a scripted expert, or a policy that PPO trains on the true state; or have no warm start."""
+    teacher_share: Share = 0.6
+    """Share of the budget for training a --teacher ppo."""
+    teacher_lr: Positive = 5e-4
+    """Its learning rate."""
+    teacher_num_steps: Annotated[int, Bounds(2)] = 128
+    """Steps of each environment in its rollouts."""
     imitation_share: Share = 0.85
-    """Share of the budget for imitation."""
+    """Share of the rest for imitation."""
     imitation_lr: Positive = 2e-3
     """Learning rate of imitation, which falls to 0 over the stage."""
     imitation_batch_size: Annotated[int, Bounds(2)] = 128
@@ -63,23 +81,34 @@ class Config(TrainConfig):
     task: TaskConfig = field(default_factory=TaskConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
+    simulation: SimulationConfig = field(default_factory=SimulationConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)
 
 
 @dataclass(frozen=True)
-class FilmConfig(Settings):
-    """What --out writes."""
+class InspectionConfig(Settings):
+    """Ways to see what the policy does."""
 
     videos: Annotated[int, Bounds(0)] = 3
-    """Episodes to film."""
+    """Episodes that --out keeps as videos and as ManiSkill trajectories."""
+    blank_images: bool = False
+    """Show the policy black pictures, to check that it relies on them."""
 
 
 @dataclass(frozen=True)
 class EvaluateConfig(Settings):
     evaluation: EvaluationConfig = field(default_factory=lambda: EvaluationConfig(deterministic=True))
     task: TaskConfig = field(default_factory=TaskConfig)
-    film: FilmConfig = field(default_factory=FilmConfig)
+    inspection: InspectionConfig = field(default_factory=InspectionConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)
+
+
+@dataclass(frozen=True)
+class ExportConfig(Settings):
+    checkpoint: str | None = None
+    """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
+    out: str = "policy.onnx"
+    """The file to write."""
 
 
 FAST = Config().replace(
@@ -102,11 +131,40 @@ FAST = Config().replace(
     use_bf16=True,
 )
 
-PRESETS = {"fast": FAST}
+PAPER = Config().replace(
+    total_timesteps=60_000_000,
+    eval_freq=10,
+    eval_episodes=16,
+    control_mode="pd_ee_delta_pose",
+    image_size=128,
+    reward="original",
+    gpu_sim=True,
+    architecture="nature",
+    initial_log_std=-0.5,
+    offset_loss=0.0,
+    teacher="none",
+    train_ep_len=200,
+    num_envs=400,
+    num_steps=80,
+    gamma=0.95,
+    gae_lambda=0.9,
+    bootstrap_terminal=True,
+    update_epochs=5,
+    num_minibatches=32,
+    kl_guard="stop_minibatch",
+    target_kl=0.1,
+)
+
+PRESETS = {"fast": FAST, "paper": PAPER}
 
 
-def adapt_defaults(config: Config) -> Config:
-    """PPO with no warm start needs bolder steps and more noise than PPO that polishes one."""
-    if config.warm_start.teacher == "none":
-        return config.replace(learning_rate=3e-4, initial_log_std=-0.5, update_epochs=4, num_minibatches=4)
-    return config
+def adapt_defaults(config: Config) -> dict[str, Any]:
+    """PPO with no warm start needs bolder steps and more noise than PPO that polishes one.
+
+    Steps with no pictures are cheap, so a teacher wants more envs.
+    """
+    if config.warm_start.teacher == "ppo":
+        return {"num_envs": 32, "num_steps": 16}
+    if config.warm_start.teacher == "none" and config.network.architecture == "small":
+        return {"learning_rate": 3e-4, "initial_log_std": -0.5, "update_epochs": 4, "num_minibatches": 4}
+    return {}

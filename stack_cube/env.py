@@ -7,7 +7,6 @@ require_vulkan()
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import sapien
 import torch
 from mani_skill.envs.sapien_env import BaseEnv
@@ -18,7 +17,7 @@ from mani_skill.utils.structs.types import SceneConfig, SimConfig
 from torch import Tensor
 
 from common.errors import UserError
-from stack_cube import ENV_ID, EPISODE_STEPS, cameras
+from stack_cube import ENV_ID, EPISODE_STEPS, cameras, furniture, randomization
 from stack_cube.config import ControlMode, RewardName, TaskConfig
 from stack_cube.rewards import REWARDS, total
 from stack_cube.robot.agent import SO101
@@ -32,6 +31,7 @@ class StackCubeEnv(BaseEnv):
 
     `state` is what the arm knows of itself. `obs_mode="rgb"` adds `base_rgb` and `wrist_rgb`; `"state_dict"` adds
     `truth`, the cubes' poses, instead; and `"rgb+state"` adds all three. Other keyword arguments are ManiSkill's.
+    With `randomize`, each episode on the CPU differs. On the GPU each env does, until it is reconfigured.
     """
 
     SUPPORTED_ROBOTS = ["so101"]  # noqa: RUF012
@@ -44,10 +44,11 @@ class StackCubeEnv(BaseEnv):
         control_mode: ControlMode = "top_down",
         image_size: int = 64,
         reward: RewardName = "staged",
+        randomize: bool = False,
         num_envs: int = 1,
         **kwargs: Any,
     ) -> None:
-        self.task = TaskConfig(control_mode=control_mode, image_size=image_size, reward=reward)
+        self.task = TaskConfig(control_mode=control_mode, image_size=image_size, reward=reward, randomize=randomize)
         self._arm = load_arm(robot_urdf)
         if num_envs > 1 and not torch.cuda.is_available():
             raise UserError("ManiSkill needs a GPU for several envs in one; make several envs with num_envs=1 instead")
@@ -68,7 +69,15 @@ class StackCubeEnv(BaseEnv):
             green=self.green_cube.pose.p,
             finger_forces=self.agent.finger_forces(self.red_cube),
             cube_force=self.scene.get_pairwise_contact_forces(self.red_cube, self.green_cube),
+            sides=self.cube_sides_m,
         )
+
+    def reward_terms(self) -> dict[str, Tensor]:
+        """Of the latest step."""
+        return REWARDS[self.task.reward](self._latest)
+
+    def as_sensed(self, pictures: Tensor) -> Tensor:
+        return randomization.add_noise(pictures, self._generator) if self.task.randomize else pictures
 
     def hold_still(self) -> None:
         """Let one control step pass with the targets as they are. It is not a step of the episode."""
@@ -85,11 +94,11 @@ class StackCubeEnv(BaseEnv):
         if "state" in self.obs_mode:
             obs["truth"] = scene.truth()
         if "rgb" in self.obs_mode:
-            obs |= {f"{name}_rgb": data["rgb"] for name, data in self._get_obs_sensor_data().items()}
+            obs |= {f"{name}_rgb": self.as_sensed(data["rgb"]) for name, data in self._get_obs_sensor_data().items()}
         return obs
 
     def compute_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
-        return total(REWARDS[self.task.reward](self._latest))
+        return total(self.reward_terms())
 
     compute_normalized_dense_reward = compute_dense_reward
 
@@ -114,28 +123,48 @@ class StackCubeEnv(BaseEnv):
         self.agent = SO101(self.scene, CONTROL_HZ, self._control_mode, initial_pose=sapien.Pose(), arm=self._arm)
 
     def _load_scene(self, options: dict[str, Any]) -> None:
-        rough = sapien.physx.PhysxMaterial(static_friction=2.0, dynamic_friction=1.5, restitution=0.0)
-        cube = (CUBE_M / 2,) * 3
-        self.table = self._box((0.6, 0.7, 0.02), (0.3, 0.28, 0.25), (0.2, 0, -0.02), None).build_static("table")
-        self.red_cube = self._box(cube, (0.85, 0.02, 0.02), (0.2, -0.05, 0.1), rough).build("red_cube")
-        self.green_cube = self._box(cube, (0.02, 0.7, 0.04), (0.2, 0.05, 0.1), rough).build("green_cube")
-
-    def _box(self, half_size: Any, colour: Any, position: Any, material: Any) -> Any:
-        builder = self.scene.create_actor_builder()
-        builder.add_box_collision(half_size=half_size, material=material)
-        builder.add_box_visual(half_size=half_size, material=sapien.render.RenderMaterial(base_color=[*colour, 1]))
-        builder.initial_pose = sapien.Pose(position)
-        return builder
+        self.table = furniture.table(self.scene).build_static("table")
+        self.red_cube = furniture.cube(self.scene, "red_cube").build("red_cube")
+        self.green_cube = furniture.cube(self.scene, "green_cube").build("green_cube")
+        self.cube_sides_m = torch.full((self.num_envs, 2), CUBE_M, device=self.device)
+        self._generator = torch.Generator(self.device)
+        if self.task.randomize:
+            self._vary_cubes()
 
     def _load_lighting(self, options: dict[str, Any]) -> None:
-        self.scene.set_ambient_light([0.18, 0.18, 0.18])
-        self.scene.add_directional_light([-0.45, -0.2, -1], [0.75, 0.75, 0.75])
-        self.scene.add_directional_light([-0.2, 1, -0.3], [0.3, 0.3, 0.3])
+        furniture.add_lights(self.scene)
+
+    def _after_reconfigure(self, options: dict[str, Any]) -> None:
+        if self.task.randomize:
+            self._vary_looks()
+
+    def _vary_cubes(self) -> None:
+        cubes, rngs = (self.red_cube, self.green_cube), self._batched_episode_rng.rngs
+        sides_m = [[randomization.vary_cube(cube, index, rng) for cube in cubes] for index, rng in enumerate(rngs)]
+        self.cube_sides_m = self.cube_sides_m.new_tensor(sides_m)
+
+    def _vary_looks(self) -> None:
+        for index, rng in enumerate(self._batched_episode_rng.rngs):
+            randomization.vary_looks(self.scene.sub_scenes[index], self.table._objs[index], rng)
+            for camera in self._sensors.values():
+                randomization.vary_camera(camera, index, rng)
+
+    def _end_contacts(self) -> None:
+        """SAPIEN reports a contact until a step ends it: into the next episode, and of a body that no longer exists."""
+        self.red_cube.set_pose(sapien.Pose((0, 0, 2)))
+        self.green_cube.set_pose(sapien.Pose((0, 0, 3)))
+        self.scene.px.step()
+        self._clear_sim_state()
 
     def _initialize_episode(self, env_idx: Tensor, options: dict[str, Any]) -> None:
-        # Each env's own generator, and never torch's global one, which a policy's sampling also draws from.
-        drawn = [spawn_cubes(rng) for rng in self._batched_episode_rng[env_idx].rngs]
-        poses = torch.tensor(np.array(drawn), dtype=torch.float32, device=self.device)
+        if not self.gpu_sim_enabled:
+            self._end_contacts()
+            if self.task.randomize:
+                self._vary_cubes()
+                self._vary_looks()
+        # The env's own generator, and never torch's global one, which a policy's sampling also draws from.
+        self._generator.manual_seed(int(self._episode_rng.randint(2**31)))
+        poses = spawn_cubes(self.cube_sides_m[env_idx], self._generator)
         self.red_cube.set_pose(Pose.create(poses[:, 0]))
         self.green_cube.set_pose(Pose.create(poses[:, 1]))
         rest = poses.new_tensor(REST_POSE).repeat(len(env_idx), 1)

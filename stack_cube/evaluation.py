@@ -1,9 +1,13 @@
 """The work of `evaluate`."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
+
 from common.checkpoint import load_checkpoint
+from common.envs.base import Observation
 from common.envs.parallel import spread
 from common.errors import UserError
 from common.evaluation import Report, run_episodes, seeded_sampling
@@ -11,7 +15,9 @@ from common.files import make_folder
 from common.seeds import Stream, derive_seed
 from stack_cube.config import FAST, PROJECT, EvaluateConfig
 from stack_cube.episodes import judged_envs, report
+from stack_cube.failure_map import draw_failure_map
 from stack_cube.film import film_episodes
+from stack_cube.models import CAMERAS
 from stack_cube.policy import Policy
 from stack_cube.robot.from_urdf import load_arm
 from stack_cube.vulkan import require_vulkan
@@ -35,13 +41,20 @@ def evaluate(**settings: Any) -> Report:
     folder = None if options.out is None else make_folder(options.out)
     require_vulkan()
     act = functools.partial(policy, deterministic=options.deterministic)
+    if config.inspection.blank_images:
+        act = functools.partial(_in_the_dark, act)
     seed = derive_seed(Stream.EVALUATION, options.seed)
     build = functools.partial(judged_envs, env_kwargs)
     with spread(build, min(_ENVS, options.episodes), config.workers.num_workers) as env:
         result = report(run_episodes(env, act, options.episodes, seed, show_progress=True))
     if folder is not None:
         result.write(folder)
-        if config.film.videos:
+        draw_failure_map(result.rows, folder / "failure_map.png")
+        if videos := min(config.inspection.videos, options.episodes):
             with seeded_sampling(seed):
-                film_episodes(act, env_kwargs, range(seed, seed + min(config.film.videos, options.episodes)), folder)
+                film_episodes(act, config.task, env_kwargs, range(seed, seed + videos), folder)
     return result
+
+
+def _in_the_dark(act: Callable[[Observation], Tensor], obs: Observation) -> Tensor:
+    return act(obs | {camera: 0 * obs[camera] for camera in CAMERAS})

@@ -9,7 +9,7 @@ from common.envs.base import Observation
 from stack_cube.config import ControlMode
 from stack_cube.robot.control import GRIPPER_RAD, JOINT_RAD, SHIFT_M, TURN_RAD, top_down_turn
 from stack_cube.robot.kinematics import Kinematics, Tool
-from stack_cube.task import CUBE_M, GRASPING, GREEN, JOINT_ANGLES, RED, RED_YAW, TARGETS
+from stack_cube.task import GRASPING, GREEN, JOINT_ANGLES, RED, RED_YAW, RISE, TARGETS
 
 _APPROACH_RAD, _SQUEEZE_RAD, _RELEASE_RAD = 0.48, -0.1, 0.9
 _HOVER_M = 0.036
@@ -30,12 +30,13 @@ class Expert:
         # It steers the commanded tool. Steering the real one, which lags, would overshoot.
         tool = self._kinematics.forward(targets)
         lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
-        height = red[:, 2] - green[:, 2] - CUBE_M
+        height = red[:, 2] - green[:, 2] - truth[:, RISE]
         # Once it has begun to let go, it goes on even if the cube slips a little.
         tolerance_m = torch.where(targets[:, 5] > 0.1, 0.013, 0.007)
         placed = (height.abs() < 0.0015) & ((red - green)[:, :2].norm(dim=1) < tolerance_m)
         held = (truth[:, GRASPING] > 0)[:, None]
-        plan = torch.where(held, _carry(red, lag, green), _fetch(tool, targets[:, 4], red, truth[:, RED_YAW], green))
+        fetch = _fetch(tool, targets[:, 4], red, truth[:, RED_YAW], green)
+        plan = torch.where(held, _carry(red, lag, green, height), fetch)
         plan = torch.where(placed[:, None], plan.new_tensor([0, 0, 0, 0, _RELEASE_RAD]), plan)
 
         across = plan[:, :2] / plan[:, :2].abs().amax(1, keepdim=True).clamp(min=SHIFT_M)
@@ -82,9 +83,9 @@ def _best_turn(jaw_yaw: Tensor, roll: Tensor, red_yaw: Tensor, to_green: Tensor)
     return turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
 
 
-def _carry(red: Tensor, lag: Tensor, green: Tensor) -> Tensor:
-    """As `_fetch`, with the red cube in the hand: up, across and down."""
-    across, gap_m = (green - red - lag)[:, :2], (red + lag - green)[:, 2] - CUBE_M
+def _carry(red: Tensor, lag: Tensor, green: Tensor, height: Tensor) -> Tensor:
+    """As `_fetch`, with the red cube in the hand, `height` above its goal: up, across and down."""
+    across, gap_m = (green - red - lag)[:, :2], height + lag[:, 2]
     distance_m = (green - red)[:, :2].norm(dim=1)
     wanted_gap_m = (2 * (distance_m - 0.004)).clamp(-0.002, _CARRY_M)
     room_m = (distance_m - 0.058).clamp(min=0) + 2 * (gap_m + 0.003).clamp(min=0)

@@ -1,4 +1,4 @@
-"""Videos of episodes: a wide view, beside what the policy sees."""
+"""Episodes as ManiSkill trajectories, and as videos with a wide view beside what the policy sees."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,13 +12,22 @@ from torch import Tensor
 
 from common.envs.base import Observation
 from stack_cube import ENV_ID
+from stack_cube.config import TaskConfig
 from stack_cube.models import CAMERAS
 from stack_cube.task import CONFIRM_STEPS, CONTROL_HZ
 
 
-def film_episodes(act: Callable[[Observation], Tensor], env_kwargs: dict[str, Any], seeds: range, folder: Path) -> None:
-    """Write `episode_0.mp4` and on, each ending with the second in which the tower must stand."""
-    with gymnasium.make(ENV_ID, **env_kwargs, render_mode="rgb_array") as env:
+def film_episodes(
+    act: Callable[[Observation], Tensor], config: TaskConfig, env_kwargs: dict[str, Any], seeds: range, folder: Path
+) -> None:
+    """Write `trajectories.h5`, and `episode_0.mp4` and on, which end with the second that the tower must stand."""
+    plain = gymnasium.make(ENV_ID, **env_kwargs, render_mode="rgb_array")
+    # Only now, since making the env has chosen the Vulkan driver.
+    from mani_skill.utils.wrappers.record import RecordEpisode
+
+    with RecordEpisode(plain, str(folder), trajectory_name="trajectories", save_video=False) as env:
+        # The record of the env's arguments is JSON, so it names the arm by its file.
+        env._json_data["env_info"]["env_kwargs"]["robot_urdf"] = config.robot_urdf
         task: Any = env.unwrapped
         for index, seed in enumerate(seeds):
             with imageio.get_writer(folder / f"episode_{index}.mp4", fps=CONTROL_HZ) as video:

@@ -49,6 +49,9 @@ class Imitation:
         times = {"time/rollout_s": collected - started, "time/supervised_s": time.perf_counter() - collected}
         return rollout, metrics | times | {"expert_share": drivers.expert_share}
 
+    def forget_frames(self) -> None:
+        self._frames, self._added = {}, 0
+
     def _store(self, frames: Observation) -> None:
         size, count = self._config.replay_size, len(frames["label"])
         slots = (self._added + torch.arange(count)) % size

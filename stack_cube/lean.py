@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from common.envs.base import Observation, Step, VecEnv, from_arrays, select
+from common.envs.base import Observation, Step, VecEnv, select
 from stack_cube import ENV_ID, EPISODE_STEPS
 from stack_cube.config import TaskConfig
 from stack_cube.rewards import REWARDS, total
@@ -25,9 +25,15 @@ class _Scene:
         agent, self._physics, self._scene = self.env.agent, self.env.scene.px, self.env.scene.sub_scenes[0]
         self._robot, self._joints = agent.robot._objs[0], [joint._objs[0] for joint in agent.controller.joints]
         self._order = agent.controller.active_joint_indices.numpy()
-        self._red, self._green = self.env.red_cube._bodies[0], self.env.green_cube._bodies[0]
-        self._partners = {finger._bodies[0]: row for row, finger in enumerate(agent.fingers)} | {self._green: 2}
         self.cameras = {name: sensor.camera._render_cameras[0] for name, sensor in self.env.scene.sensors.items()}
+
+    def reset(self, seed: int | None = None) -> None:
+        self.env.reset(seed=seed)
+        # Randomising gives the cubes new bodies.
+        self._red, self._green = self.env.red_cube._bodies[0], self.env.green_cube._bodies[0]
+        fingers = self.env.agent.fingers
+        self._partners = {finger._bodies[0]: row for row, finger in enumerate(fingers)} | {self._green: 2}
+        self._sides = self.env.cube_sides_m[0].numpy()
 
     def drive(self, targets: list[float]) -> None:
         for joint, target in zip(self._joints, targets, strict=True):
@@ -38,7 +44,7 @@ class _Scene:
             self._physics.step()
 
     def read(self) -> np.ndarray:
-        """Angles, speeds, red's pose and velocity, green's position, and the fingers' and green's forces on red."""
+        """The tensors of a `Snapshot` but for its targets, end to end."""
         forces = np.zeros((3, 3), np.float32)
         for contact in self._physics.get_contacts():
             first, second = contact.bodies
@@ -47,12 +53,16 @@ class _Scene:
                 for point in contact.points:
                     forces[self._partners[other]] += sign * point.impulse
         red, joints = self._red.entity_pose, (self._robot.qpos[self._order], self._robot.qvel[self._order])
-        return np.concatenate([*joints, red.p, red.q, self._red.linear_velocity, self._green.entity_pose.p, *forces])
+        cubes = red.p, red.q, self._red.linear_velocity, self._green.entity_pose.p
+        return np.concatenate([*joints, *cubes, *forces, self._sides])
 
     def expose(self) -> None:
         self._scene.update_render()
         for camera in self.cameras.values():
             camera.take_picture()
+
+    def develop(self, camera: str) -> Tensor:
+        return self.env.as_sensed(torch.from_numpy(self.cameras[camera].get_picture("Color")[None, ..., :3].copy()))
 
 
 class LeanEnvs(VecEnv):
@@ -65,14 +75,15 @@ class LeanEnvs(VecEnv):
     def __init__(self, task: TaskConfig, arm: ArmModel, success_bonus: float, count: int) -> None:
         self.num_envs, self._task, self._success_bonus = count, task, success_bonus
         self._scenes = [_Scene(task, arm) for _ in range(count)]
-        self._kinematics, self._limit = self._scenes[0].env.agent.kinematics, EPISODE_STEPS
+        self._kinematics = self._scenes[0].env.agent.kinematics
+        self.configure(EPISODE_STEPS, pictures=True)
 
-    def limit_episodes(self, steps: int) -> None:
-        self._limit = steps
+    def configure(self, episode_steps: int, pictures: bool) -> None:
+        self._limit, self._pictures = episode_steps, pictures
 
     def reset(self, seed: int) -> Observation:
         for index, scene in enumerate(self._scenes):
-            scene.env.reset(seed=seed + index)
+            scene.reset(seed + index)
         self._targets = torch.tensor(REST_POSE).repeat(self.num_envs, 1)
         self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
         snapshot = self._snapshot(torch.arange(self.num_envs))
@@ -118,7 +129,7 @@ class LeanEnvs(VecEnv):
 
     def _restart(self, rows: Tensor) -> Observation:
         for row in rows.tolist():
-            self._scenes[row].env.reset()
+            self._scenes[row].reset()
         self._targets[rows], self._lengths[rows], self._grasped[rows] = torch.tensor(REST_POSE), 0, False
         snapshot = self._snapshot(rows)
         self._angles[rows] = snapshot.joints
@@ -126,18 +137,20 @@ class LeanEnvs(VecEnv):
 
     def _snapshot(self, rows: Tensor) -> Snapshot:
         readings = torch.from_numpy(np.array([self._scenes[row].read() for row in rows.tolist()], np.float32))
-        joints, speeds, red_pose, red_velocity, green, fingers, cubes = readings.split([6, 6, 7, 3, 3, 6, 3], 1)
-        forces = fingers.unflatten(1, (2, 3))
+        joints, speeds, *cubes, fingers, between_cubes, sides = readings.split([6, 6, 7, 3, 3, 6, 3, 2], 1)
+        red_pose, red_velocity, green = cubes
+        forces = fingers.unflatten(1, (2, 3)), between_cubes
         return Snapshot(
-            self._kinematics, joints, speeds, self._targets[rows], red_pose, red_velocity, green, forces, cubes
+            self._kinematics, joints, speeds, self._targets[rows], red_pose, red_velocity, green, *forces, sides
         )
 
     def _observe(self, rows: Tensor, snapshot: Snapshot) -> Observation:
-        scenes = [self._scenes[row] for row in rows.tolist()]
-        for scene in scenes:
-            scene.expose()
-        pictures = {
-            f"{name}_rgb": np.array([scene.cameras[name].get_picture("Color")[..., :3] for scene in scenes])
-            for name in scenes[0].cameras
-        }
-        return {"state": snapshot.state(), "truth": snapshot.truth()} | from_arrays(pictures)
+        obs, scenes = (
+            {"state": snapshot.state(), "truth": snapshot.truth()},
+            [self._scenes[row] for row in rows.tolist()],
+        )
+        if self._pictures:
+            for scene in scenes:
+                scene.expose()
+            obs |= {f"{name}_rgb": torch.cat([scene.develop(name) for scene in scenes]) for name in scenes[0].cameras}
+        return obs

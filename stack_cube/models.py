@@ -1,83 +1,66 @@
 """The two-camera policy."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from common.distributions import Distribution, SquashedGaussian
 from common.envs.base import Observation
-from common.model import ActorCritic, Prediction, channels_last, mlp, orthogonal
+from common.model import ActorCritic, Prediction, mlp, orthogonal
 from common.normalizer import Normalizer
 from stack_cube.config import Config
-from stack_cube.expert import Expert
 from stack_cube.robot.control import ACTION_SIZES
 from stack_cube.task import OFFSETS, STATE_SIZE, TRUTH_SIZE
+from stack_cube.towers import NatureTower, SmallTower
 
 CAMERAS = ("base_rgb", "wrist_rgb")
+_RELU_GAIN = 2**0.5
 _LARGEST_LABEL = 0.98
 """The expert's full steps would lie at infinity before the tanh."""
 
 
-class Tower(nn.Module):
-    """Three small convolutions on one camera's uint8 pictures [B, size, size, 3]."""
-
-    size = 128
-
-    def __init__(self, image_size: int) -> None:
-        super().__init__()
-        # The first convolution has patches that do not overlap, so it is a matrix product, which a CPU does far faster.
-        self.patches = orthogonal(nn.Linear(4 * 4 * 3, 32))
-        convolutions = [orthogonal(nn.Conv2d(inputs, outputs, 3, 2, 1)) for inputs, outputs in ((32, 48), (48, 64))]
-        self.convolutions = nn.Sequential(convolutions[0], nn.ReLU(), convolutions[1], nn.ReLU())
-        channels_last(self.convolutions)
-        self._side = image_size // 4
-        features = 64 * ((self._side + 3) // 4) ** 2
-        self.summary = nn.Sequential(orthogonal(nn.Linear(features, self.size)), nn.LayerNorm(self.size), nn.ReLU())
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        side, device = self._side, pictures.device.type
-        patches = pictures[:, : 4 * side, : 4 * side].reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
-        precision = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-        grid = self.patches(patches.to(precision).sub_(128).div_(64)).relu_()
-        return self.summary(self.convolutions(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1))
-
-
 class CameraPolicy(ActorCritic):
-    """The actor reads the cameras and `state`. The critic, which only training uses, reads `truth` instead of pictures.
+    """The actor reads the cameras and `state`.
 
-    While it has a `teacher`, PPO also minimises the loss of imitating that.
+    The original's critic shares its features. Ours, which only training uses, reads `truth` instead of pictures. While
+    the policy has a `teacher`, PPO also minimises the loss of imitating that.
     """
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         self._offset_loss, self._imitation_loss = config.network.offset_loss, config.warm_start.imitation_loss
-        self.teacher: Expert | None = None
-        self.towers = nn.ModuleList(Tower(config.task.image_size) for _ in CAMERAS)
+        self._is_original, actions = config.network.architecture == "nature", ACTION_SIZES[config.task.control_mode]
+        self.teacher: Callable[[Observation], Tensor] | None = None
+        tower = NatureTower if self._is_original else SmallTower
+        self.towers = nn.ModuleList(tower(config.task.image_size) for _ in CAMERAS)
         self.normalizer = Normalizer("state", STATE_SIZE, min_std=1e-3)
         self.truth_normalizer = Normalizer("truth", TRUTH_SIZE, min_std=1e-3)
-        self.state = mlp([STATE_SIZE, 128], output_gain=2**0.5)
-        self.trunk = mlp([len(CAMERAS) * Tower.size + 128, 256, 256], output_gain=2**0.5)
-        self.offsets = orthogonal(nn.Linear(256, OFFSETS.stop), 0.1)
-        self.actor = mlp([256, 128, ACTION_SIZES[config.task.control_mode]], output_gain=0.01)
-        self.log_std = nn.Parameter(
-            torch.full((ACTION_SIZES[config.task.control_mode],), config.network.initial_log_std)
-        )
-        self.critic = mlp([STATE_SIZE + TRUTH_SIZE, 128, 128, 1])
+        self.state = mlp([STATE_SIZE, tower.size], output_gain=_RELU_GAIN)
+        size = (len(CAMERAS) + 1) * tower.size
+        if self._is_original:
+            self.trunk = nn.Sequential()
+            self.actor = mlp([size, 512, actions], output_gain=0.01 * _RELU_GAIN)
+            self.critic = mlp([size, 512, 1], output_gain=_RELU_GAIN)
+        else:
+            self.trunk, size = mlp([size, 256, 256], output_gain=_RELU_GAIN), 256
+            self.actor = mlp([size, 128, actions], output_gain=0.01)
+            self.critic = mlp([STATE_SIZE + TRUTH_SIZE, 128, 128, 1])
+        self.offsets = orthogonal(nn.Linear(size, OFFSETS.stop), 0.1)
+        self.log_std = nn.Parameter(torch.full((actions,), config.network.initial_log_std))
 
     def distribution(self, obs: Observation) -> Distribution:
-        return SquashedGaussian(self._look(obs)[0], self.log_std)
+        return SquashedGaussian(self.actor(self._look(obs)), self.log_std)
 
     def forward(self, obs: Observation) -> Prediction:
-        mean, offsets = self._look(obs)
-        extra_loss = None
+        features, extra_loss = self._look(obs), None
+        mean = self.actor(features).float()
         if torch.is_grad_enabled():
-            extra_loss = self._offset_loss * _offset_error(offsets, obs)
+            extra_loss = self._offset_loss * self._offset_error(features, obs)
             if self.teacher is not None:
                 extra_loss = extra_loss + self._imitation_loss * _action_error(mean, self.label(obs))
-        return Prediction(SquashedGaussian(mean, self.log_std), self.value(obs), extra_loss)
-
-    def value(self, obs: Observation) -> Tensor:
-        return self.critic(torch.cat([self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"])], 1))[:, 0]
+        return Prediction(SquashedGaussian(mean, self.log_std), self._value(features, obs), extra_loss)
 
     def label(self, obs: Observation) -> Tensor:
         """The teacher's actions, before the tanh."""
@@ -87,27 +70,27 @@ class CameraPolicy(ActorCritic):
 
     def imitation_losses(self, frames: Observation) -> dict[str, Tensor]:
         """For observations with a `label` and a `return`. The critic learns too, so that PPO starts with a good one."""
-        mean, offsets = self._look(frames)
-        terms = {
-            "action_loss": _action_error(mean, frames["label"]),
-            "offset_loss": _offset_error(offsets, frames),
-            "value_loss": functional.smooth_l1_loss(self.value(frames).float(), frames["return"]),
-        }
-        return terms | {
-            "loss": terms["action_loss"] + self._offset_loss * terms["offset_loss"] + 0.1 * terms["value_loss"]
-        }
+        features = self._look(frames)
+        action_loss = _action_error(self.actor(features).float(), frames["label"])
+        offset_loss = self._offset_error(features, frames)
+        value_loss = functional.smooth_l1_loss(self._value(features, frames).float(), frames["return"])
+        loss = action_loss + self._offset_loss * offset_loss + 0.1 * value_loss
+        return {"loss": loss, "action_loss": action_loss, "offset_loss": offset_loss, "value_loss": value_loss}
 
-    def _look(self, obs: Observation) -> tuple[Tensor, Tensor]:
-        """The actions' mean before the tanh, and the cubes' offsets as the policy sees them."""
+    def _look(self, obs: Observation) -> Tensor:
         seen = [tower(obs[camera]) for tower, camera in zip(self.towers, CAMERAS, strict=True)]
-        features = self.trunk(torch.cat([*seen, self.state(self.normalizer(obs["state"])).relu()], 1)).relu()
-        return self.actor(features).float(), self.offsets(features).float()
+        return self.trunk(torch.cat([*seen, self.state(self.normalizer(obs["state"])).relu()], 1)).relu()
+
+    def _value(self, features: Tensor, obs: Observation) -> Tensor:
+        if not self._is_original:
+            features = torch.cat([self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"])], 1)
+        return self.critic(features)[:, 0]
+
+    def _offset_error(self, features: Tensor, obs: Observation) -> Tensor:
+        """Of where the policy thinks the cubes are."""
+        return functional.smooth_l1_loss(self.offsets(features).float(), obs["truth"][:, OFFSETS], beta=0.2)
 
 
 def _action_error(mean: Tensor, label: Tensor) -> Tensor:
     """Absolute, so that where the expert could go either way the policy picks one, and not their middle."""
     return functional.smooth_l1_loss(mean, label, beta=0.2)
-
-
-def _offset_error(offsets: Tensor, obs: Observation) -> Tensor:
-    return functional.smooth_l1_loss(offsets, obs["truth"][:, OFFSETS], beta=0.2)

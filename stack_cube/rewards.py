@@ -10,8 +10,7 @@ from stack_cube.task import CUBE_M, OPEN_RAD, Snapshot
 
 def staged(scene: Snapshot) -> dict[str, Tensor]:
     """Every stage pays more than the one before, and letting go pays more than holding on."""
-    lift, to_goal = scene.red[:, 2] - CUBE_M / 2, scene.green - scene.red
-    to_goal[:, 2] += CUBE_M
+    lift, to_goal = scene.lift, scene.goal - scene.red
     resting = scene.stacked & (to_goal[:, :2].norm(dim=1) < CUBE_M / 2) & ~scene.success
     held = scene.grasping & ~resting & ~scene.success
     terms = {
@@ -25,7 +24,7 @@ def staged(scene: Snapshot) -> dict[str, Tensor]:
 
 def original(scene: Snapshot) -> dict[str, Tensor]:
     """Letting go loses this reward before it earns any, which is why the original forced the gripper open."""
-    grasp, lift_m = scene.grasping.float(), scene.red[:, 2] - CUBE_M / 2
+    grasp, lift_m = scene.grasping.float(), scene.lift
     across_m = (scene.red - scene.green)[:, :2].norm(dim=1)
     lift = grasp * _nearness((lift_m - lift_m.clamp(0.03, 0.05)).abs(), 20)
     align = 0.2 + 0.8 * grasp * (lift_m > 0.03) * _nearness(across_m, 5)
@@ -33,7 +32,7 @@ def original(scene: Snapshot) -> dict[str, Tensor]:
         "reach": (1 - grasp) * (lift_m < CUBE_M / 3) * _nearness((scene.red - scene.tool.position).norm(dim=1), 5),
         "grasp": 1.5 * grasp,
         "lift": 4 * lift * align,
-        "place": 4 * grasp * (across_m < 0.02) * _nearness((scene.red[:, 2] - scene.green[:, 2] - CUBE_M).abs(), 10),
+        "place": 4 * grasp * (across_m < 0.02) * _nearness((scene.red - scene.goal)[:, 2].abs(), 10),
     }
     return {name: term * ~scene.success / 15 for name, term in terms.items()} | {"success": scene.success.float()}
 

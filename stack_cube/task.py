@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,25 +15,37 @@ CONFIRM_STEPS = CONTROL_HZ
 """A tower counts if it still stands after this many steps with the arm held still."""
 OPEN_RAD = 0.6
 
-_SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M, _SPAWN_GAP_M = np.array([0.235, 0.0]), 0.06, 0.05
+_SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M, _SPAWN_GAP_M = (0.235, 0.0), 0.06, 0.05
+_SPAWN_DRAWS = 48
 _HEIGHT_TOLERANCE_M, _STILL_M_S = 0.003, 0.1
 _GRASP_N, _TOUCH_N = 0.3, 1e-3
 
-STATE_SIZE, TRUTH_SIZE = 30, 16
+STATE_PARTS = {
+    "joint_angles": 6,
+    "joint_speeds": 6,
+    "joint_targets": 6,
+    "tool_position": 3,
+    "tool_x_axis": 3,
+    "tool_z_axis": 3,
+    "tool_lag": 3,
+}
+STATE_SIZE, TRUTH_SIZE = sum(STATE_PARTS.values()), 17
 JOINT_ANGLES, TARGETS = slice(0, 6), slice(12, 18)
 """Parts of `state`."""
-OFFSETS, RED, GREEN, RED_YAW, GRASPING = slice(0, 8), slice(8, 11), slice(11, 14), 14, 15
+OFFSETS, RED, GREEN, RED_YAW, GRASPING, RISE = slice(0, 8), slice(8, 11), slice(11, 14), 14, 15, 16
 """Parts of `truth`."""
 
 
-def spawn_cubes(rng: np.random.RandomState) -> np.ndarray:
-    """[2, 7]: the position and the wxyz quaternion of the red cube and of the green one."""
-    places = np.zeros((2, 2))
-    while np.linalg.norm(places[0] - places[1]) < _SPAWN_GAP_M:
-        places = _SPAWN_CENTRE_M + rng.uniform(-_SPAWN_HALF_WIDTH_M, _SPAWN_HALF_WIDTH_M, (2, 2))
-    half_yaw = rng.uniform(0, math.pi)
-    turns = np.array([[math.cos(half_yaw), 0, 0, math.sin(half_yaw)], [1, 0, 0, 0]])
-    return np.column_stack([places, np.full(2, CUBE_M / 2), turns])
+def spawn_cubes(sides_m: Tensor, generator: torch.Generator) -> Tensor:
+    """[B, 2, 7]: the position and the wxyz quaternion of the red cube and the green one, for their sides [B, 2]."""
+    count, device = len(sides_m), sides_m.device
+    draws = (2 * torch.rand(count, _SPAWN_DRAWS, 2, 2, generator=generator, device=device) - 1) * _SPAWN_HALF_WIDTH_M
+    # The first draw with a wide enough gap. Over half of all draws have one.
+    first = ((draws[:, :, 0] - draws[:, :, 1]).norm(dim=2) >= _SPAWN_GAP_M).byte().argmax(1)
+    places = draws[torch.arange(count, device=device), first] + sides_m.new_tensor(_SPAWN_CENTRE_M)
+    half_yaws = torch.rand(count, 1, generator=generator, device=device) * sides_m.new_tensor([math.pi, 0])
+    zeros = torch.zeros_like(sides_m)
+    return torch.cat([places, torch.stack([sides_m / 2, half_yaws.cos(), zeros, zeros, half_yaws.sin()], 2)], 2)
 
 
 def is_grasp(finger_forces: Tensor) -> Tensor:
@@ -59,6 +70,22 @@ class Snapshot:
     """[B, 2, 3], on the red cube."""
     cube_force: Tensor
     """[B, 3], between the cubes."""
+    sides: Tensor
+    """[B, 2], of the red cube and the green one."""
+
+    @property
+    def rise(self) -> Tensor:
+        """How much higher red's centre is than green's in a tower."""
+        return self.sides.mean(1)
+
+    @property
+    def lift(self) -> Tensor:
+        """Of the red cube's bottom above the table."""
+        return self.red[:, 2] - self.sides[:, 0] / 2
+
+    @cached_property
+    def goal(self) -> Tensor:
+        return torch.column_stack([self.green[:, :2], self.green[:, 2] + self.rise])
 
     @property
     def red(self) -> Tensor:
@@ -75,7 +102,7 @@ class Snapshot:
     @cached_property
     def stacked(self) -> Tensor:
         """Red's centre is one cube higher than green's, and the two touch."""
-        at_height = (self.red[:, 2] - self.green[:, 2] - CUBE_M).abs() <= _HEIGHT_TOLERANCE_M
+        at_height = (self.red[:, 2] - self.goal[:, 2]).abs() <= _HEIGHT_TOLERANCE_M
         return at_height & (self.cube_force.norm(dim=1) > _TOUCH_N)
 
     @cached_property
@@ -100,6 +127,7 @@ class Snapshot:
         second = torch.complex(2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
         yaw = (first**4 + second**4).angle() / 4
         turn = 4 * (yaw - torch.atan2(self.tool.rotation[:, 1, 0], self.tool.rotation[:, 0, 0]))
-        above_green = self.green + self.green.new_tensor([0, 0, CUBE_M])
-        offsets = [torch.asinh((point - self.tool.position) / 0.01) for point in (self.red, above_green)]
-        return torch.column_stack([*offsets, turn.cos(), turn.sin(), self.red, self.green, yaw, self.grasping])
+        offsets = [torch.asinh((point - self.tool.position) / 0.01) for point in (self.red, self.goal)]
+        return torch.column_stack(
+            [*offsets, turn.cos(), turn.sin(), self.red, self.green, yaw, self.grasping, self.rise]
+        )

@@ -1,7 +1,7 @@
 """The settings, and the two presets."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from common.config import EvaluationConfig, TrainConfig, Units
 from common.errors import UserError
@@ -261,11 +261,11 @@ PAPER = Config().replace(
 PRESETS = {"fast": FAST, "paper": PAPER}
 
 
-def adapt_defaults(config: Config) -> Config:
+def adapt_defaults(config: Config) -> dict[str, Any]:
     """The defaults that go with the chosen explorer."""
     if config.method.explorer not in TRAINED_EXPLORERS and config.cotraining.restart_each_round:
-        return config.replace(discriminator_epochs=5)
+        return {"discriminator_epochs": 5}
     if config.method.explorer == "all_in_one":
         # A cost for each step would make a guess at once the best that a beginner can do.
-        return config.replace(step_cost=0.0)
-    return config
+        return {"step_cost": 0.0}
+    return {}

@@ -6,23 +6,28 @@ from torch.nn import functional
 
 from stack_cube.config import ControlMode
 from stack_cube.robot.kinematics import Kinematics
+from stack_cube.robot.model import JOINTS
 
 SHIFT_M, TURN_RAD, JOINT_RAD = 0.005, 0.1, 0.05
 GRIPPER_RAD = {"top_down": 0.2, "pd_ee_delta_pose": 0.4, "pd_joint_delta_pos": 0.2}
 """The largest steps."""
 
-ACTION_SIZES = {"top_down": 5, "pd_ee_delta_pose": 7, "pd_joint_delta_pos": 6}
+_SHIFTS = dict.fromkeys(("x", "y", "z"), SHIFT_M)
+_ARM_ACTIONS = {
+    "top_down": _SHIFTS | {"yaw": TURN_RAD},
+    "pd_ee_delta_pose": _SHIFTS | dict.fromkeys(("turn_x", "turn_y", "turn_z"), TURN_RAD),
+    "pd_joint_delta_pos": dict.fromkeys(JOINTS[:5], JOINT_RAD),
+}
+ACTIONS = {mode: arm | {"gripper": GRIPPER_RAD[mode]} for mode, arm in _ARM_ACTIONS.items()}
+"""Each mode's actions in order, with the step that an action of 1 makes. Shifts and turns are in the world's axes."""
+ACTION_SIZES = {mode: len(actions) for mode, actions in ACTIONS.items()}
 
 _LEASH_RAD = (0.3, 0.3, 0.3, 0.3, 0.3, 0.45)
 """A target stays this near to its joint, so that it cannot run away while the arm is blocked."""
 
 
 def next_targets(kinematics: Kinematics, mode: ControlMode, targets: Tensor, joints: Tensor, actions: Tensor) -> Tensor:
-    """Steps add to the targets [B, 6] and not to the measured `joints`, so the gripper keeps squeezing a cube.
-
-    The actions are, in the world's axes and with the gripper last:
-    `top_down`: x, y, z, yaw. `pd_ee_delta_pose`: x, y, z and a rotation vector. `pd_joint_delta_pos`: five joints.
-    """
+    """Steps add to the targets [B, 6] and not to the measured `joints`, so the gripper keeps squeezing a cube."""
     actions = actions.clamp(-1, 1)
     if mode == "pd_joint_delta_pos":
         arm = targets[:, :5] + JOINT_RAD * actions[:, :5]

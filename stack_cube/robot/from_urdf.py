@@ -34,12 +34,12 @@ def load_arm(robot_urdf: str | Path | ArmModel | None) -> ArmModel:
     try:
         return ArmModel(load_checkpoint(path, PROJECT).policy)
     except UserError:  # Not cached yet, or damaged.
-        arm = _prepare(urdf)
+        arm = prepare_arm(urdf)
     Checkpoint(PROJECT, {}, arm.files, {}).save(path)
     return arm
 
 
-def _prepare(urdf: Urdf) -> ArmModel:
+def prepare_arm(urdf: Urdf, full_meshes: bool = False) -> ArmModel:
     """Only the hand collides: nothing else of the arm comes near the cubes."""
     child = {joint.name: joint.child for joint in urdf.joints}
     # The fixed finger points along its link's -z, and the moving one along its -y.
@@ -49,9 +49,8 @@ def _prepare(urdf: Urdf) -> ArmModel:
         by_colour: dict[Colour, list[trimesh.Trimesh]] = {}
         for geometry in urdf.geometries(link, "visual"):
             triangles = _HAND_TRIANGLES if link in finger_axes else _PRINTED_TRIANGLES
-            by_colour.setdefault(geometry.colour or (0.7, 0.7, 0.7), []).append(
-                _lighten(join(geometry.pieces), triangles)
-            )
+            mesh = join(geometry.pieces) if full_meshes else _lighten(join(geometry.pieces), triangles)
+            by_colour.setdefault(geometry.colour or (0.7, 0.7, 0.7), []).append(mesh)
         visuals[link] = {colour: join(meshes) for colour, meshes in by_colour.items()}
     for link, axis in finger_axes.items():
         pieces = [piece for geometry in urdf.geometries(link, "collision") for piece in geometry.pieces]

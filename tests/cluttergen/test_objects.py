@@ -8,10 +8,12 @@ from cluttergen.config import TaskConfig
 from cluttergen.poses import Pose
 from cluttergen.preparation import load_pool, simplified_hull
 from cluttergen.region import Scene
+from cluttergen.shapes import box
 from cluttergen.supports import Support
 from cluttergen.world import World
 from common.bullet import Client
 from common.errors import UserError
+from common.meshes import join
 
 TABLE = Scene(Support.box((0.3, 0.35, 0.35)), [])
 LAPTOP = """<robot name="laptop">
@@ -106,6 +108,16 @@ def test_an_object_that_cannot_stand_is_placed_as_it_falls(tmp_path, caplog):
     assert item.half_extents == pytest.approx([0.1, 0.03, 0.02], abs=0.001)
     assert "leaning tips by 61°" in caplog.text
     assert item.for_physics("source").half_extents == pytest.approx(leaning.extents / 2, abs=1e-5)
+
+
+@pytest.mark.parametrize(("x_m", "calm"), [(0.2, True), (0.27, False)])
+def test_the_gap_between_two_feet_does_not_rest_on_the_tables_edge(tmp_path, x_m, calm):
+    legs = [box(0.02, 0.06, 0.02, (side * 0.07, 0, 0)) for side in (-1, 1)]
+    join([*legs, box(0.16, 0.06, 0.01, (0, 0, 0.02))]).export(tmp_path / "bridge.obj")
+    (item,) = pool_in(tmp_path)
+    assert (
+        World(TaskConfig()).attempt(TABLE, item, Pose((x_m, 0, 0.7011 - item.bounds[0, 2]), (0, 0, 0, 1))).calm == calm
+    )
 
 
 def test_an_empty_folder_is_named(tmp_path):

@@ -5,13 +5,14 @@ import torch
 from common.envs.maniskill import ManiSkillEnv
 from common.evaluation import run_episodes
 from stack_cube import ENV_ID
-from stack_cube.config import TaskConfig
+from stack_cube.config import FAST, TaskConfig
 from stack_cube.episodes import TowerMustStand, judged_envs
 from stack_cube.expert import Expert
 from stack_cube.lean import LeanEnvs
 from stack_cube.robot.built_in import built_in_arm
 from stack_cube.robot.from_urdf import load_arm
 from stack_cube.robot.kinematics import Kinematics
+from stack_cube.training_envs import BatchedEnvs
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 
@@ -57,6 +58,15 @@ def test_only_friction_holds_the_cube():
         assert task.red_cube.pose.p[0, 2] < 0.025
 
 
+def test_a_new_episode_does_not_begin_with_the_last_ones_grasp():
+    with gymnasium.make(ENV_ID, obs_mode="state_dict") as env:
+        act, (obs, info) = expert(), env.reset(seed=0)
+        while not info["grasping"]:
+            obs, _, _, truncated, info = env.step(act(obs))
+            assert not truncated
+        assert not env.reset()[1]["grasping"]
+
+
 def test_a_tower_that_falls_within_a_second_does_not_count():
     import sapien
 
@@ -94,9 +104,13 @@ def test_an_episode_is_cut_at_200_steps_and_keeps_its_final_observation():
     torch.testing.assert_close(steps[-1].obs["state"], first["state"])
 
 
-def test_the_lean_path_steps_as_the_maniskill_env_does():
+@pytest.mark.parametrize("randomize", [False, True])
+def test_the_lean_path_steps_as_the_maniskill_env_does(randomize):
     act, ended = expert(), 0
-    with judged_envs({"obs_mode": "rgb+state"}, 2) as full, LeanEnvs(TaskConfig(), built_in_arm(), 0.0, 2) as lean:
+    with (
+        judged_envs({"obs_mode": "rgb+state", "randomize": randomize}, 2) as full,
+        LeanEnvs(TaskConfig(randomize=randomize), built_in_arm(), 0.0, 2) as lean,
+    ):
         obs = full.reset(5)
         torch.testing.assert_close(lean.reset(5), obs)
         for _ in range(65):
@@ -112,8 +126,22 @@ def test_the_lean_path_steps_as_the_maniskill_env_does():
     assert ended == 2
 
 
+def test_the_gpu_paths_wrapper_on_one_cpu_env():
+    with BatchedEnvs(FAST.replace(num_envs=1), built_in_arm(), success_bonus=100.0) as env:
+        env.configure(200, pictures=False)
+        assert "base_rgb" not in env.reset(0)
+        outcomes = run_episodes(env, expert(), 1, seed=0)
+        assert outcomes["success"] and outcomes["grasped"] and outcomes["reward/success"] == 1
+        assert 100 < outcomes["return"] < 130
+        env.configure(5, pictures=True)
+        assert "base_rgb" in env.reset(0)
+        outcomes = run_episodes(env, expert(), 1, seed=0)
+        assert outcomes["length"] == 5 and not outcomes["grasped"]
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_expert_stacks_on_the_gpu_backend():
-    with ManiSkillEnv(gymnasium.make(ENV_ID, obs_mode="rgb+state", num_envs=16)) as env:
+@pytest.mark.parametrize("randomize", [False, True])
+def test_the_expert_stacks_on_the_gpu_backend(randomize):
+    with BatchedEnvs(FAST.replace(num_envs=16, randomize=randomize), built_in_arm(), 0.0) as env:
         act = Expert(env.env.unwrapped.agent.kinematics, "top_down")
         assert run_episodes(env, act, 32, seed=0)["success"].float().mean() > 0.9

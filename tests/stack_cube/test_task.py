@@ -18,12 +18,24 @@ def scene(red=(0.2, 0, 0.045), gripper=0.7, **changes):
     """By default, a finished tower."""
     joints, still = torch.tensor([[0, -0.05, 0.35, 1.27, 0, gripper]]), torch.zeros(1, 3)
     pose, green = torch.tensor([[*red, 1, 0, 0, 0]]), torch.tensor([[0.2, 0, 0.015]])
-    snapshot = Snapshot(Kinematics(built_in_arm()), joints, 0 * joints, joints, pose, still, green, 0 * GRIP, WEIGHT)
+    snapshot = Snapshot(
+        Kinematics(built_in_arm()),
+        joints,
+        0 * joints,
+        joints,
+        pose,
+        still,
+        green,
+        0 * GRIP,
+        WEIGHT,
+        torch.full((1, 2), 0.03),
+    )
     return dataclasses.replace(snapshot, **changes)
 
 
 def test_success_needs_every_condition():
     assert scene().success
+    assert not scene(sides=torch.tensor([[0.034, 0.033]])).success
     assert scene(red=(0.2, 0, 0.0475)).success
     assert not scene(red=(0.2, 0, 0.0485)).success
     assert not scene(gripper=0.59).success
@@ -67,8 +79,7 @@ def test_the_arms_own_state_says_nothing_of_the_cubes():
 
 
 def test_the_cubes_spawn_apart_within_their_square():
-    rng = np.random.RandomState(0)
-    poses = np.array([spawn_cubes(rng) for _ in range(500)])
+    poses = spawn_cubes(torch.full((500, 2), 0.03), torch.Generator().manual_seed(0)).numpy()
     assert 0.059 < np.abs(poses[..., :2] - (0.235, 0)).max() <= 0.06
     assert np.linalg.norm(poses[:, 0, :2] - poses[:, 1, :2], axis=1).min() >= 0.05
     assert np.ptp(2 * np.arctan2(poses[:, 0, 6], poses[:, 0, 3])) > 6.1

@@ -1,16 +1,20 @@
 import json
 
 import gymnasium
+import h5py
 import imageio.v2 as imageio
+import onnxruntime
 import pytest
 import torch
 
 import stack_cube
+from common.checkpoint import load_checkpoint
 from common.logs.table import read_rows
-from stack_cube import evaluate, train
+from stack_cube import evaluate, export, train
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 
+NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = (
     "--num-envs 2 --num-workers 0 --image-size 36 --eval-episodes 1 --eval-share 1 --log-interval 1 --replay-size 1000"
 )
@@ -37,6 +41,28 @@ def test_a_run_resumes_in_its_stage(trained):
     assert "ppo/loss" in rows[-1]
 
 
+def test_a_ppo_teacher_goes_through_three_stages_and_survives_a_stop(tmp_path):
+    flags = "--teacher ppo --teacher-num-steps 16 --teacher-share 0.5 --imitation-share 0.5 --num-steps 16"
+    train.main([*SMALL.split(), *flags.split(), "--total-timesteps", "256", "--run-dir", str(tmp_path)])
+    assert [row["stage"] for row in read_rows(tmp_path / "progress.csv")] == [0] * 4 + [1] * 2 + [2] * 2
+    taught = load_checkpoint(tmp_path / "checkpoints/warm_start.pt", "stack_cube")
+    assert taught.run["global_step"] == 192
+    train.main(["--resume", str(tmp_path), "--total-timesteps", "288"])
+    resumed = load_checkpoint(tmp_path / "checkpoints/last.pt", "stack_cube")
+    torch.testing.assert_close(resumed.training["learner"]["teacher"], taught.training["learner"]["teacher"])
+
+
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=NEEDS_A_GPU)])
+def test_the_paper_preset_completes_updates(tmp_path, gpu):
+    flags = f"--preset paper --num-envs 2 --num-steps 8 --num-minibatches 2 --total-timesteps 32 --cuda {gpu}"
+    train.main([*flags.split(), "--num-workers", "0", "--eval-episodes", "1", "--run-dir", str(tmp_path)])
+    rows = read_rows(tmp_path / "progress.csv")
+    assert [row["ppo/skipped_updates"] < 10 for row in rows] == [True, True]
+    shapes = {name: tuple(weight.shape) for name, weight in stack_cube.load_policy(tmp_path).model.named_parameters()}
+    assert shapes["towers.1.summary.0.weight"] == (256, 64 * 12 * 12)
+    assert (shapes["actor.0.weight"], shapes["log_std"]) == ((512, 768), (7,))
+
+
 def test_ppo_can_start_from_nothing(tmp_path):
     flags = "--teacher none --control-mode pd_joint_delta_pos --reward original --total-timesteps 64"
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
@@ -52,6 +78,23 @@ def test_evaluate_prints_json_alone_and_films(trained, tmp_path, capfd):
     assert summary["episodes"] == 1
     with imageio.get_reader(tmp_path / "episode_0.mp4") as video:
         assert video.count_frames() == summary["mean_steps"] + 20
+    with h5py.File(tmp_path / "trajectories.h5") as trajectories:
+        assert trajectories["traj_0/actions"].shape == (summary["mean_steps"], 5)
+    assert imageio.imread(tmp_path / "failure_map.png").std() > 10
+
+
+def test_onnxruntime_drives_the_env_as_the_policy_does(trained, tmp_path):
+    export.main(["--checkpoint", str(trained), "--out", str(tmp_path / "policy.onnx")])
+    session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), stack_cube.load_policy(trained)
+    metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert (metadata["control_hz"], metadata["action_scale"]) == (20, [0.005, 0.005, 0.005, 0.1, 0.2])
+    assert metadata["cameras"]["wrist_rgb"]["size"] == 36
+    with gymnasium.make(stack_cube.ENV_ID, **policy.env_kwargs) as env:
+        obs, _ = env.reset(seed=0)
+        for _ in range(10):
+            (action,) = session.run(["action"], {name: group.numpy() for name, group in obs.items()})
+            torch.testing.assert_close(torch.from_numpy(action), policy(obs), atol=1e-4, rtol=0)
+            obs = env.step(action)[0]
 
 
 def test_the_loaded_policy_reads_the_cameras_and_never_the_truth(trained):

@@ -1,0 +1,19 @@
+"""Where the cameras are."""
+
+from typing import NamedTuple
+
+
+class View(NamedTuple):
+    eye_m: tuple[float, float, float]
+    target_m: tuple[float, float, float]
+    fov_deg: float
+    up: tuple[float, float, float] = (0, 0, 1)
+    frame: str = "base_link"
+
+
+POLICY_VIEWS = {
+    "base": View((0.43, 0.1, 0.2), (0.235, 0.0, 0.025), 48),
+    # Beside the gripper, so that it sees between the fingers.
+    "wrist": View((0.011, -0.055, -0.035), (0.011, 0.0, -0.125), 85, (0, -1, 0), "gripper_link"),
+}
+WIDE_VIEW = View((0.52, -0.4, 0.3), (0.15, 0.0, 0.1), 40)

@@ -1,0 +1,56 @@
+"""Networks from one camera's uint8 pictures [B, side, side, 3] to `size` features."""
+
+import torch
+from torch import Tensor, nn
+
+from common.model import channels_last, orthogonal
+
+
+class SmallTower(nn.Module):
+    size = 128
+
+    def __init__(self, image_size: int) -> None:
+        super().__init__()
+        # The first convolution has patches that do not overlap, so it is a matrix product, which a CPU does far faster.
+        self.patches = orthogonal(nn.Linear(4 * 4 * 3, 32))
+        self.convolutions = _convolutions((32, 48, 3, 2, 1), (48, 64, 3, 2, 1))
+        self._side = image_size // 4
+        self.summary = _summary(64 * ((self._side + 3) // 4) ** 2, self.size)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        side = self._side
+        patches = pictures[:, : 4 * side, : 4 * side].reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
+        grid = self.patches(_floats(patches).sub_(128).div_(64)).relu_()
+        return self.summary(self.convolutions(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1))
+
+
+class NatureTower(nn.Module):
+    """After Mnih et al. (2015), as the original has it."""
+
+    size = 256
+
+    def __init__(self, image_size: int) -> None:
+        super().__init__()
+        self.convolutions = _convolutions((3, 32, 8, 4, 0), (32, 64, 4, 2, 0), (64, 64, 3, 1, 0))
+        side = ((image_size - 8) // 4 + 1 - 4) // 2 + 1 - 2
+        self.summary = _summary(64 * side**2, self.size)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        grid = self.convolutions(_floats(pictures).div_(255).permute(0, 3, 1, 2))
+        return self.summary(grid.permute(0, 2, 3, 1).flatten(1))
+
+
+def _convolutions(*layers: tuple[int, int, int, int, int]) -> nn.Sequential:
+    """Each layer is its inputs, outputs, kernel size, stride and padding."""
+    return channels_last(
+        nn.Sequential(*(part for layer in layers for part in (orthogonal(nn.Conv2d(*layer)), nn.ReLU())))
+    )
+
+
+def _summary(inputs: int, size: int) -> nn.Sequential:
+    return nn.Sequential(orthogonal(nn.Linear(inputs, size)), nn.LayerNorm(size), nn.ReLU())
+
+
+def _floats(pictures: Tensor) -> Tensor:
+    device = pictures.device.type
+    return pictures.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32)
