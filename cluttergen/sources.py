@@ -62,8 +62,7 @@ class ObjectFile:
             for file in Urdf(self.path).files()
         )
 
-    def read(self, usual_m: float = 0.6) -> Source:
-        """`usual_m` is the largest size that is likely, for guessing the units of an implausible file."""
+    def read(self, as_support: bool = False) -> Source:
         if self.is_urdf:
             source = _read_urdf(Urdf(self.path), self.scale)
         else:
@@ -71,9 +70,14 @@ class ObjectFile:
             source = solid([piece.apply_transform(transform) for piece in read_pieces(self.path)])
         size_m = float(join(source.pieces).extents.max())
         if not _PLAUSIBLE_M[0] <= size_m <= _PLAUSIBLE_M[1]:
-            guesses = " or ".join(units_that_fit(size_m / self.scale, 0.02, usual_m)) or "with the file's units"
+            guesses = (
+                " or ".join(units_that_fit(size_m / self.scale, 0.02, 2.5 if as_support else 0.6))
+                or "with the file's units"
+            )
             cure = "set globalScaling in a label.json beside it" if self.is_urdf else f"pass --units {guesses}"
             raise UserError(f"{self.path} is {size_m:.3g} m across, which is implausible; {cure}")
+        if source.mass_kg <= 0 and not as_support:
+            raise UserError(f"{self.path} has no mass, so it could never move; give its links a mass")
         return source
 
 
@@ -125,7 +129,8 @@ def convex_hull(vertices: np.ndarray) -> trimesh.Trimesh:
 
 def _name(file: Path, folder: Path) -> str:
     parts = file.relative_to(folder).with_suffix("").parts
-    return "_".join(parts[:-1] if len(parts) > 1 and parts[-1].lower() == "mobility" else parts)
+    is_redundant = len(parts) > 1 and parts[-1].lower() in ("mobility", parts[-2].lower())
+    return "_".join(parts[:-1] if is_redundant else parts)
 
 
 def _read_label(urdf: Path) -> tuple[float, str | None]:
@@ -161,9 +166,7 @@ def _read_urdf(urdf: Urdf, scale: float) -> Source:
         centres.append(pose[:3, :3] @ centre + pose[:3, 3])
     if not pieces:
         raise UserError(f"{urdf.path} has no <collision> shape; add one, or use its mesh as a plain file")
-    if sum(masses) <= 0:
-        raise UserError(f"{urdf.path} has no mass, so it could never move; give its links a mass")
-    centre_of_mass_m = np.average(centres, axis=0, weights=masses)
+    centre_of_mass_m = np.average(centres, axis=0, weights=masses if sum(masses) > 0 else None)
     # PyBullet scales a slide's travel with the body.
     joints |= {joint.name: joint.lower * scale for joint in urdf.joints if joint.kind == "prismatic"}
     return Source(pieces, join(visuals or pieces), sum(masses), centre_of_mass_m, next(iter(colours), None), joints)

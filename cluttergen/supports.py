@@ -119,7 +119,7 @@ def make_support(name: str, source: Source, inside: bool) -> Support:
 
 
 def _load(file: ObjectFile, inside: bool) -> Support:
-    source = file.read(usual_m=2.5)
+    source = file.read(as_support=True)
     support = make_support(file.name, source, inside)
     # PyBullet would fill a hollow mesh in, so scenes refer to the user's file only if it has none.
     if support.shape is None or not (file.loads_in_pybullet() and all(map(is_convex, source.pieces))):

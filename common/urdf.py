@@ -1,10 +1,12 @@
 """Reading the kinematics, masses and geometry of a URDF."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 import numpy as np
 import trimesh
@@ -49,12 +51,14 @@ class Urdf:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.xml = ElementTree.fromstring(path.read_bytes().lstrip())
+            self.xml = _parse(path.read_bytes())
             self.links = {link.attrib["name"]: link for link in self.xml.findall("link")}
             self.joints = [self._joint(joint) for joint in self.xml.findall("joint")]
+        except UserError:
+            raise
         except OSError as error:
             raise UserError(f"cannot read {path} ({error.strerror}); check the path") from error
-        except (ElementTree.ParseError, KeyError) as error:
+        except (expat.ExpatError, LookupError, ValueError) as error:
             raise UserError(f"{path} is not a valid URDF ({error}); check it with check_urdf") from error
         roots = self.links.keys() - {joint.child for joint in self.joints}
         self.root = min(roots, default="")
@@ -158,3 +162,13 @@ class Urdf:
         if not np.isfinite(values).all():
             raise UserError(f'{self.path} has {name}="{text}"; give {len(default)} numbers with spaces between them')
         return values.copy()
+
+
+def _parse(content: bytes) -> ElementTree.Element:
+    """As leniently as simulators do: with any XML version, `--` in comments, and prefixes that are not declared."""
+    content = re.sub(rb"<!--.*?-->", b"", content, flags=re.DOTALL).lstrip()
+    content = re.sub(rb"(<\?xml\s+version\s*=\s*)(['\"]).*?\2", rb'\1"1.0"', content, count=1)
+    builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.Parse(content, True)
+    return builder.close()

@@ -75,11 +75,12 @@ def write_shelf(folder):
     boards = [box(0.35, 0.8, 0.02, (0, 0, z)) for z in (0, 0.4, 0.8)]
     walls = [box(0.35, 0.02, 0.82, (0, y, 0)) for y in (-0.41, 0.41)] + [box(0.01, 0.84, 0.82, (-0.18, 0, 0))]
     folder.mkdir(parents=True)
+    fixed = '<inertial><mass value="0"/><inertia ixx="0" iyy="0" izz="0" ixy="0" ixz="0" iyz="0"/></inertial>'
     shapes = "".join(
         f'<collision><origin xyz="{" ".join(map(str, mesh.centroid))}"/>'
         f'<geometry><box size="{" ".join(map(str, mesh.extents))}"/></geometry></collision>'
         for mesh in boards + walls
     )
-    (folder / "mobility.urdf").write_text(f'<robot name="shelf"><link name="body">{shapes}</link></robot>')
+    (folder / "mobility.urdf").write_text(f'<robot name="shelf"><link name="body">{fixed}{shapes}</link></robot>')
     (folder / "label.json").write_text('{"queried_region": "in"}')
     return folder / "mobility.urdf"

@@ -69,6 +69,14 @@ def test_an_articulated_urdf_has_the_shape_and_mass_that_pybullet_reads(tmp_path
         assert distances[0] == pytest.approx(distances[1], abs=0.003)
 
 
+def test_a_urdf_that_only_simulators_would_parse_is_read(tmp_path):
+    folder = write_laptop(tmp_path)
+    (clean,) = pool_in(tmp_path)
+    untidy = '\r\n<?xml version="0.0" ?><!-- a -- b -->' + LAPTOP.replace("</robot>", "<xacro:if/></robot>")
+    (folder / "mobility.urdf").write_text(untidy)
+    np.testing.assert_array_equal(pool_in(tmp_path)[0].prepared_hull, clean.prepared_hull)
+
+
 def test_plain_meshes_take_their_units_and_up_axis_and_are_cached(tmp_path, monkeypatch):
     trimesh.creation.box((40, 200, 60)).export(tmp_path / "Tälle box.STL", file_type="stl_ascii")
     (tmp_path / ".DS_Store").touch()
