@@ -34,13 +34,15 @@ class Episodes:
     outcomes: dict[str, Tensor]
 
     def scene(self, episode: int) -> Scene:
-        site, items, poses = (self.outcomes[name][episode].tolist() for name in ("site", "items", "poses"))
+        items, poses = (self.outcomes[name][episode].tolist() for name in ("items", "poses"))
         placed = [
             Placement(self.inventory.pool[int(item)], Pose(tuple(pose[:3]), tuple(pose[3:])))
             for item, pose in zip(items, poses, strict=True)
             if item >= 0
         ]
-        return Scene(task_sites(self.task, self.inventory.supports)[int(site)].support, placed)
+        return Scene(
+            task_sites(self.task, self.inventory.supports)[int(self.outcomes["site"][episode])].support, placed
+        )
 
     def report(self) -> Report:
         placed, attempts = self.outcomes["placed"].long(), self.outcomes["length"].long()

@@ -18,7 +18,9 @@ def sole_points(mesh: trimesh.Trimesh) -> np.ndarray:
     low = mesh.vertices[:, 2] < mesh.bounds[0, 2] + _FOOT_HEIGHT_M
     ends = mesh.vertices[mesh.edges[low[mesh.edges].all(1)]]
     steps = (np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1) // _SPACING_M).astype(int)
-    along = [np.linspace(*pair, count + 2) for pair, count in zip(ends[steps > 0], steps[steps > 0], strict=True)]
+    along = [
+        np.linspace(pair[0], pair[1], count + 2) for pair, count in zip(ends[steps > 0], steps[steps > 0], strict=True)
+    ]
     points = np.vstack([mesh.vertices[low], *along])
     points[:, 2] = mesh.bounds[0, 2]
     return points

@@ -14,7 +14,7 @@ from cluttergen.config import PROJECT, TaskConfig
 from cluttergen.footing import sole_points
 from cluttergen.household import household_objects
 from cluttergen.items import Item
-from cluttergen.resting import find_rest
+from cluttergen.resting import UnloadableError, find_rest
 from cluttergen.sources import ObjectFile, Source, convex_hull, find_objects
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError, notice
@@ -22,7 +22,7 @@ from common.files import cache_folder, content_hash
 from common.logs.console import Progress
 from common.meshes import decimate, join, obj_bytes
 
-_VERSION = b"4"
+_VERSION = b"5"
 """Part of the cache's keys. Raise it when preparation changes."""
 _FLATTENED_M = 0.0015
 _HULL_VERTICES, _BASE_VERTICES = 128, 12
@@ -68,7 +68,10 @@ def prepare_all(sources: dict[str, Source]) -> list[Item]:
 def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 1.0) -> Item:
     """`urdf` is the user's own file, if scenes will refer to it."""
     hulls = [np.array(convex_hull(piece.vertices - source.centre_of_mass_m).vertices) for piece in source.pieces]
-    tilt, is_steady = find_rest(source, hulls, urdf, scale)
+    try:
+        tilt, is_steady = find_rest(source, hulls, urdf, scale)
+    except UnloadableError:
+        return prepare(name, source)
     hulls = [hull @ tilt.T for hull in hulls]
     surface, visual = join(source.pieces), decimate(source.visual, _VISUAL_TRIANGLES)
     return Item(
@@ -84,6 +87,8 @@ def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 
         visual_vertices=np.array((visual.vertices - source.centre_of_mass_m) @ tilt.T, np.float32),
         visual_faces=np.array(visual.faces, np.int32),
         stated_colour=list(source.colour) if source.colour else None,
+        source_urdf=None if urdf is None else str(urdf),
+        scale=scale,
         joints=source.joints,
         resting_from_source=tilt,
         is_steady=is_steady,
@@ -148,7 +153,8 @@ def _load(file: ObjectFile) -> Item:
     urdf = file.path.resolve() if file.loads_in_pybullet() else None
     fingerprint = f"{file.fingerprint()} {urdf is None}"
     item = _cached(file.name, fingerprint, lambda: prepare(file.name, file.read(), urdf, file.scale))
-    return item if urdf is None else dataclasses.replace(item, source_urdf=str(urdf), scale=file.scale)
+    # The cached item may have come from a copy of the file.
+    return item if item.source_urdf is None else dataclasses.replace(item, source_urdf=str(urdf))
 
 
 def _cached(name: str, fingerprint: str, make: Callable[[], Item]) -> Item:

@@ -13,11 +13,16 @@ from cluttergen.simulation import SOUND_DRIFT_M, SOUND_WAIT_S, clear, run_for
 from cluttergen.sources import Source
 from common.bullet import Client
 from common.cli import quiet_stdout
-from common.errors import UserError
 
 _ROUNDS = 4
 _LEVEL_M = 0.0002
 """An object whose points move less than this stands as it is."""
+_STEADY_M = 0.6 * SOUND_DRIFT_M
+"""With room to spare, since how far an object creeps changes with its place and yaw."""
+
+
+class UnloadableError(Exception):
+    """PyBullet refuses a URDF that we can read, such as one with a hinge that has no limits."""
 
 
 def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale: float) -> tuple[np.ndarray, bool]:
@@ -50,7 +55,7 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
             up_in_source = (turn @ tilt)[2]
             tilt = Rotation.align_vectors([[0, 0, 1]], [up_in_source])[0].as_matrix()
     drift_m, tilt = min(tried, key=lambda trial: trial[0])
-    return tilt, bool(drift_m < SOUND_DRIFT_M)
+    return tilt, bool(drift_m < _STEADY_M)
 
 
 def set_joints(client_id: int, body: int, positions: dict[str, float]) -> None:
@@ -65,7 +70,7 @@ def _load(client: Client, urdf: Path, pose: Pose, scale: float, source: Source) 
     try:
         body = client.loadURDF(str(urdf), *pose, globalScaling=scale, flags=pybullet.URDF_IGNORE_VISUAL_SHAPES)
     except pybullet.error as error:
-        raise UserError(f"PyBullet cannot load {urdf}; check it with check_urdf, or use its mesh instead") from error
+        raise UnloadableError(urdf) from error
     set_joints(client.id, body, source.joints)
     return body
 

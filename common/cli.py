@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib
 import json
 import os
 import sys
@@ -100,6 +101,15 @@ def parse_overrides(command: str, defaults: S, flags: Flags, description: str) -
     description += "\n\nThe task's settings are the checkpoint's, whatever the defaults below say; flags override them."
     values = apply_flags(defaults, flags, f"python -m {command}", description).flat()
     return {name: values[name] for name in flags}
+
+
+def evaluate_command(project: str, defaults: Settings, argv: Sequence[str] | None, description: str) -> None:
+    """Print the report of `PROJECT.evaluation.evaluate`, which is imported only once the flags are good."""
+    with reporting_errors():
+        settings = parse_overrides(f"{project}.evaluate", defaults, arguments(argv), description)
+        with quiet_stdout():
+            report = importlib.import_module(f"{project}.evaluation").evaluate(**settings)
+        print(report.text(as_json=settings.get("json", False)))
 
 
 def list_commands(project: str, commands: Mapping[str, str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-_OUTCOMES = {
+_OUTCOMES: dict[str, dict[str, Any]] = {
     "stacked": {"color": "0.7", "marker": ".", "s": 25},
     "grasped, then failed": {"color": "tab:orange", "marker": "s", "s": 30},
     "never grasped": {"color": "tab:purple", "marker": "x", "s": 40},

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import gymnasium
 import psutil
@@ -65,7 +65,7 @@ class BatchedEnvs(ManiSkillEnv):
 class _TrainingEpisodes(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, success_bonus: float) -> None:
         super().__init__(env)
-        self._task: Any = env.unwrapped
+        self._task = cast(Any, env.unwrapped)
         self.limit, self._success_bonus = EPISODE_STEPS, success_bonus
         self.info_keys = ("success", "grasped", *self._terms())
         self._grasped = torch.zeros(self._task.num_envs, dtype=torch.bool, device=self._task.device)

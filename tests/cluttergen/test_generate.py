@@ -66,6 +66,14 @@ def test_a_scaled_articulated_object_with_its_mass_off_centre_carries_over(tmp_p
         cluttergen.load_scene(path, client.id)
 
 
+def test_a_urdf_that_pybullet_refuses_gets_a_stand_in(tmp_path):
+    urdf = write_laptop(tmp_path / "pool") / "mobility.urdf"
+    urdf.write_text(urdf.read_text().replace("<limit", "<no_limit"))
+    (path,) = run(tmp_path / "out", "--count", 1, "--objects", tmp_path / "pool", "--num-objects", 2)
+    assert json.loads(path.read_text())["objects"][0]["source"] == "objects/0_laptop_7/model.urdf"
+    assert is_sound(path)
+
+
 def test_workers_and_a_stop_change_no_scene(scenes, tmp_path):
     first = run(tmp_path, "--count", 1)[0]
     written = first.stat().st_mtime_ns
