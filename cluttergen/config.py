@@ -22,8 +22,8 @@ class TaskConfig(Settings):
     """A folder of URDFs or meshes, or of name/index/mobility.urdf. Default: ten built-in household objects."""
     units: Units = "m"
     """The units of plain meshes. A URDF is in metres."""
-    up_axis: Literal["z", "y"] = "z"
-    """The axis that points up in plain meshes."""
+    up_axis: Literal["z", "y"] | None = None
+    """The axis that points up in plain meshes. Default: y in GLB, as glTF has it, and else z."""
     physics: Physics = "prepared"
     """Simplified shapes with placed objects fixed, or the source's own shapes with all objects free."""
     num_objects: Annotated[int, Bounds(1, 100)] = 10

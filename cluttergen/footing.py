@@ -1,29 +1,14 @@
 """Whether an object stands on its own feet. Its hull spans the gaps between them, and could rest on an edge there."""
 
 import numpy as np
-import trimesh
 from scipy.spatial import ConvexHull, QhullError
 
 from cluttergen.poses import Pose
 from common.bullet import Client
 
-_FOOT_HEIGHT_M, _SPACING_M = 0.001, 0.005
 _ABOVE_M, _BELOW_M = 0.003, 0.005
 """The span, about a foot, in which there must be something to stand on."""
 _SAFE_M = 0.005
-
-
-def sole_points(mesh: trimesh.Trimesh) -> np.ndarray:
-    """Points all over the edges of the mesh's lowest parts."""
-    low = mesh.vertices[:, 2] < mesh.bounds[0, 2] + _FOOT_HEIGHT_M
-    ends = mesh.vertices[mesh.edges[low[mesh.edges].all(1)]]
-    steps = (np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1) // _SPACING_M).astype(int)
-    along = [
-        np.linspace(pair[0], pair[1], count + 2) for pair, count in zip(ends[steps > 0], steps[steps > 0], strict=True)
-    ]
-    points = np.vstack([mesh.vertices[low], *along])
-    points[:, 2] = mesh.bounds[0, 2]
-    return points
 
 
 def stands_firmly(client: Client, feet: np.ndarray, pose: Pose) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cluttergen import exports
-from cluttergen.config import GenerateConfig, JobConfig
+from cluttergen.config import GenerateConfig, JobConfig, TaskConfig
 from cluttergen.placers import Placer
 from cluttergen.previews import render_scene, write_contact_sheet
 from cluttergen.scene_files import write_assets
@@ -83,14 +83,17 @@ def _claim(out: Path, job: JobConfig, placer: Placer) -> None:
     """Carry on only the same job, so that a folder never mixes scenes or loses the objects that they refer to."""
     weights = [] if isinstance(placer.policy, str) else list(placer.policy.state_dict().values())
     pool, supports = placer.inventory
+    task = placer.config.task.replace(objects=None, support=None, rendering=False, realtime=False)
+    # A setting at its default is left out, so that one added by a later version does not make this another job.
+    defaults = TaskConfig().flat()
     identity = {
         "seed": job.seed,
-        "task": placer.config.task.replace(objects=None, support=None, rendering=False, realtime=False).to_dict(),
+        "task": {name: value for name, value in task.flat().items() if value != defaults[name]},
         "policy": content_hash(*(w.numpy().tobytes() for w in weights)) if weights else placer.policy,
         "pool": content_hash(*(item.name.encode() + item.prepared_hull.tobytes() for item in pool)),
         "supports": content_hash(*(support.mesh.vertices.tobytes() + bytes([support.inside]) for support in supports)),
     }
-    record, text = out / "job.json", json.dumps(identity, indent=1) + "\n"
+    record, text = out / "job.json", json.dumps(identity, indent=1, sort_keys=True) + "\n"
     if record.exists() and record.read_text() == text:
         return
     if any(out.glob("scene_*")) or (not record.exists() and (out / "objects").exists()):

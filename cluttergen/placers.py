@@ -31,9 +31,12 @@ class Placer:
         checkpoint = load_checkpoint(source, PROJECT) if name == "learned" or source else None
         trained = checkpoint.settings(FAST) if checkpoint else FAST
         changes = {key: value for key, value in settings.items() if key in trained.task.flat() | trained.workers.flat()}
-        fresh = {"rendering": False, "num_workers": None} | (
-            {"support": None} if "table_half_extents" in changes else {}
-        )
+        fresh: dict[str, Any] = {"rendering": False, "num_workers": None}
+        if "table_half_extents" in changes:
+            fresh["support"] = None
+        if "objects" in changes:
+            # These described the checkpoint's files.
+            fresh |= {"units": FAST.task.units, "up_axis": None}
         if name in BASELINES:
             fresh |= FAST.env.flat() | FAST.network.flat()
         config = trained.replace(**fresh | changes)

@@ -7,14 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import trimesh
-from scipy.spatial import ConvexHull, QhullError
 
 from cluttergen.config import PROJECT, TaskConfig
-from cluttergen.footing import sole_points
 from cluttergen.household import household_objects
 from cluttergen.items import Item
 from cluttergen.resting import UnloadableError, find_rest
+from cluttergen.simplification import foot_points, simplified_hull, surface_points
 from cluttergen.sources import ObjectFile, Source, convex_hull, find_objects
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError, notice
@@ -24,13 +22,8 @@ from common.meshes import decimate, join, obj_bytes
 
 _VERSION = b"5"
 """Part of the cache's keys. Raise it when preparation changes."""
-_FLATTENED_M = 0.0015
-_HULL_VERTICES, _BASE_VERTICES = 128, 12
-_HULL_ERROR_M = 0.001
-"""A hull gains vertices until the source sticks out by no more. Two such errors and a release's overlap make 3 mm."""
 _NOTABLE_TILT = math.radians(20)
-_POINTS, _OUTLINE_POINTS = 2048, 16
-_FEET, _VISUAL_TRIANGLES = 48, 1500
+_VISUAL_TRIANGLES = 1500
 
 
 def load_pool(task: TaskConfig) -> list[Item]:
@@ -80,10 +73,8 @@ def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 
         centre_of_mass_m=np.array(source.centre_of_mass_m),
         source_hulls=hulls,
         prepared_hull=simplified_hull(np.vstack(hulls)),
-        feet=_feet(
-            trimesh.Trimesh((surface.vertices - source.centre_of_mass_m) @ tilt.T, surface.faces, process=False)
-        ),
-        points=_sample_points(convex_hull(np.vstack(hulls))),
+        feet=foot_points((surface.vertices - source.centre_of_mass_m) @ tilt.T, surface.edges),
+        points=surface_points(convex_hull(np.vstack(hulls))),
         visual_vertices=np.array((visual.vertices - source.centre_of_mass_m) @ tilt.T, np.float32),
         visual_faces=np.array(visual.faces, np.int32),
         stated_colour=list(source.colour) if source.colour else None,
@@ -93,60 +84,6 @@ def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 
         resting_from_source=tilt,
         is_steady=is_steady,
     )
-
-
-def simplified_hull(vertices: np.ndarray) -> np.ndarray:
-    """A few of the hull's vertices, with a flat base. A scan's uneven base would rock for longer than an attempt."""
-    vertices = np.array(convex_hull(vertices).vertices)
-    lowest, height = vertices[:, 2].min(), np.ptp(vertices[:, 2])
-    on_base = vertices[:, 2] < lowest + min(_FLATTENED_M, height / 3)
-    vertices[on_base, 2] = lowest
-    kept = list(np.flatnonzero(on_base)[_outermost(vertices[on_base, :2], [], _BASE_VERTICES)])
-    return vertices[_outermost(vertices, kept, _HULL_VERTICES, _HULL_ERROR_M)]
-
-
-def _outermost(points: np.ndarray, kept: list[int], count: int, error: float = 1e-5) -> list[int]:
-    """Add to `kept` the extremes on each axis, and then always the point that is farthest outside their hull."""
-    kept = list(dict.fromkeys([*kept, *points.argmin(0), *points.argmax(0)]))
-    while len(kept) < min(count, len(points)):
-        try:
-            planes = ConvexHull(points[kept]).equations
-            distances = (points @ planes[:, :-1].T + planes[:, -1]).max(1)
-        except QhullError:  # Those so far lie in a line or a plane.
-            distances = np.linalg.norm(points[:, None] - points[kept], axis=2).min(1)
-        if distances.max() < error:
-            break
-        kept.append(int(distances.argmax()))
-    return kept
-
-
-def _feet(mesh: trimesh.Trimesh) -> np.ndarray:
-    points = sole_points(mesh)
-    outline = points[_outermost(points[:, :2], [], _BASE_VERTICES)]
-    points = np.vstack([outline, points])
-    return points[spread_from_above(points, _FEET, len(outline))]
-
-
-def _sample_points(mesh: trimesh.Trimesh) -> np.ndarray:
-    import open3d  # It takes seconds to import, and a cached pool does not need it.
-
-    vectors = open3d.utility
-    vectors.random.seed(0)
-    surface = open3d.geometry.TriangleMesh(
-        vectors.Vector3dVector(np.array(mesh.vertices)), vectors.Vector3iVector(np.array(mesh.faces))
-    )
-    outline = mesh.vertices[_outermost(np.array(mesh.vertices[:, :2]), [], _OUTLINE_POINTS)]
-    points = np.vstack([outline, np.asarray(surface.sample_points_uniformly(_POINTS - len(outline)).points)])
-    return points[spread_from_above(points, _POINTS, len(outline))].astype(np.float32)
-
-
-def spread_from_above(points: np.ndarray, count: int, first: int = 0) -> list[int]:
-    """`count` indices in farthest-point order as seen from above. The `first` points come before the others."""
-    order, gaps, squashed = [], np.full(len(points), np.inf), points * (1, 1, 0.1)
-    for rank in range(min(count, len(points))):
-        order.append(int(gaps[: first if rank < first else None].argmax()))
-        gaps = np.minimum(gaps, np.square(squashed - squashed[order[-1]]).sum(1))
-    return order
 
 
 def _load(file: ObjectFile) -> Item:

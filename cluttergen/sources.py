@@ -110,7 +110,8 @@ def object_file(path: Path, name: str, task: TaskConfig) -> ObjectFile:
     if path.suffix.lower() == ".urdf":
         scale, queried_region = _read_label(path)
         return ObjectFile(name, path, scale, queried_region=queried_region)
-    return ObjectFile(name, path, METRES_PER_UNIT[task.units], task.up_axis == "y")
+    y_up = task.up_axis == "y" or (task.up_axis is None and path.suffix.lower() == ".glb")
+    return ObjectFile(name, path, METRES_PER_UNIT[task.units], y_up)
 
 
 def solid(pieces: list[trimesh.Trimesh], colour: tuple[float, ...] | None = None) -> Source:

@@ -12,7 +12,7 @@ import trimesh
 from cluttergen.config import TaskConfig
 from cluttergen.hollowing import Block, convex_blocks, floors_under, is_convex
 from cluttergen.items import MARGIN_M, Item
-from cluttergen.preparation import spread_from_above
+from cluttergen.simplification import spread_from_above
 from cluttergen.sources import ObjectFile, Source, find_objects, object_file
 from common.errors import UserError
 from common.meshes import decimate, join

@@ -145,11 +145,9 @@ class LeanEnvs(VecEnv):
         )
 
     def _observe(self, rows: Tensor, snapshot: Snapshot) -> Observation:
-        obs, scenes = (
-            {"state": snapshot.state(), "truth": snapshot.truth()},
-            [self._scenes[row] for row in rows.tolist()],
-        )
+        obs = {"state": snapshot.state(), "truth": snapshot.truth()}
         if self._pictures:
+            scenes = [self._scenes[row] for row in rows.tolist()]
             for scene in scenes:
                 scene.expose()
             obs |= {f"{name}_rgb": torch.cat([scene.develop(name) for scene in scenes]) for name in scenes[0].cameras}

@@ -6,9 +6,10 @@ import trimesh
 from cluttergen import preparation
 from cluttergen.config import TaskConfig
 from cluttergen.poses import Pose
-from cluttergen.preparation import load_pool, simplified_hull
+from cluttergen.preparation import load_pool
 from cluttergen.region import Scene
 from cluttergen.shapes import box
+from cluttergen.simplification import simplified_hull
 from cluttergen.supports import Support
 from cluttergen.world import World
 from common.bullet import Client
@@ -90,6 +91,12 @@ def test_plain_meshes_take_their_units_and_up_axis_and_are_cached(tmp_path, monk
     (cached,) = pool_in(tmp_path, units="mm", up_axis="y")
     assert cached.name == "renamed"
     np.testing.assert_array_equal(cached.points, item.points)
+
+
+def test_a_glb_has_y_up_unless_the_user_says_otherwise(tmp_path):
+    trimesh.creation.box((0.04, 0.2, 0.06)).export(tmp_path / "box.glb")
+    assert pool_in(tmp_path)[0].half_extents == pytest.approx([0.02, 0.03, 0.1])
+    assert pool_in(tmp_path, up_axis="z")[0].half_extents == pytest.approx([0.02, 0.1, 0.03])
 
 
 def test_a_prepared_hull_is_small_flat_and_close_to_the_source():
