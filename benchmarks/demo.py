@@ -16,7 +16,7 @@ from stack_cube.vulkan import require_vulkan
 _PLAN = {
     "tactile_explorer": (1.5, 200, "report.html, episodes.gif, touch_maps.png"),
     "cluttergen": (1.25, 50, "scenes.png"),
-    "stack_cube": (2.5, 20, "episode_0.mp4"),
+    "stack_cube": (2.5, 20, "episode_0.mp4, failure_map.png"),
 }
 
 

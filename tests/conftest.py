@@ -20,6 +20,8 @@ def private_cache(tmp_path_factory):
 def seeded_and_single_threaded():
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    # A run turns this on for its process, and Hypothesis then refuses to draw floats.
+    torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")

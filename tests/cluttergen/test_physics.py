@@ -7,7 +7,10 @@ from cluttergen.config import TaskConfig
 from cluttergen.items import MARGIN_M
 from cluttergen.observations import FAILED_SPOT, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
 from cluttergen.poses import Pose
+from cluttergen.preparation import prepare_all
 from cluttergen.region import Placement, Scene, task_sites
+from cluttergen.shapes import box
+from cluttergen.sources import solid
 from cluttergen.supports import Support
 from cluttergen.world import World
 
@@ -117,16 +120,16 @@ def test_five_failures_end_the_episode(household):
     assert not steps[-1][4]["success"]
 
 
-def test_a_calm_scene_that_is_not_sound_is_no_success(household):
-    """While the first box is fixed, it can hold the second out beyond the table's edge."""
-    pool = [household["tea_box"], household["meat_tin"]]
+def test_a_calm_scene_that_is_not_sound_is_no_success():
+    """While a plank is fixed, it can hold a weight out beyond the table's edge."""
+    pool = prepare_all({"plank": solid([box(0.3, 0.1, 0.005)]), "weight": solid([box(0.08, 0.08, 0.08)])})
     env = gymnasium.make(
         "ClutterGen-v0", objects=pool, num_objects=2, random_select_placing=False, region_half_extents=(0.4, 0.4)
     )
     obs, _ = env.reset(seed=0)
-    obs, *_ = env.step(np.array([0.5 + 0.29 / 0.8, 0.5, obs["context"][RESTING_ACTION], 0]))
-    z = obs["context"][RESTING_ACTION] + 0.032 / (2 * obs["context"][2])
-    *_, info = env.step(np.array([0.5 + 0.32 / 0.8, 0.5, z, 0]))
+    obs, *_ = env.step(np.array([0.5 + 0.25 / 0.8, 0.5, obs["context"][RESTING_ACTION], 0]))
+    z = obs["context"][RESTING_ACTION] + 0.007 / (2 * obs["context"][2])
+    *_, info = env.step(np.array([0.5 + 0.35 / 0.8, 0.5, z, 0]))
     assert (info["placed"], info["success"]) == (2, False)
 
 

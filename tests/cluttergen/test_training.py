@@ -1,5 +1,6 @@
 import json
 import shutil
+import statistics
 
 import gymnasium
 import pytest
@@ -26,14 +27,16 @@ SMALL = (
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    train.main([*SMALL.split(), "--num-workers", "0", "--total-timesteps", "6144", "--run-dir", str(folder)])
+    flags = "--num-workers 0 --total-timesteps 6144 --table-half-extents 0.18 0.22 0.35"
+    train.main([*SMALL.split(), *flags.split(), "--run-dir", str(folder)])
     return folder
 
 
 def test_the_policy_learns_through_the_curriculum(trained):
     rows = read_rows(trained / "progress.csv")
     assert (rows[0]["objects"], rows[-1]["objects"]) == (2, 4)
-    assert rows[-1]["calm_attempts"] > rows[0]["calm_attempts"] + 0.15
+    calm = [row["calm_attempts"] for row in rows if row["objects"] == 4]
+    assert statistics.fmean(calm[-3:]) > statistics.fmean(calm[:3]) + 0.15
     record = json.loads((trained / "curriculum.json").read_text())
     assert [milestone["objects"] for milestone in record["milestones"]] == [2]
     assert len(record["calm_attempts_by_object"]) == 10
