@@ -56,7 +56,6 @@ EXPERIMENTS = {
         "tactile_explorer", f"--objects {_CONCAVE} --units mm --minutes 5", "--episodes 2000"
     ),
     "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
-    "clutter_5_minutes": Experiment("cluttergen", f"{_YCB} --minutes 5", "--episodes 1000"),
     "clutter_10_minutes": Experiment(
         "cluttergen", f"{_YCB} {_SMALL} --minutes 10", "--episodes 1000", (1, 2, 3), {"large table": _LARGE}
     ),
