@@ -1,4 +1,4 @@
-"""How fast the stacking task steps on one core with two lit 64 px cameras: with the full meshes, and with ours."""
+"""How fast the stacking task steps in one process with two lit 64 px cameras: with the full meshes, and with ours."""
 
 import functools
 import os

@@ -21,7 +21,7 @@ from stack_cube.robot.model import ArmModel
 
 _VALIDATION_ENVS = 8
 # Measured, and rounded up.
-_WORKER_BYTES, _SCENE_BYTES = 700e6, 20e6
+_WORKER_BYTES, _SCENE_BYTES = 750e6, 5e6
 
 
 class TrainingEnvs(NamedTuple):
