@@ -11,7 +11,6 @@ from tabulate import tabulate
 from benchmarks import commands
 from common import cli
 from common.evaluation import wilson_interval
-from common.run_folder import git_commit
 
 _PROJECT = "cluttergen"
 _CROWDED = "--table-half-extents 0.2 0.3 0.35"
@@ -48,7 +47,7 @@ def compare(
     """
 
     def measure(flags: str, folder: Path) -> dict[str, Any]:
-        result: dict[str, Any] = {"commit": git_commit(), "hardware": commands.hardware(), "training_steps": 0}
+        result: dict[str, Any] = {**commands.provenance(), "training_steps": 0}
         task = f'--objects "{objects}" {_CROWDED} {flags}'
         if flags.startswith("--policy"):
             return result | {"evaluation": commands.evaluate(_PROJECT, f"--episodes {episodes} {task}", None)}

@@ -1,6 +1,5 @@
 """How fast `cluttergen.generate` writes scenes, how its memory behaves, and whether the scenes hold up."""
 
-import contextlib
 import json
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import tyro
 
 from benchmarks import commands
@@ -18,7 +16,7 @@ from common import cli
 from common.errors import RunError
 from common.evaluation import wilson_interval
 from common.files import make_folder
-from common.run_folder import git_commit
+from common.hardware import memory_in_use_mb
 
 
 def measure(
@@ -37,7 +35,7 @@ def measure(
         launched, memory = time.time(), []
         with subprocess.Popen([*commands.module_arguments(command), "--out", folder], stdout=sys.stderr) as process:
             while process.poll() is None:
-                memory.append((time.time(), _memory_mb(process.pid)))
+                memory.append((time.time(), memory_in_use_mb(process.pid)))
                 time.sleep(1)
         if process.returncode:
             raise RunError(f"python -m {command} ended with status {process.returncode}")
@@ -48,8 +46,7 @@ def measure(
     shares = (0.1, 0.3, 0.5, 0.7, 0.9)
     result = {
         "command": f"python -m {command}",
-        "commit": git_commit(),
-        "hardware": commands.hardware(),
+        **commands.provenance(),
         "first_scene_s": written[0] - launched,
         "scenes_per_s": (count - 1) / (written[-1] - written[0]),
         "memory_mb_at_scene": {
@@ -62,13 +59,6 @@ def measure(
     }
     commands.keep_result(out / "clutter_generation.json", Path(objects).name, result)
     print(json.dumps(result, indent=1))
-
-
-def _memory_mb(pid: int) -> float:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        parent = psutil.Process(pid)
-        return sum(process.memory_info().rss for process in (parent, *parent.children())) / 1e6
-    return 0.0
 
 
 if __name__ == "__main__":

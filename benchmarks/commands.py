@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from common.errors import RunError, UserError
 from common.files import make_folder, replacing
 from common.hardware import usable_cores
+from common.run_folder import git_commit
 
 OUT = Path("runs/benchmarks")
 DATA = "$TABLETOP_REFERENCE_DATA"
@@ -61,7 +62,12 @@ def evaluate(project: str, flags: str, folder: Path | None) -> dict[str, Any]:
     return json.loads(output) | {"evaluation_s": round(seconds, 1)}
 
 
-def hardware() -> str:
+def provenance() -> dict[str, Any]:
+    """What every result says of the code and the machine that gave it."""
+    return {"commit": git_commit(), "hardware": _hardware()}
+
+
+def _hardware() -> str:
     info = Path("/proc/cpuinfo")
     models = (
         [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line]

@@ -14,7 +14,6 @@ from benchmarks.concave_parts import write_concave_parts
 from common import cli
 from common.errors import UserError
 from common.logs.table import read_rows
-from common.run_folder import git_commit
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def _cells(figures: dict[str, Any]) -> list[Any]:
 
 def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, Any]:
     project, checkpoint = experiment.project, None if experiment.train is None else folder
-    result: dict[str, Any] = {"commit": git_commit(), "hardware": commands.hardware()}
+    result: dict[str, Any] = commands.provenance()
     if experiment.train is not None:
         flags = f"{experiment.train} --seed {seed}"
         result |= {"train": f"python -m {project}.train {flags}", "training_s": commands.train(project, flags, folder)}

@@ -16,7 +16,6 @@ from common import cli
 from common.envs.base import VecEnv
 from common.envs.maniskill import ManiSkillEnv
 from common.hardware import torch_threads
-from common.run_folder import git_commit
 from common.urdf import Urdf
 from stack_cube import ENV_ID
 from stack_cube.config import TaskConfig
@@ -47,7 +46,7 @@ def measure(
     speeds = {
         name: _steps_per_s(build(), Expert(Kinematics(ours), "top_down"), seconds) for name, build in builders.items()
     }
-    result = {"commit": git_commit(), "hardware": commands.hardware(), "steps_per_s": speeds}
+    result = {**commands.provenance(), "steps_per_s": speeds}
     commands.keep_result(out / "stack_env_speed.json", path.name, result)
     rows = [(name, speed, speed / next(iter(speeds.values()))) for name, speed in speeds.items()]
     print(tabulate(rows, ["env", "steps a second", "times as fast"], floatfmt=".1f"))

@@ -12,7 +12,6 @@ from tabulate import tabulate
 
 from benchmarks import commands
 from common import cli
-from common.run_folder import git_commit
 
 _NOISES = (0.001, 0.005)
 _PROJECT = "tactile_explorer"
@@ -61,7 +60,7 @@ def compare(
 
 
 def _measure(objects: str, episodes: int, method: Method, folder: Path) -> dict[str, Any]:
-    result: dict[str, Any] = {"commit": git_commit(), "hardware": commands.hardware(), "training_steps": method.steps}
+    result: dict[str, Any] = {**commands.provenance(), "training_steps": method.steps}
     task = f'--objects "{objects}" {method.flags}'
     if method.steps:
         budget = f"--total-timesteps {method.steps} --eval-share 1 --eval-episodes 4"

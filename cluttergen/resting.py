@@ -32,7 +32,7 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
     """
     vertices, tilt = np.vstack(hulls), np.eye(3)
     corners = vertices[[*vertices.argmin(0), *vertices.argmax(0)]]
-    tried = []
+    file, tried = urdf or rigid_urdf(hulls, source.mass_kg), []
     # PyBullet warns at length about links with no mass and meshes with no texture.
     with quiet_stdout(discard=True), contextlib.closing(Client(pybullet)) as client:
         # It remembers meshes by file name, and the user may have changed one. Turning that off forgets them.
@@ -45,7 +45,7 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
             centre = np.array([0, 0, MARGIN_M - (vertices @ tilt[2]).min()])
             quaternion = Rotation.from_matrix(tilt).as_quat()
             if urdf is None:
-                body = client.loadURDF(str(rigid_urdf(hulls, source.mass_kg)), centre, quaternion)
+                body = client.loadURDF(str(file), centre, quaternion)
             else:
                 body = _load(client, urdf, Pose(centre - tilt @ source.centre_of_mass_m, quaternion), scale, source)
             turn, drift_m = _watch(client, body, corners @ tilt.T + centre)

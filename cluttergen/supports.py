@@ -89,10 +89,10 @@ def load_supports(task: TaskConfig) -> list[Support]:
 
 
 def make_support(name: str, source: Source, inside: bool) -> Support:
-    low, high = join(source.pieces).bounds
+    surface = join(source.pieces)
+    low, high = surface.bounds
     origin, half_extents = np.array([*(low + high)[:2] / 2, low[2]]), (high - low) / 2
     blocks = [block for piece in source.pieces for block in convex_blocks(piece.copy().apply_translation(-origin))]
-    surface = join(source.pieces).apply_translation(-origin)
     visual = decimate(source.visual, _VISUAL_TRIANGLES)
     shape = Item(
         name=name,
@@ -107,7 +107,7 @@ def make_support(name: str, source: Source, inside: bool) -> Support:
         stated_colour=list(source.colour or COLOUR),
         joints=source.joints,
     )
-    levels = _find_levels(blocks, surface, half_extents)
+    levels = _find_levels(blocks, surface.apply_translation(-origin), half_extents)
     if inside:
         levels = [level for level in levels if level.height_m < 2 * half_extents[2] - _LEAST_HEADROOM_M]
     else:

@@ -52,10 +52,10 @@ def require_memory(size_bytes: int, what: str, cure: str) -> None:
         raise UserError(f"{what} needs {size_bytes / 1e9:.1f} GB and {free_bytes / 1e9:.1f} GB are free; {cure}")
 
 
-def memory_in_use_mb() -> float:
-    """Resident memory of this process and its workers."""
-    total = 0
-    for process in (psutil.Process(), *psutil.Process().children()):
+def memory_in_use_mb(pid: int | None = None) -> float:
+    """Resident memory of a process, by default this one, and its workers."""
+    total, parent = 0, psutil.Process(pid)
+    for process in (parent, *parent.children()):
         with contextlib.suppress(psutil.NoSuchProcess):
             total += process.memory_info().rss
     return total / 1e6
