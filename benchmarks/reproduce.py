@@ -81,6 +81,7 @@ EXPERIMENTS = {
         variations={"untrained": "--policy untrained"},
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_STACK_CHECKS),
+    "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
 }
 
 

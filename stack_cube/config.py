@@ -161,10 +161,11 @@ PRESETS = {"fast": FAST, "paper": PAPER}
 def adapt_defaults(config: Config) -> dict[str, Any]:
     """PPO with no warm start needs bolder steps and more noise than PPO that polishes one.
 
-    Steps with no pictures are cheap, so a teacher wants more envs.
+    Steps with no pictures are cheap, so a teacher wants more envs, and a larger share of steps than of minutes.
     """
     if config.warm_start.teacher == "ppo":
-        return {"num_envs": 32, "num_steps": 16}
+        in_steps = {"total_timesteps": 1_400_000, "teacher_share": 0.92} if config.run.minutes is None else {}
+        return {"num_envs": 32, "num_steps": 16} | in_steps
     if config.warm_start.teacher == "none" and config.network.architecture == "small":
         return {"learning_rate": 3e-4, "initial_log_std": -0.5, "update_epochs": 4, "num_minibatches": 4}
     return {}

@@ -17,7 +17,7 @@ from mani_skill.utils.structs.types import SceneConfig, SimConfig
 from torch import Tensor
 
 from common.errors import UserError
-from stack_cube import ENV_ID, EPISODE_STEPS, cameras, furniture, randomization
+from stack_cube import ENV_ID, EPISODE_STEPS, cameras, cpu_scene, furniture, randomization
 from stack_cube.config import ControlMode, RewardName, TaskConfig
 from stack_cube.rewards import REWARDS, total
 from stack_cube.robot.agent import SO101
@@ -58,6 +58,12 @@ class StackCubeEnv(BaseEnv):
         super().__init__(num_envs=num_envs, control_mode=control_mode, **kwargs)
 
     def snapshot(self) -> Snapshot:
+        if self.gpu_sim_enabled:
+            return self.batched_snapshot()
+        return cpu_scene.snapshot([self.cpu_scene], self.agent.controller.targets)
+
+    def batched_snapshot(self) -> Snapshot:
+        """Through ManiSkill's own accessors, which serve both backends."""
         controller = self.agent.controller
         return Snapshot(
             kinematics=self.agent.kinematics,
@@ -93,7 +99,10 @@ class StackCubeEnv(BaseEnv):
         obs = {"state": scene.state()}
         if "state" in self.obs_mode:
             obs["truth"] = scene.truth()
-        if "rgb" in self.obs_mode:
+        if "rgb" in self.obs_mode and not self.gpu_sim_enabled:
+            self.cpu_scene.expose()
+            obs |= self.cpu_scene.develop()
+        elif "rgb" in self.obs_mode:
             obs |= {f"{name}_rgb": self.as_sensed(data["rgb"]) for name, data in self._get_obs_sensor_data().items()}
         return obs
 
@@ -162,6 +171,7 @@ class StackCubeEnv(BaseEnv):
             if self.task.randomize:
                 self._vary_cubes()
                 self._vary_looks()
+            self.cpu_scene = cpu_scene.CpuScene(self)
         # The env's own generator, and never torch's global one, which a policy's sampling also draws from.
         self._generator.manual_seed(int(self._episode_rng.randint(2**31)))
         poses = spawn_cubes(self.cube_sides_m[env_idx], self._generator)

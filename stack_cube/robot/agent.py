@@ -62,7 +62,15 @@ class TargetController(BaseController):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.targets = torch.as_tensor(state["targets"], device=self.device)
-        self.articulation.set_joint_drive_targets(self.targets, self.joints, self.active_joint_indices)
+        if self.scene.gpu_sim_enabled:
+            self.articulation.set_joint_drive_targets(self.targets, self.joints, self.active_joint_indices)
+        else:
+            self.drive(self.targets[0].tolist())
+
+    def drive(self, targets: list[float]) -> None:
+        """On the CPU backend."""
+        for joint, target in zip(self.joints, targets, strict=True):
+            joint._objs[0].set_drive_target(target)
 
 
 @dataclass

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from common.errors import UserError
 from common.urdf import Urdf
+from stack_cube.robot import compiled
 from stack_cube.robot.model import JOINTS, TOOL_IN_GRIPPER_M, ArmModel
 
 _METRES_PER_RADIAN = 0.004
@@ -47,12 +48,17 @@ class Kinematics:
         self._constant, self._cosine, self._sine = tensor(terms).unbind(1)
         self._axes, self._tool = tensor([joint.axis for joint in joints[:5]]), tensor([*TOOL_IN_GRIPPER_M, 1])
         self._weights = tensor([1] * 3 + [_METRES_PER_RADIAN] * 3)
-        self._damping = tensor(np.eye(5) * _DAMPING_M**2)
         self.lower, self.upper = tensor([(joint.lower, joint.upper) for joint in joints]).T
+        self._arm_lower, self._arm_upper = self.lower[:5], self.upper[:5]
+        self.compiled = self._axes.is_cpu
+        """Whether the arithmetic runs in compiled loops, and not in tensors."""
+        self._arrays = [part.cpu().numpy() for part in (tensor(terms), self._axes, self._tool)]
         self.gripper_link, self.jaw_link = joints[4].child, joints[5].child
 
     def forward(self, joints: Tensor) -> Tool:
         """The tool for joint angles [B, 5 or more]."""
+        if self.compiled:
+            return Tool(*map(torch.from_numpy, compiled.forward(*self._arrays, np.ascontiguousarray(joints.numpy()))))
         angles = joints[:, :5, None, None]
         frames = list((self._constant + self._cosine * angles.cos() + self._sine * angles.sin()).unbind(1))
         for index in range(1, 5):
@@ -70,18 +76,25 @@ class Kinematics:
         return self._step(first, reached, tool.position + shift - reached.position, torch.zeros_like(turn))
 
     def _step(self, joints: Tensor, tool: Tool, shift: Tensor, turn: Tensor) -> Tensor:
-        """One step of damped least squares."""
         jacobian, wanted = tool.jacobian * self._weights[:, None], torch.cat([shift, turn], 1) * self._weights
-        down, up = self.lower[:5] - joints, self.upper[:5] - joints
-        change = self._solve(jacobian, wanted)
-        # A joint that reaches its limit stays there, and the others make up for it. Clipping alone would move the tool.
-        allowed = change.clamp(down, up)
-        free = allowed == change
-        held = allowed * ~free
-        change = held + self._solve(jacobian * free[:, None], wanted - (jacobian * held[:, None]).sum(2))
-        change = change / (change.abs().amax(1, keepdim=True) / _LARGEST_STEP_RAD).clamp(min=1)
-        return joints + change.clamp(down, up)
+        problem = jacobian, wanted, self._arm_lower - joints, self._arm_upper - joints
+        if not self.compiled:
+            return joints + limited_change(*problem)
+        arrays = (np.ascontiguousarray(part.numpy()) for part in problem)
+        return joints + torch.from_numpy(compiled.limited_change(*arrays, _DAMPING_M, _LARGEST_STEP_RAD))
 
-    def _solve(self, jacobian: Tensor, wanted: Tensor) -> Tensor:
-        normal = jacobian.mT @ jacobian + self._damping
-        return torch.linalg.solve_ex(normal, (jacobian * wanted[..., None]).sum(1)).result
+
+def limited_change(jacobian: Tensor, wanted: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    """One step of damped least squares, in which no joint goes further than `down` or `up`."""
+    change = _solve(jacobian, wanted)
+    # A joint that reaches its limit stays there, and the others make up for it. Clipping alone would move the tool.
+    allowed = change.clamp(down, up)
+    free = allowed == change
+    held = allowed * ~free
+    change = held + _solve(jacobian * free[:, None], wanted - (jacobian * held[:, None]).sum(2))
+    return (change / (change.abs().amax(1, keepdim=True) / _LARGEST_STEP_RAD).clamp(min=1)).clamp(down, up)
+
+
+def _solve(jacobian: Tensor, wanted: Tensor) -> Tensor:
+    normal = jacobian.mT @ jacobian + _DAMPING_M**2 * torch.eye(5, device=jacobian.device)
+    return torch.linalg.solve_ex(normal, (jacobian * wanted[..., None]).sum(1)).result
