@@ -1,5 +1,6 @@
 """Train and evaluate the runs behind the figures in the docs. Run it again to carry on after a stop."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -130,6 +131,10 @@ def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, Any]:
         result["training_curve"] = [
             " ".join(f"{key} {row[key]:g}" for key in _CURVE_KEYS if key in row) for row in points
         ]
+        result["peak_memory_mb_by_minute"] = " ".join(
+            str(max(row["memory_mb"] for row in minute))
+            for _, minute in itertools.groupby(rows, lambda row: row["elapsed_s"] // 60)
+        )
     result["evaluate"] = f"python -m {project}.evaluate {experiment.evaluate}"
     result["evaluation"] = commands.evaluate(project, experiment.evaluate, checkpoint)
     result["variations"] = {

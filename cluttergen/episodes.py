@@ -17,12 +17,16 @@ from cluttergen.region import Placement, Scene, task_sites
 from common.envs.base import Observation, VecEnv
 from common.envs.parallel import spread
 from common.evaluation import Report, rows_from_columns, run_episodes
+from common.hardware import require_memory
 
 _COVERAGE_CELL_M = 0.1
 _PICTURES = 12
+_ENV_BYTES = 20_000
+"""A lower bound: an env with its latest observations."""
 
 
 def make_envs(config: Config, inventory: Inventory, num_envs: int) -> VecEnv:
+    require_memory(num_envs * _ENV_BYTES, "the envs", "lower --num-envs")
     num_workers = 0 if config.task.rendering else config.workers.num_workers
     return spread(functools.partial(build_envs, config, inventory), num_envs, num_workers)
 

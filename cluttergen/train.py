@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 
-from cluttergen.config import PRESETS, PROJECT, adapt_defaults
+from cluttergen.config import PRESETS, PROJECT, Config, adapt_defaults
 from cluttergen.old_flags import OLD_FLAGS, join_old_flags
 from common import cli
+from common.config import Launch
+
+
+def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
+    return cli.parse_train(PROJECT, PRESETS, join_old_flags(cli.arguments(argv, OLD_FLAGS)), __doc__, adapt_defaults)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
-        flags = join_old_flags(cli.arguments(argv, OLD_FLAGS))
-        config, launch = cli.parse_train(PROJECT, PRESETS, flags, __doc__, adapt_defaults)
+        config, launch = parse(argv)
         from cluttergen.training import train
 
         train(config, launch)

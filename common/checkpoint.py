@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -57,16 +58,20 @@ def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:
     """Open a checkpoint file, a run folder's best checkpoint, or with None the project's shipped policy."""
     path = _locate(source, project)
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises a dozen kinds, with messages of many lines.
         raise UserError(f"{path} is cut off or is not a checkpoint; use another from a run's checkpoints/") from error
-    if not isinstance(content, dict) or not {"format", "project"} <= content.keys():
-        raise UserError(f"{path} is not a tabletop-rl checkpoint; use one that {project}.train wrote")
+    foreign = UserError(f"{path} is not a tabletop-rl checkpoint; use one that {project}.train wrote")
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int) or "project" not in content:
+        raise foreign
     if content["format"] > FORMAT:
         raise UserError(f"{path} has format {content['format']}, and this version reads {FORMAT}; upgrade tabletop-rl")
     if content["project"] != project:
         raise UserError(f"{path} belongs to {content['project']}; use one that {project}.train wrote")
-    return Checkpoint(**{field.name: content[field.name] for field in dataclasses.fields(Checkpoint)})
+    if not all(isinstance(content.get(part), dict) for part in ("config", "policy", "run")):
+        raise foreign
+    return Checkpoint(**{field.name: content.get(field.name) for field in dataclasses.fields(Checkpoint)})
 
 
 def load_weights(model: nn.Module, weights: dict[str, Any]) -> None:
@@ -82,10 +87,7 @@ def load_weights(model: nn.Module, weights: dict[str, Any]) -> None:
 
 def _locate(source: str | Path | None, project: str) -> Path:
     if source is None:
-        path = Path(__file__).parent.parent / project / "pretrained" / "policy.pt"
-        if not path.is_file():
-            raise UserError(f"{project} ships no policy; train one and pass its run folder as --checkpoint")
-        return path
+        source = Path(__file__).parent.parent / project / "pretrained" / "policy.pt"
     path = Path(source) / "checkpoints" / "best.pt" if Path(source).is_dir() else Path(source)
     if not path.is_file():
         raise UserError(f"there is no checkpoint at {path}; name a .pt file or a run folder")

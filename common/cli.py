@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from common.config import Launch, TrainConfig
+from common.config import RUN_FORMAT, Launch, TrainConfig
 from common.errors import RunError, UserError, notice
-from common.flags import Flags, OldFlags, apply_flags, read_flags, take
+from common.flags import IGNORED, Flags, OldFlags, apply_flags, read_flags, take
 from common.settings import Settings, flag, flatten
 
 C = TypeVar("C", bound=TrainConfig)
@@ -34,6 +34,9 @@ def reporting_errors() -> Iterator[None]:
     except (UserError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2 if isinstance(error, UserError) else 1) from None
+    except MemoryError:
+        print("error: that does not fit in memory; ask for fewer envs, episodes or objects", file=sys.stderr)
+        raise SystemExit(2) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 
@@ -71,7 +74,7 @@ def parse_train(
     `adapt` takes the resolved config and returns better defaults for settings that depend on others.
     """
     preset, config_file, resume = (take(flags, name) for name in ("preset", "config", "resume"))
-    launch = Launch(resume=resume is not None)
+    launch, ignored = Launch(resume=resume is not None), flags.pop(IGNORED, [])
     if preset not in (None, *presets):
         raise UserError(f"there is no preset {preset!r}; choose one of {', '.join(presets)}")
     config = presets[preset or "fast"]
@@ -81,9 +84,9 @@ def parse_train(
         )
         if fixed:
             raise UserError(f"a resumed run keeps its settings; drop {flag(fixed[0])}, or start anew with --checkpoint")
-        config = config.updated(_read_settings(Path(resume) / "config.json") | {"run_dir": resume})
+        config = config.updated(_read_settings(Path(resume) / "config.json", project) | {"run_dir": resume})
     elif config_file is not None:
-        config = config.updated(_read_settings(Path(config_file)) | {"run_dir": None})
+        config = config.updated(_read_settings(Path(config_file), project) | {"run_dir": None})
     if "total_timesteps" in flags:
         flags.setdefault("minutes", ["None"])
     program, description = f"python -m {project}.train", description + _TRAIN_HELP.format(presets="|".join(presets))
@@ -93,6 +96,8 @@ def parse_train(
             config = config.replace(**{name: value for name, value in adapt(config).items() if name not in flags})
         if preset is None and "paper" in presets:
             notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
+    for message in ignored:
+        notice(message)
     return config, launch
 
 
@@ -104,12 +109,15 @@ def parse_overrides(command: str, defaults: S, flags: Flags, description: str) -
 
 
 def evaluate_command(project: str, defaults: Settings, argv: Sequence[str] | None, description: str) -> None:
-    """Print the report of `PROJECT.evaluation.evaluate`, which is imported only once the flags are good."""
     with reporting_errors():
-        settings = parse_overrides(f"{project}.evaluate", defaults, arguments(argv), description)
-        with quiet_stdout():
-            report = importlib.import_module(f"{project}.evaluation").evaluate(**settings)
-        print(report.text(as_json=settings.get("json", False)))
+        print_evaluation(project, parse_overrides(f"{project}.evaluate", defaults, arguments(argv), description))
+
+
+def print_evaluation(project: str, settings: Mapping[str, Any]) -> None:
+    """The project's `evaluation` module is imported only now, when the flags are known to be good."""
+    with quiet_stdout():
+        report = importlib.import_module(f"{project}.evaluation").evaluate(**settings)
+    print(report.text(as_json=settings.get("json", False)))
 
 
 def list_commands(project: str, commands: Mapping[str, str]) -> None:
@@ -118,9 +126,18 @@ def list_commands(project: str, commands: Mapping[str, str]) -> None:
         print(f"python -m {project}.{name:<{width}}  {purpose}")
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _read_settings(path: Path, project: str) -> dict[str, Any]:
+    path = path / "config.json" if path.is_dir() else path
     try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-        return flatten(content.get("settings", content))
-    except (OSError, ValueError, AttributeError) as error:
+        # From bytes, so that any of JSON's encodings is recognised, with or without a BOM.
+        content = json.loads(path.read_bytes())
+        settings, is_newer = flatten(content.get("settings", content)), content.get("format", 0) > RUN_FORMAT
+    except (OSError, ValueError, AttributeError, TypeError) as error:
         raise UserError(f"cannot read settings from {path} ({error}); name a run or its config.json") from error
+    if is_newer:
+        raise UserError(
+            f"{path} has format {content['format']}, and this version reads {RUN_FORMAT}; upgrade tabletop-rl"
+        )
+    if content.get("project", project) != project:
+        raise UserError(f"{path} belongs to {content['project']}; use one that {project}.train wrote")
+    return settings

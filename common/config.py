@@ -7,6 +7,9 @@ from typing import Annotated, Literal
 from common.errors import UserError
 from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 
+RUN_FORMAT = 1
+"""Of a run folder, as its config.json states it."""
+
 Units = Literal["m", "cm", "mm", "in"]
 Advantage = Literal["gae", "returns", "finite_horizon"]
 KLGuard = Literal["off", "stop_minibatch", "stop_epoch", "rollback_epoch", "rollback_update"]

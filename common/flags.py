@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import tyro
 
-from common.errors import UserError, notice
+from common.errors import UserError
 from common.settings import Settings, flag
 
 S = TypeVar("S", bound=Settings)
@@ -25,8 +25,11 @@ class Ignored:
     why: str
 
 
-OldFlags = Mapping[str, str | Ignored | Callable[[list[str]], Flags]]
+OldFlags = Mapping[str, str | Ignored | Callable[[list[str]], Flags | Ignored]]
 """Old spellings: the setting's new name, or a function from the old flag's values to new flags."""
+
+IGNORED = "-ignored"
+"""Under this key, which no flag can have, `read_flags` lists a notice for each old flag that it dropped."""
 
 
 def read_flags(argv: Sequence[str], old_flags: OldFlags | None = None) -> Flags:
@@ -44,10 +47,11 @@ def read_flags(argv: Sequence[str], old_flags: OldFlags | None = None) -> Flags:
     flags: Flags = {}
     for name, values in given:
         meaning = (old_flags or {}).get(name, name)
-        if isinstance(meaning, Ignored):
-            notice(f"{flag(name)} has no effect: {meaning.why}")
+        new = {meaning: values} if isinstance(meaning, str) else meaning(values) if callable(meaning) else meaning
+        if isinstance(new, Ignored):
+            flags.setdefault(IGNORED, []).append(f"{flag(name)} has no effect: {new.why}")
         else:
-            flags |= {meaning: values} if isinstance(meaning, str) else meaning(values)
+            flags |= new
     return flags
 
 

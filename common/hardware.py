@@ -49,7 +49,7 @@ def torch_threads(count: int) -> Iterator[None]:
 def require_memory(size_bytes: int, what: str, cure: str) -> None:
     free_bytes = psutil.virtual_memory().available
     if size_bytes > free_bytes:
-        raise UserError(f"{what} needs {size_bytes / 1e9:.1f} GB and {free_bytes / 1e9:.1f} GB are free; {cure}")
+        raise UserError(f"{what} would need {size_bytes / 1e9:.1f} GB and {free_bytes / 1e9:.1f} GB are free; {cure}")
 
 
 def memory_in_use_mb(pid: int | None = None) -> float:

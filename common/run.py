@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import logging.handlers
 import math
 import queue
@@ -10,14 +11,13 @@ import statistics
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 from common import run_folder
 from common.budget import Budget
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import Launch, TrainConfig
-from common.errors import NOTICES, UserError, notice
+from common.errors import NOTICES, RunError, UserError, notice
 from common.hardware import claim_hardware, memory_in_use_mb
 from common.logs.run_log import RunLog
 from common.metrics import Metrics, prefixed
@@ -62,19 +62,18 @@ class Run:
         self.resumed: Checkpoint | None = None
         self.warm_start: Checkpoint | None = None
         if launch.resume:
-            if config.run.run_dir is None:
-                raise UserError("there is no run to resume; set run_dir")
-            self.folder = Path(config.run.run_dir)
-            self.resumed = load_checkpoint(self.folder / "checkpoints" / "last.pt", project)
+            self.folder = run_folder.stopped_folder_path(config.run)
+            self.resumed = run_folder.last_checkpoint(self.folder, project)
         else:
             self.folder = run_folder.new_folder_path(project, config.run)
-            if config.run.checkpoint is not None:
-                self.warm_start = load_checkpoint(config.run.checkpoint, project)
+        if self.resumed is None and config.run.checkpoint is not None:
+            self.warm_start = load_checkpoint(config.run.checkpoint, project)
         saved = self.resumed.run if self.resumed else {}
         self.iteration: int = saved.get("iteration", 0)
         self._best_score: float = saved.get("best_score", -math.inf)
         self._validations: int = saved.get("validations", 0)
         self._command: str = saved.get("command", run_folder.command_line())
+        self._text_bytes: int = saved.get("text_bytes", 0)
         self._budget = Budget(
             config.run.total_timesteps,
             config.run.minutes,
@@ -116,9 +115,13 @@ class Run:
         self._pending: dict[str, list[float]] = collections.defaultdict(list)
         self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         with contextlib.ExitStack() as stack:
+            stack.enter_context(self._explaining_faults())
             stack.enter_context(run_folder.occupy(self.folder))
             run_folder.write_config(self.folder, self.project, self.config, self._command)
-            self._log = RunLog(self.folder, self.config, self.project, self._budget.steps, self.progress)
+            if not self.resumed:
+                self._save([])
+            steps = self._budget.steps
+            self._log = RunLog(self.folder, self.config, self.project, steps, self._text_bytes, self.progress)
             stack.callback(self._log.close)
             handlers = [logging.handlers.QueueHandler(self._notices)]
             for handler in handlers if NOTICES.hasHandlers() else [*handlers, logging.StreamHandler()]:
@@ -171,6 +174,7 @@ class Run:
         elif validation:
             self._log.message(str(validation))
         if saving:
+            self._text_bytes = self._log.text_bytes
             self._save(names)
             if validation or interrupted or time.monotonic() - self._last_plot > _PLOT_INTERVAL_S:
                 self._log.plot()
@@ -181,6 +185,18 @@ class Run:
     def keep(self, name: str) -> None:
         """Save the present policy as `checkpoints/NAME.pt`."""
         self._checkpoint().save(self.folder / "checkpoints" / f"{name}.pt")
+
+    @contextlib.contextmanager
+    def _explaining_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise RunError(
+                f"the disk is full ({error.strerror}); make room, and carry on from the last checkpoint with "
+                f"python -m {self.project}.train --resume {self.folder}"
+            ) from error
 
     def _share_has_passed(self) -> bool:
         share = self.config.run.eval_share
@@ -239,6 +255,7 @@ class Run:
             "best_score": self._best_score,
             "validations": self._validations,
             "command": self._command,
+            "text_bytes": self._text_bytes,
         }
         training = {"learner": self._learner.training_state(), "torch_random": torch_random_state()}
         return Checkpoint(self.project, self.config.to_dict(), self._learner.policy_state(), counters, training)

@@ -13,11 +13,10 @@ from pathlib import Path
 
 import filelock
 
-from common.config import RunConfig, TrainConfig
+from common.checkpoint import Checkpoint, load_checkpoint
+from common.config import RUN_FORMAT, RunConfig, TrainConfig
 from common.errors import UserError
 from common.files import make_folder, replacing
-
-FORMAT = 1
 
 _RECORDED_PACKAGES = ("tabletop-rl", "torch", "numpy", "gymnasium", "mani_skill", "sapien", "pybullet", "numba")
 
@@ -26,7 +25,8 @@ def new_folder_path(project: str, config: RunConfig) -> Path:
     """Where a new run goes. It never goes over an old one."""
     if config.run_dir is not None:
         folder = Path(config.run_dir)
-        if folder.is_file() or (folder.exists() and any(path.name != ".lock" for path in folder.iterdir())):
+        # Hidden files and empty folders are all that a run leaves if it is killed before it has begun.
+        if folder.is_file() or any(path.is_file() and not path.name.startswith(".") for path in folder.rglob("*")):
             raise UserError(f"{folder} is in use; choose another --run-dir, or carry on with --resume {folder}")
         return folder
     name = f"{config.exp_name or project}-{datetime.datetime.now():%Y%m%d-%H%M%S}-seed{config.seed}"
@@ -35,6 +35,24 @@ def new_folder_path(project: str, config: RunConfig) -> Path:
         copy += 1
         folder = folder.with_name(f"{name}-{copy}")
     return folder
+
+
+def stopped_folder_path(config: RunConfig) -> Path:
+    if config.run_dir is None or not Path(config.run_dir, "config.json").is_file():
+        raise UserError(f"there is no run to resume in {config.run_dir}; name a run folder")
+    with occupy(Path(config.run_dir)):
+        return Path(config.run_dir)
+
+
+def last_checkpoint(folder: Path, project: str) -> Checkpoint | None:
+    """None for a run that was killed before its first checkpoint, which comes before its first log."""
+    path = folder / "checkpoints" / "last.pt"
+    if not path.exists() and not (folder / "progress.csv").exists():
+        return None
+    checkpoint = load_checkpoint(path, project)
+    if checkpoint.training is None:
+        raise UserError(f"{path} has no training state; start a new run from it with --checkpoint")
+    return checkpoint
 
 
 @contextlib.contextmanager
@@ -64,7 +82,7 @@ def write_config(folder: Path, project: str, config: TrainConfig, command: str) 
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     content = {
-        "format": FORMAT,
+        "format": RUN_FORMAT,
         "project": project,
         "command": command,
         "git_commit": git_commit(),

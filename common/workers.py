@@ -9,7 +9,8 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -31,7 +32,8 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end,), name=name, daemon=True)
-        self._process.start()
+        with _ctrl_c_held_back():
+            self._process.start()
         far_end.close()
         # A large message waits for the worker to finish its imports.
         self._starting = threading.Thread(target=self._send, args=(_dumps(build),), daemon=True)
@@ -74,6 +76,17 @@ def call_all(workers: Sequence[Worker], method: str, arguments: Sequence[Sequenc
     for worker, args in zip(workers, arguments, strict=True):
         worker.request(method, *args)
     return [worker.result() for worker in workers]
+
+
+@contextlib.contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A process that starts meanwhile inherits the mask, so Ctrl-C cannot break into its imports with a traceback."""
+    resource_tracker.ensure_running()  # Starting that would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _serve(pipe: Connection) -> None:

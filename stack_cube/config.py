@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from common.config import EvaluationConfig, TrainConfig, WorkerConfig
-from common.settings import Bounds, NonNegative, Positive, PositiveCount, Settings, Share
+from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share
+from stack_cube import ENV_ID, EPISODE_STEPS
 
 PROJECT = "stack_cube"
 
 ControlMode = Literal["top_down", "pd_ee_delta_pose", "pd_joint_delta_pos"]
 RewardName = Literal["staged", "original"]
+RenderMode = Literal["sensors", "rgb_array", "all"]
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,38 @@ class TaskConfig(Settings):
 
 @dataclass(frozen=True)
 class SimulationConfig(Settings):
-    """Where training simulates."""
+    """What training simulates, and where."""
 
+    env_id: str = ENV_ID
+    """The task, or MODULE:ID for a subclass of it that the module registers."""
     gpu_sim: bool = False
     """Use ManiSkill's GPU backend, if there is a GPU."""
+    partial_reset: bool = True
+    """End a training episode at its first success."""
+    reconfiguration_freq: Count | None = None
+    """Training episodes after which ManiSkill builds a scene anew. Default: never."""
+
+
+@dataclass(frozen=True)
+class ValidationConfig(Settings):
+    """Validation during training, and videos."""
+
+    num_eval_envs: PositiveCount | None = None
+    """Envs for validation alone. Default: borrow the training envs, whose episodes then begin anew."""
+    num_eval_steps: PositiveCount = EPISODE_STEPS
+    """Cut validation episodes here."""
+    eval_partial_reset: bool = True
+    """End a validation episode at its first success."""
+    eval_reconfiguration_freq: Count | None = 0
+    """Validation episodes after which ManiSkill builds a scene anew; 0 for never."""
+    capture_video: bool = False
+    """Film the first env of each validation, into the run's videos/."""
+    save_train_video_freq: PositiveCount | None = None
+    """Film the first env of a rollout too, every so many iterations."""
+    render_mode: RenderMode = "sensors"
+    """Film the two cameras, a wide view, or all three."""
+    evaluate: bool = False
+    """Train nothing, and evaluate --checkpoint on --eval-episodes episodes."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +72,10 @@ class NetworkConfig(Settings):
 
     architecture: Literal["small", "nature"] = "small"
     """Small towers and a critic on the true state, or the original's NatureCNNs, which actor and critic share."""
+    include_state: bool = True
+    """The policy reads the arm's own state beside the pictures."""
+    obs_mode: Literal["rgb", "rgb+state"] = "rgb"
+    """With rgb+state it reads the cubes' poses too, which no real arm knows."""
     initial_log_std: Annotated[float, Bounds(-5, 2)] = -1.6
     """Log of the exploration noise, before the tanh."""
     offset_loss: NonNegative = 0.5
@@ -82,6 +116,7 @@ class Config(TrainConfig):
     network: NetworkConfig = field(default_factory=NetworkConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     simulation: SimulationConfig = field(default_factory=SimulationConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)
 
 
@@ -89,6 +124,10 @@ class Config(TrainConfig):
 class InspectionConfig(Settings):
     """Ways to see what the policy does."""
 
+    env_id: str = ENV_ID
+    """The task, or MODULE:ID for a subclass of it. It is never taken from a checkpoint, since it imports code."""
+    render_mode: RenderMode = "all"
+    """Film the two cameras, a wide view, or all three."""
     videos: Annotated[int, Bounds(0)] = 3
     """Episodes that --out keeps as videos and as ManiSkill trajectories."""
     blank_images: bool = False
@@ -132,6 +171,12 @@ FAST = Config().replace(
 )
 
 PAPER = Config().replace(
+    exp_name="StackCubeCamCkpt",
+    wandb_project_name="ManiSkill",
+    wandb_group="PPO",
+    capture_video=True,
+    num_eval_envs=4,
+    eval_partial_reset=False,
     total_timesteps=60_000_000,
     eval_freq=10,
     eval_episodes=16,

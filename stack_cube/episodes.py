@@ -12,6 +12,7 @@ from common.envs.parallel import JoinedEnv
 from common.evaluation import Report, rows_from_columns
 from stack_cube import ENV_ID
 from stack_cube.task import CONFIRM_STEPS
+from stack_cube.variants import make_task
 
 _INFO_KEYS = ("success", "grasped", "start_m", "off_centre_m")
 
@@ -39,9 +40,9 @@ class TowerMustStand(gymnasium.Wrapper):
         return obs, reward, terminated, truncated, info | extra
 
 
-def judged_envs(env_kwargs: dict[str, Any], count: int) -> VecEnv:
+def judged_envs(env_kwargs: dict[str, Any], count: int, env_id: str = ENV_ID) -> VecEnv:
     """`count` envs on the CPU backend."""
-    envs = [TowerMustStand(gymnasium.make(ENV_ID, **env_kwargs)) for _ in range(count)]
+    envs = [TowerMustStand(make_task(env_id, **env_kwargs)) for _ in range(count)]
     return JoinedEnv([ManiSkillEnv(env, info_keys=_INFO_KEYS) for env in envs])
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from common.checkpoint import load_checkpoint
 from common.envs.base import Observation
 from common.envs.parallel import spread
-from common.errors import UserError
+from common.errors import UserError, notice
 from common.evaluation import Report, run_episodes, seeded_sampling
 from common.files import make_folder
 from common.seeds import Stream, derive_seed
@@ -36,6 +36,8 @@ def evaluate(**settings: Any) -> Report:
         raise UserError(
             "a policy only works with the --control-mode and --image-size that it was trained on; drop them"
         )
+    if "truth" in policy.model.inputs:
+        notice("This policy reads the cubes' poses, so its figures are not those of a policy that works from cameras.")
     arm = load_arm(config.task.robot_urdf) if "robot_urdf" in settings else policy.env_kwargs["robot_urdf"]
     env_kwargs = policy.env_kwargs | config.task.flat() | {"robot_urdf": arm}
     folder = None if options.out is None else make_folder(options.out)
@@ -44,7 +46,7 @@ def evaluate(**settings: Any) -> Report:
     if config.inspection.blank_images:
         act = functools.partial(_in_the_dark, act)
     seed = derive_seed(Stream.EVALUATION, options.seed)
-    build = functools.partial(judged_envs, env_kwargs)
+    build = functools.partial(judged_envs, env_kwargs, env_id=config.inspection.env_id)
     with spread(build, min(_ENVS, options.episodes), config.workers.num_workers) as env:
         result = report(run_episodes(env, act, options.episodes, seed, show_progress=True))
     if folder is not None:
@@ -52,7 +54,7 @@ def evaluate(**settings: Any) -> Report:
         draw_failure_map(result.rows, folder / "failure_map.png")
         if videos := min(config.inspection.videos, options.episodes):
             with seeded_sampling(seed):
-                film_episodes(act, config.task, env_kwargs, range(seed, seed + videos), folder)
+                film_episodes(act, config, env_kwargs, range(seed, seed + videos), folder)
     return result
 
 

@@ -2,41 +2,48 @@
 
 from typing import Any, cast
 
-import gymnasium
 import torch
 from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv, concatenate, select
-from stack_cube import ENV_ID, EPISODE_STEPS, cpu_scene
+from stack_cube import ENV_ID, cpu_scene
 from stack_cube.config import TaskConfig
+from stack_cube.episode_rules import EpisodeRules
 from stack_cube.rewards import REWARDS, total
 from stack_cube.robot.control import next_targets
 from stack_cube.robot.model import REST_POSE, ArmModel
 from stack_cube.task import CONFIRM_STEPS, Snapshot
+from stack_cube.variants import make_task
 
 
 class LeanEnvs(VecEnv):
     """On a CPU, ManiSkill holds one scene and spends most of a step on tiny tensors. This shares that cost.
 
-    It has the same scenes, controller, rules and rewards. Observations are those of `obs_mode="rgb+state"`. An episode
-    ends at the first success, which counts, and earns `success_bonus`, only if the tower stands a second later.
+    It has the same scenes, controller, rules and rewards. Observations are those of `obs_mode="rgb+state"`. A success
+    counts, and earns `success_bonus`, only if the tower stands a second later.
     """
 
-    def __init__(self, task: TaskConfig, arm: ArmModel, success_bonus: float, count: int) -> None:
+    def __init__(self, task: TaskConfig, arm: ArmModel, success_bonus: float, count: int, env_id: str = ENV_ID) -> None:
         self.num_envs, self._task, self._success_bonus = count, task, success_bonus
         settings: dict[str, Any] = task.flat() | {"robot_urdf": arm, "obs_mode": "state_dict"}
-        self._envs = [cast(Any, gymnasium.make(ENV_ID, **settings).unwrapped) for _ in range(count)]
+        self._envs = [cast(Any, make_task(env_id, **settings).unwrapped) for _ in range(count)]
         self._kinematics = self._envs[0].agent.kinematics
-        self.configure(EPISODE_STEPS, pictures=True)
+        self.configure(EpisodeRules())
 
-    def configure(self, episode_steps: int, pictures: bool) -> None:
-        self._limit, self._pictures = episode_steps, pictures
+    def configure(self, rules: EpisodeRules) -> None:
+        self._rules = rules
+        for env in self._envs:
+            env.reconfiguration_freq = rules.reconfiguration_freq
+
+    def wide_view(self) -> Tensor:
+        return self._envs[0].render_rgb_array()[0]
 
     def reset(self, seed: int) -> Observation:
         for index, env in enumerate(self._envs):
             env.reset(seed=seed + index)
         self._targets = torch.tensor(REST_POSE).repeat(self.num_envs, 1)
         self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
+        self._succeeded = torch.zeros_like(self._grasped)
         snapshot = self._snapshot(torch.arange(self.num_envs))
         self._angles = snapshot.joints
         return self._observe(torch.arange(self.num_envs), snapshot)
@@ -53,10 +60,12 @@ class LeanEnvs(VecEnv):
         obs, self._angles = self._observe(everyone, snapshot), snapshot.joints.clone()
         self._lengths += 1
         self._grasped |= snapshot.grasping
-        terminated, success = snapshot.success, self._confirm(snapshot.success)
-        truncated = ~terminated & (self._lengths >= self._limit)
+        terminated = snapshot.success & self._rules.ends_at_success
+        success = self._confirm(snapshot.success & ~self._succeeded)
+        self._succeeded |= success
+        truncated = ~terminated & (self._lengths >= self._rules.steps)
         terms = REWARDS[self._task.reward](snapshot)
-        info = {"success": success, "grasped": self._grasped.clone()} | {
+        info = {"success": self._succeeded.clone(), "grasped": self._grasped.clone()} | {
             f"reward/{name}": terms[name] for name in terms
         }
         ended, final_obs = (terminated | truncated).nonzero().squeeze(1), None
@@ -81,7 +90,8 @@ class LeanEnvs(VecEnv):
     def _restart(self, rows: Tensor) -> Observation:
         for row in rows.tolist():
             self._envs[row].reset()
-        self._targets[rows], self._lengths[rows], self._grasped[rows] = torch.tensor(REST_POSE), 0, False
+        self._targets[rows], self._lengths[rows] = torch.tensor(REST_POSE), 0
+        self._grasped[rows] = self._succeeded[rows] = False
         snapshot = self._snapshot(rows)
         self._angles[rows] = snapshot.joints
         return self._observe(rows, snapshot)
@@ -91,7 +101,7 @@ class LeanEnvs(VecEnv):
 
     def _observe(self, rows: Tensor, snapshot: Snapshot) -> Observation:
         obs = {"state": snapshot.state(), "truth": snapshot.truth()}
-        if self._pictures:
+        if self._rules.pictures:
             scenes = [self._envs[row].cpu_scene for row in rows.tolist()]
             for scene in scenes:
                 scene.expose()

@@ -22,7 +22,7 @@ _LARGEST_LABEL = 0.98
 
 
 class CameraPolicy(ActorCritic):
-    """The actor reads the cameras and `state`.
+    """The actor reads the cameras and, by default, `state`. `inputs` names those groups.
 
     The original's critic shares its features. Ours, which only training uses, reads `truth` instead of pictures. While
     the policy has a `teacher`, PPO also minimises the loss of imitating that.
@@ -37,8 +37,12 @@ class CameraPolicy(ActorCritic):
         self.towers = nn.ModuleList(tower(config.task.image_size) for _ in CAMERAS)
         self.normalizer = Normalizer("state", STATE_SIZE, min_std=1e-3)
         self.truth_normalizer = Normalizer("truth", TRUTH_SIZE, min_std=1e-3)
-        self.state = mlp([STATE_SIZE, tower.size], output_gain=_RELU_GAIN)
-        size = (len(CAMERAS) + 1) * tower.size
+        self._known = [self.normalizer] * config.network.include_state
+        self._known += [self.truth_normalizer] * (config.network.obs_mode == "rgb+state")
+        self.inputs = (*CAMERAS, *(normalizer.group for normalizer in self._known))
+        if self._known:
+            self.state = mlp([sum(len(known.mean) for known in self._known), tower.size], output_gain=_RELU_GAIN)
+        size = (len(CAMERAS) + bool(self._known)) * tower.size
         if self._is_original:
             self.trunk = nn.Sequential()
             self.actor = mlp([size, 512, actions], output_gain=0.01 * _RELU_GAIN)
@@ -79,7 +83,9 @@ class CameraPolicy(ActorCritic):
 
     def _look(self, obs: Observation) -> Tensor:
         seen = [tower(obs[camera]) for tower, camera in zip(self.towers, CAMERAS, strict=True)]
-        return self.trunk(torch.cat([*seen, self.state(self.normalizer(obs["state"])).relu()], 1)).relu()
+        if self._known:
+            seen.append(self.state(torch.cat([known(obs[known.group]) for known in self._known], 1)).relu())
+        return self.trunk(torch.cat(seen, 1)).relu()
 
     def _value(self, features: Tensor, obs: Observation) -> Tensor:
         if not self._is_original:

@@ -39,11 +39,13 @@ def export_onnx(config: ExportConfig) -> Path:
     checkpoint, path = load_checkpoint(config.checkpoint, PROJECT), Path(config.out)
     if path.is_dir():
         raise UserError(f"{path} is a folder; give --out the name of a file, such as {path / 'policy.onnx'}")
+    task, model = checkpoint.settings(FAST).task, Policy(checkpoint).model
+    if "truth" in model.inputs:
+        raise UserError("this policy reads the cubes' poses, which no real arm knows; train one with --obs-mode rgb")
     make_folder(path.parent)
-    task = checkpoint.settings(FAST).task
     pictures = [torch.zeros(1, task.image_size, task.image_size, 3, dtype=torch.uint8) for _ in CAMERAS]
     program = torch.onnx.export(
-        _Deployed(Policy(checkpoint).model).eval(),
+        _Deployed(model).eval(),
         (*pictures, torch.zeros(1, STATE_SIZE)),
         input_names=_INPUTS,
         output_names=["action"],

@@ -6,7 +6,7 @@ from torch import Tensor
 from common.checkpoint import Checkpoint, load_weights
 from common.envs.base import Observation
 from stack_cube.config import FAST
-from stack_cube.models import CAMERAS, CameraPolicy
+from stack_cube.models import CameraPolicy
 from stack_cube.robot.model import ArmModel
 
 
@@ -18,10 +18,10 @@ class Policy:
         self.model = CameraPolicy(config)
         load_weights(self.model, checkpoint.policy["model"])
         urdf = None if config.task.robot_urdf is None else saved_arm(checkpoint)
-        self.env_kwargs = config.task.flat() | {"robot_urdf": urdf, "obs_mode": "rgb"}
+        self.env_kwargs = config.task.flat() | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
 
     def __call__(self, obs: Observation, deterministic: bool = True) -> Tensor:
-        sensed = {name: torch.as_tensor(obs[name]) for name in (*CAMERAS, "state")}
+        sensed = {name: torch.as_tensor(obs[name]) for name in self.model.inputs}
         return self.model.act(sensed, deterministic)
 
 

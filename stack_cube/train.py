@@ -1,17 +1,37 @@
 """Train the SO-101 to stack a red cube on a green one, from its two cameras."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from common import cli
-from stack_cube.config import PRESETS, PROJECT, adapt_defaults
+from common.config import Launch
+from stack_cube.config import PRESETS, PROJECT, Config, adapt_defaults
+from stack_cube.old_flags import OLD_FLAGS
+
+
+def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
+    return cli.parse_train(PROJECT, PRESETS, cli.arguments(argv, OLD_FLAGS), __doc__, adapt_defaults)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
-        config, launch = cli.parse_train(PROJECT, PRESETS, cli.arguments(argv), __doc__, adapt_defaults)
+        config, launch = parse(argv)
+        if config.validation.evaluate:
+            cli.print_evaluation(PROJECT, _evaluation_settings(config, set(cli.arguments(argv, OLD_FLAGS))))
+            return
         from stack_cube.training import train
 
         train(config, launch)
+
+
+def _evaluation_settings(config: Config, given: set[str]) -> dict[str, Any]:
+    """As in `evaluate`, the task is the checkpoint's but for the flags that were given."""
+    values, run = config.flat(), config.run
+    names = {"checkpoint", "seed", "env_id", "render_mode", "num_workers"} | (given & config.task.flat().keys())
+    films = config.validation.capture_video
+    out = run.run_dir or (f"{run.save_dir}/{run.exp_name or PROJECT}-evaluation" if films else None)
+    settings = {"episodes": run.eval_episodes, "out": out} | ({} if films else {"videos": 0})
+    return settings | {name: values[name] for name in names}
 
 
 if __name__ == "__main__":

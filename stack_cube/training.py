@@ -15,6 +15,7 @@ from common.rollout import Collector
 from common.run import Run, ranking
 from stack_cube import EPISODE_STEPS
 from stack_cube.config import PROJECT, Config
+from stack_cube.episode_rules import EpisodeRules
 from stack_cube.episodes import report
 from stack_cube.expert import Expert
 from stack_cube.imitation import Imitation
@@ -46,6 +47,7 @@ def train(config: Config, launch: Launch | None = None) -> Path:
 class StackTrainer:
     def __init__(self, config: Config, arm: ArmModel, envs: TrainingEnvs, run: Run) -> None:
         self._config, self._arm, self._envs, self._run = config.warm_start, arm, envs, run
+        self._simulation, self._validation = config.simulation, config.validation
         self._model = CameraPolicy(config).to(run.device)
         self._window = EpisodeWindow(config.run.running_stat_len)
         self._collector: Collector | None = None
@@ -78,23 +80,33 @@ class StackTrainer:
         if self._stage != "ppo" and self._iterations and progress >= self._ends[self._stage]:
             self._begin_next_stage(progress)
         if self._collector is None:
-            episode_steps = min(self._config.train_ep_len, EPISODE_STEPS)
-            self._envs.training.call("configure", episode_steps, self._stage != "teacher")
+            steps, pictures = min(self._config.train_ep_len, EPISODE_STEPS), self._stage != "teacher"
+            rebuilds = self._simulation.reconfiguration_freq or 0
+            self._envs.training.call(
+                "configure", EpisodeRules(steps, pictures, self._simulation.partial_reset, rebuilds)
+            )
             self._collector = Collector(self._envs.training, self._run.env_seed)
         schedule = stage_progress(progress, self._began, self._ends[self._stage])
-        rollout, metrics = self._stages[self._stage].iterate(self._collector, schedule)
+        interval = self._validation.save_train_video_freq
+        with self._envs.training.filming(
+            self._video("training", bool(interval and self._run.iteration % interval == 0))
+        ):
+            rollout, metrics = self._stages[self._stage].iterate(self._collector, schedule)
         self._iterations += 1
         self._window.add({name: values for name, values in rollout.episodes.items() if not name.startswith("reward/")})
         terms = {name: values.mean().item() for name, values in rollout.info.items() if name.startswith("reward/")}
         return rollout.size, metrics | terms | self._window.means() | {"stage": list(self._stages).index(self._stage)}
 
     def validate(self, episodes: int, seed: int) -> Metrics:
-        # On a CPU it borrows the training envs, which begin new episodes afterwards.
+        # Training envs that it borrows begin new episodes afterwards.
         if self._envs.validation is self._envs.training:
             self._collector = None
-        self._envs.validation.call("configure", EPISODE_STEPS, True)
+        env, settings = self._envs.validation, self._validation
+        rebuilds = settings.eval_reconfiguration_freq or 0
+        env.call("configure", EpisodeRules(settings.num_eval_steps, True, settings.eval_partial_reset, rebuilds))
         act = functools.partial(self._model.act, deterministic=True)
-        figures = report(run_episodes(self._envs.validation, act, episodes, seed)).scalars()
+        with env.filming(self._video("validation", settings.capture_video)):
+            figures = report(run_episodes(env, act, episodes, seed)).scalars()
         return figures | ranking(figures["success_rate"], figures["mean_steps"], episodes, _SUCCESS_PER_STEP)
 
     def policy_state(self) -> dict[str, Any]:
@@ -110,6 +122,9 @@ class StackTrainer:
             "window": self._window.state_dict(),
             "teacher": teacher.model.state_dict() if isinstance(teacher, PPO) else None,
         }
+
+    def _video(self, kind: str, wanted: bool) -> Path | None:
+        return self._run.folder / "videos" / f"{kind}_{self._run.global_step:010d}.mp4" if wanted else None
 
     def _begin_next_stage(self, progress: float) -> None:
         names, finished = list(self._stages), self._stages[self._stage]

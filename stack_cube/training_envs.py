@@ -12,12 +12,15 @@ import torch
 from common.envs.base import VecEnv
 from common.envs.maniskill import ManiSkillEnv
 from common.envs.parallel import spread
-from common.errors import notice
+from common.errors import UserError, notice
 from common.hardware import usable_cores
-from stack_cube import ENV_ID, EPISODE_STEPS
+from stack_cube import EPISODE_STEPS
 from stack_cube.config import Config
+from stack_cube.episode_rules import EpisodeRules
 from stack_cube.lean import LeanEnvs
 from stack_cube.robot.model import ArmModel
+from stack_cube.variants import make_task
+from stack_cube.video import Filmed
 
 _VALIDATION_ENVS = 8
 # Measured, and rounded up.
@@ -25,57 +28,73 @@ _WORKER_BYTES, _SCENE_BYTES = 750e6, 5e6
 
 
 class TrainingEnvs(NamedTuple):
-    """Both have `configure(episode_steps, pictures)`. On a CPU they are the same envs."""
+    """Both have `configure(rules)`. They can be the same envs."""
 
-    training: VecEnv
-    validation: VecEnv
+    training: Filmed
+    validation: Filmed
 
 
 @contextlib.contextmanager
 def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[TrainingEnvs]:
-    # Success ends the episode, so it is paid as if it lasted for ever; else hovering just short would earn more.
-    gamma = config.ppo.gamma
-    bonus = 0.0 if config.ppo.bootstrap_terminal else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
-    lean = functools.partial(LeanEnvs, config.task, arm, bonus)
-    if config.simulation.gpu_sim and device.type == "cuda":
-        # A batch on the GPU cannot hold single envs still for a second, so validation stays on the CPU.
-        with (
-            spread(lean, _VALIDATION_ENVS, config.workers.num_workers or usable_cores()) as validation,
-            BatchedEnvs(config, arm, bonus) as training,
-        ):
-            yield TrainingEnvs(training, validation)
-    else:
-        with spread(lean, _affordable_envs(config), config.workers.num_workers) as env:
-            yield TrainingEnvs(env, env)
+    # Where success ends the episode, it is paid as if it lasted for ever; else hovering just short would earn more.
+    gamma, lasts = config.ppo.gamma, config.ppo.bootstrap_terminal or not config.simulation.partial_reset
+    bonus = 0.0 if lasts else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
+    lean = functools.partial(LeanEnvs, config.task, arm, bonus, env_id=config.simulation.env_id)
+    count, workers = config.validation.num_eval_envs, config.workers.num_workers
+    with contextlib.ExitStack() as stack:
+
+        def opened(env: VecEnv) -> Filmed:
+            return Filmed(stack.enter_context(env), config.validation.render_mode)
+
+        if config.simulation.gpu_sim and device.type == "cuda":
+            # A batch on the GPU cannot hold single envs still for a second, so validation stays on the CPU.
+            validation = opened(spread(lean, count or _VALIDATION_ENVS, workers or usable_cores()))
+            training = opened(BatchedEnvs(config, arm, bonus))
+        else:
+            training = opened(spread(lean, _affordable_envs(config), workers))
+            validation = opened(spread(lean, count, workers)) if count else training
+        # A worker that cannot make its envs says so now, before the run has a folder.
+        validation.call("configure", EpisodeRules())
+        yield TrainingEnvs(training, validation)
 
 
 class BatchedEnvs(ManiSkillEnv):
-    """All envs in one ManiSkill env. An episode ends at its first success, with no wait for the tower to stand."""
+    """All envs in one ManiSkill env. A success counts at once, with no wait for the tower to stand."""
 
     def __init__(self, config: Config, arm: ArmModel, success_bonus: float) -> None:
+        simulation = config.simulation
+        if simulation.reconfiguration_freq and simulation.partial_reset:
+            raise UserError("a GPU rebuilds all scenes together; add --no-partial-reset to --reconfiguration-freq")
         settings: dict[str, Any] = config.task.flat() | {"robot_urdf": arm, "num_envs": config.ppo.num_envs}
-        self._episodes = _TrainingEpisodes(gymnasium.make(ENV_ID, obs_mode="rgb+state", **settings), success_bonus)
+        env = make_task(simulation.env_id, obs_mode="rgb+state", **settings)
+        self._episodes = _TrainingEpisodes(env, success_bonus)
         super().__init__(self._episodes, info_keys=self._episodes.info_keys)
 
-    def configure(self, episode_steps: int, pictures: bool) -> None:
-        self._episodes.limit = episode_steps
-        self.env.unwrapped._obs_mode = "rgb+state" if pictures else "state_dict"
+    def configure(self, rules: EpisodeRules) -> None:
+        self._episodes.rules, self.env.unwrapped.reconfiguration_freq = rules, rules.reconfiguration_freq
+        self.env.unwrapped._obs_mode = "rgb+state" if rules.pictures else "state_dict"
+
+    def wide_view(self) -> torch.Tensor:
+        return self.env.unwrapped.render_rgb_array()[0]
 
 
 class _TrainingEpisodes(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, success_bonus: float) -> None:
         super().__init__(env)
         self._task = cast(Any, env.unwrapped)
-        self.limit, self._success_bonus = EPISODE_STEPS, success_bonus
+        self.rules, self._success_bonus = EpisodeRules(), success_bonus
         self.info_keys = ("success", "grasped", *self._terms())
-        self._grasped = torch.zeros(self._task.num_envs, dtype=torch.bool, device=self._task.device)
+        self._grasped = self._succeeded = torch.zeros(self._task.num_envs, dtype=torch.bool, device=self._task.device)
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        obs, reward, terminated, _, info = self.env.step(action)
-        self._grasped = (self._grasped & (info["elapsed_steps"] > 1)) | info["grasping"]
-        truncated = ~terminated & (info["elapsed_steps"] >= self.limit)
-        info = info | self._terms() | {"grasped": self._grasped}
-        return obs, reward + self._success_bonus * info["success"], terminated, truncated, info
+        obs, reward, success, _, info = self.env.step(action)
+        going_on = info["elapsed_steps"] > 1
+        self._grasped = (self._grasped & going_on) | info["grasping"]
+        self._succeeded = (self._succeeded & going_on) | success
+        terminated = success & self.rules.ends_at_success
+        truncated = ~terminated & (info["elapsed_steps"] >= self.rules.steps)
+        info = info | self._terms() | {"success": self._succeeded, "grasped": self._grasped}
+        return obs, reward + self._success_bonus * success, terminated, truncated, info
 
     def _terms(self) -> dict[str, torch.Tensor]:
         return {f"reward/{name}": term for name, term in self._task.reward_terms().items()}

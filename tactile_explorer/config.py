@@ -165,6 +165,8 @@ class CoTrainingConfig(Settings):
     """Who fills it: the random explorer, or the untrained one."""
     initial_batch_ep_len: PositiveCount = 2000
     """Length of those episodes."""
+    multiprocess: bool = False
+    """Compute contacts in one process for each core. It pays off with --backend pybullet."""
     save_discriminator_data: bool = False
     """Save each round's grids, and a histogram of their known cells."""
     save_length: Positive = 2000
@@ -256,6 +258,7 @@ PAPER = Config().replace(
     buffer_size=1_000_000,
     add_prob=1.0,
     collect_initial_batch=True,
+    multiprocess=True,
 )
 
 PRESETS = {"fast": FAST, "paper": PAPER}

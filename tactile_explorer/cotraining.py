@@ -11,6 +11,7 @@ from common.checkpoint import load_checkpoint
 from common.config import Launch
 from common.errors import UserError
 from common.files import make_folder
+from common.hardware import require_memory, usable_cores
 from common.metrics import EpisodeWindow, Metrics
 from common.ppo import PPO
 from common.rollout import Collector
@@ -18,7 +19,7 @@ from common.run import Run, ranking
 from tactile_explorer import explorers
 from tactile_explorer.agent import Agent
 from tactile_explorer.config import PROJECT, Config
-from tactile_explorer.contact import make_contacts
+from tactile_explorer.contact import Contacts, make_contacts
 from tactile_explorer.discriminator_training import DiscriminatorTrainer
 from tactile_explorer.discriminators.learned import Learned
 from tactile_explorer.episodes import play
@@ -27,6 +28,7 @@ from tactile_explorer.grid_buffer import GridBuffer
 from tactile_explorer.part_checks import check_parts
 from tactile_explorer.parts import Parts, load_parts
 from tactile_explorer.simulator import Simulator
+from tactile_explorer.worker_contact import WorkerContacts
 
 _BONUS_SHARE = 0.1
 _SUCCESS_PER_ACTION = 0.005
@@ -36,8 +38,10 @@ _SUCCESS_PER_ACTION = 0.005
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
+    # A grid, and the copies of it that a step makes.
+    require_memory(config.ppo.num_envs * 4 * config.task.cells**2, "the envs", "lower --num-envs")
     agent = _starting_agent(config, run)
-    with contextlib.closing(make_contacts(agent.parts, config.task)) as contacts:
+    with contextlib.closing(_open_contacts(agent.parts, config)) as contacts:
         trainer = CoTrainer(agent, Simulator(contacts), run)
         with run.recording(trainer):
             while run.active:
@@ -143,6 +147,12 @@ class CoTrainer:
         self._turn_steps, self._env.filling = state["turn_steps"], state["filling"]
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
+
+
+def _open_contacts(parts: Parts, config: Config) -> Contacts:
+    if config.cotraining.multiprocess and not config.task.render_pybullet:
+        return WorkerContacts(parts, config.task, usable_cores())
+    return make_contacts(parts, config.task)
 
 
 def _starting_agent(config: Config, run: Run) -> Agent:

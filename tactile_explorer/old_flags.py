@@ -11,7 +11,6 @@ OLD_FLAGS: OldFlags = {
     "kle_stop": switch({"kl_guard": "stop_epoch"}),
     "kle_rollback": switch({"kl_guard": "rollback_epoch"}),
     "all_in_one": switch({"explorer": "all_in_one"}),
-    "multiprocess": Ignored("all envs step as one batch, in one process"),
     "env_name": Ignored("there is one env"),
     "tactile_sim": Ignored("the finger senses contact only"),
     "debug": Ignored("log.txt holds every figure"),

@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 
 from common import cli
-from tactile_explorer.config import PRESETS, PROJECT, adapt_defaults
+from common.config import Launch
+from tactile_explorer.config import PRESETS, PROJECT, Config, adapt_defaults
 from tactile_explorer.old_flags import OLD_FLAGS
+
+
+def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
+    return cli.parse_train(PROJECT, PRESETS, cli.arguments(argv, OLD_FLAGS), __doc__, adapt_defaults)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with cli.reporting_errors():
-        config, launch = cli.parse_train(PROJECT, PRESETS, cli.arguments(argv, OLD_FLAGS), __doc__, adapt_defaults)
+        config, launch = parse(argv)
         from tactile_explorer.cotraining import train
 
         train(config, launch)

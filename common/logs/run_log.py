@@ -1,10 +1,12 @@
 """All of one run's logs behind one object."""
 
+import contextlib
 from pathlib import Path
 
 import dowel
 
 from common.config import TrainConfig
+from common.logs.board import BoardOutput
 from common.logs.console import Progress
 from common.logs.curves import plot_curves
 from common.logs.table import CsvOutput, read_rows
@@ -13,21 +15,22 @@ from common.metrics import Metrics
 
 
 class RunLog:
-    """Opens the logs in `folder`. Rows after `step` are dropped: a resumed run is about to make them again."""
+    """Opens the logs in `folder`.
 
-    def __init__(self, folder: Path, config: TrainConfig, label: str, step: int, progress: float) -> None:
+    Rows after `step`, and text after `text_bytes`, are dropped: a resumed run is about to make them again.
+    """
+
+    def __init__(
+        self, folder: Path, config: TrainConfig, label: str, step: int, text_bytes: int, progress: float
+    ) -> None:
         self._folder, self._label = folder, label
         rows = [row for row in read_rows(folder / "progress.csv") if row["global_step"] <= step]
-        for events in (folder / "tensorboard").glob("events.*"):
-            events.unlink()
-        tensorboard = dowel.TensorBoardOutput(str(folder / "tensorboard"), x_axis="global_step")
-        for row in rows:
-            tensorboard.record(_tabular(row))
-        tensorboard.dump()
+        with (folder / "log.txt").open("ab") as text:
+            text.truncate(min(text_bytes, text.tell()))
         self._outputs = [
             CsvOutput(folder / "progress.csv", rows),
             dowel.TextOutput(str(folder / "log.txt")),
-            tensorboard,
+            BoardOutput(folder / "tensorboard", rows),
         ]
         if config.run.track:
             self._outputs.append(WandbOutput(folder, config))
@@ -35,6 +38,10 @@ class RunLog:
         for output in self._outputs:
             self._logger.add_output(output)
         self._console = Progress(label, progress)
+
+    @property
+    def text_bytes(self) -> int:
+        return (self._folder / "log.txt").stat().st_size
 
     def message(self, text: str) -> None:
         self._logger.log(text)
@@ -55,8 +62,9 @@ class RunLog:
 
     def close(self) -> None:
         self._console.close()
-        for output in self._outputs:
-            output.close()
+        with contextlib.ExitStack() as stack:
+            for output in self._outputs:
+                stack.callback(output.close)
 
 
 def _tabular(row: Metrics) -> dowel.TabularInput:

@@ -6,6 +6,7 @@ from common.envs.maniskill import ManiSkillEnv
 from common.evaluation import run_episodes
 from stack_cube import ENV_ID
 from stack_cube.config import FAST, TaskConfig
+from stack_cube.episode_rules import EpisodeRules
 from stack_cube.episodes import TowerMustStand, judged_envs
 from stack_cube.expert import Expert
 from stack_cube.lean import LeanEnvs
@@ -139,12 +140,12 @@ def test_the_accessors_that_a_gpu_uses_read_the_same_scene():
 
 def test_the_gpu_paths_wrapper_on_one_cpu_env():
     with BatchedEnvs(FAST.replace(num_envs=1), built_in_arm(), success_bonus=100.0) as env:
-        env.configure(200, pictures=False)
+        env.configure(EpisodeRules(pictures=False))
         assert "base_rgb" not in env.reset(0)
         outcomes = run_episodes(env, expert(), 1, seed=0)
         assert outcomes["success"] and outcomes["grasped"] and outcomes["reward/success"] == 1
         assert 100 < outcomes["return"] < 130
-        env.configure(5, pictures=True)
+        env.configure(EpisodeRules(steps=5))
         assert "base_rgb" in env.reset(0)
         outcomes = run_episodes(env, expert(), 1, seed=0)
         assert outcomes["length"] == 5 and not outcomes["grasped"]
