@@ -83,6 +83,9 @@ EXPERIMENTS = {
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_STACK_CHECKS),
     "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
+    "stack_teacher_none": Experiment(
+        "stack_cube", f"{_OFFICIAL} --teacher none --eval-share 1 --eval-episodes 16", "--episodes 100"
+    ),
 }
 
 

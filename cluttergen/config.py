@@ -245,6 +245,8 @@ FAST = Config().replace(
 )
 
 PAPER = Config().replace(
+    exp_name="ClutterGen-Union",
+    save_dir="train_res",
     seed=123456,
     total_timesteps=1_000_000_000,
     eval_freq=100,

@@ -28,7 +28,7 @@ def _rollback(values: list[str]) -> Flags:
 OLD_FLAGS: OldFlags = {
     "max_num_placing_objs": "num_objects",
     "result_dir": "save_dir",
-    "force_name": "exp_name",
+    "force_name": lambda values: {} if values == ["None"] else {"exp_name": values},
     "wandb": "track",
     "lr": "learning_rate",
     "gae": switch({"advantage": "gae"}, {"advantage": "returns"}),

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import importlib.metadata
 import json
+import os
 import platform
 import shlex
 import subprocess
@@ -28,12 +29,19 @@ def new_folder_path(project: str, config: RunConfig) -> Path:
         # Hidden files and empty folders are all that a run leaves if it is killed before it has begun.
         if folder.is_file() or any(path.is_file() and not path.name.startswith(".") for path in folder.rglob("*")):
             raise UserError(f"{folder} is in use; choose another --run-dir, or carry on with --resume {folder}")
-        return folder
+        return _creatable(folder)
     name = f"{config.exp_name or project}-{datetime.datetime.now():%Y%m%d-%H%M%S}-seed{config.seed}"
     folder, copy = Path(config.save_dir) / name, 1
     while folder.exists():
         copy += 1
         folder = folder.with_name(f"{name}-{copy}")
+    return _creatable(folder)
+
+
+def _creatable(folder: Path) -> Path:
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UserError(f"cannot make the folder {folder}, since {nearest} is no writable folder; choose another")
     return folder
 
 

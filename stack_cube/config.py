@@ -212,5 +212,6 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
         in_steps = {"total_timesteps": 1_400_000, "teacher_share": 0.92} if config.run.minutes is None else {}
         return {"num_envs": 32, "num_steps": 16} | in_steps
     if config.warm_start.teacher == "none" and config.network.architecture == "small":
-        return {"learning_rate": 3e-4, "initial_log_std": -0.5, "update_epochs": 4, "num_minibatches": 4}
+        bolder = {"learning_rate": 3e-4, "initial_log_std": -0.5, "update_epochs": 4, "num_minibatches": 4}
+        return bolder | {"total_timesteps": 200_000}
     return {}

@@ -7,7 +7,6 @@ import torch
 
 from common.distributions import SquashedGaussian
 from common.envs.base import Observation, select
-from common.hardware import require_memory
 from common.metrics import Metrics, prefixed
 from common.model import ActorCritic, Prediction, to_device
 from common.optimizer import Optimizer, linear_schedule
@@ -31,7 +30,6 @@ class Imitation:
     def __init__(self, model: CameraPolicy, ppo: PPO, config: Config) -> None:
         self._model, self._ppo, self._config = model, ppo, config.warm_start
         self.optimizer = Optimizer(model.parameters(), self._config.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
-        require_memory(self._config.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size")
         self._frames: Observation = {}
         self._added = 0
 

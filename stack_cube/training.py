@@ -9,6 +9,7 @@ from common.checkpoint import load_weights
 from common.config import Launch
 from common.errors import notice
 from common.evaluation import run_episodes
+from common.hardware import require_memory
 from common.metrics import EpisodeWindow, Metrics
 from common.ppo import PPO
 from common.rollout import Collector
@@ -34,8 +35,12 @@ _SUCCESS_PER_STEP = 0.002
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
-    require_vulkan()
+    if config.warm_start.teacher != "none":
+        require_memory(
+            config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
+        )
     arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
+    require_vulkan()
     with open_envs(config, arm, run.device) as envs:
         trainer = StackTrainer(config, arm, envs, run)
         with run.recording(trainer):

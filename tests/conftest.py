@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from common.errors import UserError
+from stack_cube.vulkan import require_vulkan
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -29,6 +32,16 @@ def reference_data():
     if not os.environ.get("TABLETOP_REFERENCE_DATA"):
         pytest.skip("TABLETOP_REFERENCE_DATA does not name a folder with the papers' data")
     return Path(os.environ["TABLETOP_REFERENCE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def vulkan():
+    try:
+        require_vulkan()
+    except UserError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

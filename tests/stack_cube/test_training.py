@@ -10,6 +10,7 @@ import torch
 import stack_cube
 from common.checkpoint import load_checkpoint
 from common.logs.table import read_rows
+from common.run import Run
 from stack_cube import evaluate, export, train
 
 pytestmark = pytest.mark.usefixtures("vulkan")
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("vulkan")
 NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = (
     "--num-envs 2 --num-workers 0 --image-size 36 --eval-episodes 1 --eval-share 1 --log-interval 1 --replay-size 1000"
+    " --num-eval-steps 10"
 )
 
 
@@ -41,13 +43,24 @@ def test_a_run_resumes_in_its_stage(trained):
     assert "ppo/loss" in rows[-1]
 
 
-def test_a_ppo_teacher_goes_through_three_stages_and_survives_a_stop(tmp_path):
+def test_a_ppo_teacher_goes_through_three_stages_and_is_stopped_in_each(tmp_path, monkeypatch):
+    record = Run.record
+
+    def record_then_stop(run, steps, metrics):
+        run._budget.interrupted = run.global_step + steps in (64, 160, 224)
+        record(run, steps, metrics)
+
+    monkeypatch.setattr(Run, "record", record_then_stop)
     flags = "--teacher ppo --teacher-num-steps 16 --teacher-share 0.5 --imitation-share 0.5 --num-steps 16"
-    train.main([*SMALL.split(), *flags.split(), "--total-timesteps", "256", "--run-dir", str(tmp_path)])
+    argv = [*SMALL.split(), *flags.split(), "--total-timesteps", "256", "--run-dir", str(tmp_path)]
+    for _ in range(3):
+        with pytest.raises(SystemExit, match="130"):
+            train.main(argv)
+        argv = ["--resume", str(tmp_path)]
+    train.main(argv)
     assert [row["stage"] for row in read_rows(tmp_path / "progress.csv")] == [0] * 4 + [1] * 2 + [2] * 2
     taught = load_checkpoint(tmp_path / "checkpoints/warm_start.pt", "stack_cube")
     assert taught.run["global_step"] == 192
-    train.main(["--resume", str(tmp_path), "--total-timesteps", "288"])
     resumed = load_checkpoint(tmp_path / "checkpoints/last.pt", "stack_cube")
     torch.testing.assert_close(resumed.training["learner"]["teacher"], taught.training["learner"]["teacher"])
 
@@ -55,6 +68,7 @@ def test_a_ppo_teacher_goes_through_three_stages_and_survives_a_stop(tmp_path):
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=NEEDS_A_GPU)])
 def test_the_paper_preset_completes_updates(tmp_path, gpu):
     flags = f"--preset paper --num-envs 2 --num-steps 8 --num-minibatches 2 --total-timesteps 32 --cuda {gpu}"
+    flags += " --num-eval-envs 1 --num-eval-steps 10"
     train.main([*flags.split(), "--num-workers", "0", "--eval-episodes", "1", "--run-dir", str(tmp_path)])
     rows = read_rows(tmp_path / "progress.csv")
     assert [row["ppo/skipped_updates"] < 10 for row in rows] == [True, True]

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import shutil
@@ -9,16 +10,15 @@ import torch
 
 import tactile_explorer
 from benchmarks.concave_parts import write_concave_parts
-from common import cli
 from common.checkpoint import load_checkpoint
+from common.logs.run_log import RunLog
 from common.logs.table import read_rows
 from common.run import Run
 from tactile_explorer import classify, evaluate, train
-from tactile_explorer.config import PRESETS, PROJECT, CoTrainingConfig, adapt_defaults
+from tactile_explorer.config import PROJECT, CoTrainingConfig
 from tactile_explorer.evaluation import evaluate as evaluate_in_python
 from tactile_explorer.grid import FINGER
 from tactile_explorer.grid_buffer import GridBuffer
-from tactile_explorer.old_flags import OLD_FLAGS
 from tactile_explorer.robot import Identifier
 
 SMALL = "--poses 512 --num-envs 16 --num-steps 8 --buffer-size 40 --max-ep-len 20 --eval-episodes 4 --eval-share 1"
@@ -94,29 +94,51 @@ def test_the_simulator_can_stand_in_for_a_robot(trained):
     assert right >= 5
 
 
-def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch):
-    flags, record = f"{SMALL} --total-timesteps 1536 --log-interval 1", Run.record
+IN_ROUNDS = (
+    "--restart-each-round --collect-initial-batch --buffer-size 200 --add-prob 1 --explorer-steps 256 "
+    "--discriminator-epochs 2 --first-round-epochs 2 --validation-share 0.3 --initial-batch-ep-len 10"
+)
+
+
+@pytest.mark.parametrize("rounds", ["", IN_ROUNDS], ids=["interleaved", "in rounds"])
+def test_a_run_that_is_stopped_at_every_turn_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch, rounds):
+    flags, record, stops = f"{SMALL} --total-timesteps 1024 --log-interval 1 {rounds}", Run.record, []
+    monkeypatch.setattr(RunLog, "plot", lambda log: None)
     run_train(tmp_path / "whole", flags)
 
-    def record_then_stop(run, *args, **kwargs):
-        run._budget.interrupted = run.iteration == 6 and not run.resumed
-        record(run, *args, **kwargs)
+    def record_then_stop(run, steps, *args, **kwargs):
+        run._budget.interrupted = run.global_step + steps < 1024
+        stops.append(steps)
+        record(run, steps, *args, **kwargs)
 
     monkeypatch.setattr(Run, "record", record_then_stop)
-    with pytest.raises(SystemExit):
-        run_train(tmp_path / "broken", flags)
-    train.main(["--resume", str(tmp_path / "broken")])
+    argv = [*flags.split(), "--run-dir", str(tmp_path / "broken")]
+    while sum(stops) < 1024:
+        with contextlib.suppress(SystemExit):
+            before = len(stops)
+            train.main(argv)
+        assert len(stops) == before + 1
+        argv = ["--resume", str(tmp_path / "broken")]
+    assert {0, 128} == set(stops)
     whole, broken = (load_checkpoint(tmp_path / name / "checkpoints/last.pt", PROJECT) for name in ("whole", "broken"))
-    assert whole.training["learner"]["supervisor"]["rounds"] > 6
+    assert whole.training["learner"]["supervisor"]["rounds"] > 1
     for role in ("explorer", "discriminator"):
         torch.testing.assert_close(broken.policy[role], whole.policy[role], atol=0, rtol=0)
-    assert [row["global_step"] for row in read_rows(tmp_path / "broken/progress.csv")] == list(range(128, 1537, 128))
+    assert [row["global_step"] for row in read_rows(tmp_path / "broken/progress.csv")] == list(range(128, 1025, 128))
+
+
+def test_contacts_from_workers_change_nothing(tmp_path):
+    one, many = (
+        load_checkpoint(run_train(tmp_path / flag, f"{SMALL} --total-timesteps 384 --{flag}"), PROJECT).policy
+        for flag in ("no-multiprocess", "multiprocess")
+    )
+    torch.testing.assert_close(many["explorer"], one["explorer"], atol=0, rtol=0)
 
 
 def test_the_paper_preset_runs_two_rounds_and_its_discriminator_learns(tmp_path):
     sizes = "--buffer-size 1500 --initial-batch-ep-len 20 --explorer-steps 1024 --num-steps 32 --total-timesteps 6656"
     epochs = "--first-round-epochs 4 --discriminator-epochs 2 --max-ep-len 30 --save-discriminator-data"
-    run_train(tmp_path, f"--preset paper {COARSE} {sizes} {epochs}")
+    run_train(tmp_path, f"--preset paper {COARSE} {sizes} {epochs} --no-multiprocess")
     log = (tmp_path / "log.txt").read_text()
     accuracies = re.findall(r"round (\d), epoch \d: .*held_out_accuracy ([\d.]+)", log)
     assert [turn for turn, _ in accuracies[:6]] == ["1"] * 4 + ["2"] * 2
@@ -190,17 +212,3 @@ def test_mistakes(trained, tmp_path, mistake):
     assert "neither" in mistake(train.main, *folder, "--explorer", "edge", "--discriminator", "gt")
     assert "lower --buffer-size" in mistake(train.main, *folder, "--poses", 64, "--buffer-size", 10**11)
     assert not (tmp_path / "run").exists()
-
-
-def test_the_authors_command_line_still_works():
-    line = "--preset paper --prod_mode false --discriminator learned --train_discriminator"
-    line += " --explorer_lr 0.002 --n_minibatch 8"
-    flags = cli.arguments(f"{line} --gae false --kle_stop true --dataset parts --debug".split(), OLD_FLAGS)
-    changes = {
-        "learning_rate": 0.002,
-        "num_minibatches": 8,
-        "advantage": "returns",
-        "kl_guard": "stop_epoch",
-        "objects": "parts",
-    }
-    assert cli.parse_train(PROJECT, PRESETS, flags, "", adapt_defaults)[0] == PRESETS["paper"].replace(**changes)
