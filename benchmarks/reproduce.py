@@ -42,10 +42,7 @@ _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
 }
 _OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
-_STACK_CHECKS = {
-    "before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt",
-    "blank images": "--blank-images --episodes 40",
-}
+_BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 _SHOWN_FIGURES = ("mean_actions", "mean_steps", "mean_attempts", "calm_rate", "coverage", "grasp_rate")
 _CURVE_KEYS = ("global_step", "success_rate", "episode/return", "round")
 
@@ -81,7 +78,18 @@ EXPERIMENTS = {
         seeds=(123456,),
         variations={"untrained": "--policy untrained"},
     ),
-    "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_STACK_CHECKS),
+    "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
+    "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (1, 2, 3), _BEFORE_PPO),
+    "stack_shipped": Experiment(
+        "stack_cube",
+        None,
+        "--episodes 300 --no-randomize",
+        variations={
+            "randomized": "--randomize",
+            "blank images": "--blank-images --episodes 40",
+            "official model": f"{_OFFICIAL} --episodes 100",
+        },
+    ),
     "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
     "stack_teacher_none": Experiment(
         "stack_cube", f"{_OFFICIAL} --teacher none --eval-share 1 --eval-episodes 16", "--episodes 100"

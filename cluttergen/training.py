@@ -16,6 +16,7 @@ from cluttergen.models import build_model
 from cluttergen.paper_policy import EncodedEnv, PaperPolicy
 from cluttergen.pointnet import pretrain
 from cluttergen.variety import varied_pool, varied_sites
+from common import ranks
 from common.checkpoint import load_weights
 from common.config import Launch
 from common.distributions import Beta
@@ -26,7 +27,8 @@ from common.metrics import EpisodeWindow, Metrics
 from common.model import to_device
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
-from common.run import Run, ranking
+from common.run import Run
+from common.validation import ranking
 
 _SUCCESS_PER_ATTEMPT = 0.002
 _AXES = ("x", "y", "z", "yaw")
@@ -83,7 +85,7 @@ class SceneTrainer:
         metrics |= self._window.means() | self._beta_figures(rollout) | {"objects": curriculum.num_objects}
         metrics["calm_attempts"] = rollout.info["calm"].mean().item()
         successes = rollout.episodes.get("success", torch.empty(0))
-        if curriculum.update(successes, progress, self._run.global_step + rollout.size):
+        if curriculum.update(successes, progress, self._run.global_step + rollout.size * ranks.count()):
             notice(f"Curriculum: on to {curriculum.num_objects} objects.")
             self._write_record()
             self._window.clear()
@@ -132,6 +134,8 @@ class SceneTrainer:
         self._tallies.index_add_(1, items, torch.stack([torch.ones_like(calm), calm]))
 
     def _write_record(self) -> None:
+        if not ranks.is_leader():
+            return
         attempts, calm = self._tallies.tolist()
         record = {
             "milestones": self._curriculum.milestones,

@@ -3,6 +3,8 @@
 import collections
 import time
 
+from common import ranks
+
 _VALIDATION_SHARE = 0.04
 _EXIT_S = 4.0
 """Time kept back for the last checkpoint, the curves and Python's exit."""
@@ -49,6 +51,7 @@ class Budget:
             usable_s = max(self._limit_s - 1.25 * self.closing_s - _EXIT_S, 1e-3)
             self.progress = min(self.elapsed_s / usable_s, 1.0)
             self.spent = self.elapsed_s + self.iteration_s >= usable_s
+            self.progress, self.spent = ranks.gather((self.progress, self.spent))[0]
 
 
 def stage_progress(progress: float, start: float, end: float) -> float:

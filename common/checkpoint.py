@@ -39,7 +39,7 @@ class Checkpoint:
 
     def save(self, *paths: Path) -> None:
         content = io.BytesIO()
-        torch.save({"format": FORMAT} | _plain(vars(self)), content)
+        torch.save({"format": FORMAT} | plain(vars(self)), content)
         for path in paths:
             with replacing(path) as temporary:
                 temporary.write_bytes(content.getbuffer())
@@ -94,7 +94,7 @@ def _locate(source: str | Path | None, project: str) -> Path:
     return path
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """`value` in the types that `torch.load(weights_only=True)` accepts."""
     if isinstance(value, torch.Tensor):
         return value.detach().cpu()
@@ -103,9 +103,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value] if isinstance(value, list) else tuple(map(_plain, value))
+        return [plain(item) for item in value] if isinstance(value, list) else tuple(map(plain, value))
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")

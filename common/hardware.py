@@ -6,17 +6,20 @@ from collections.abc import Iterator
 import psutil
 import torch
 
+from common import ranks
 from common.config import RunConfig
 from common.errors import UserError
 
 
 def usable_cores() -> int:
+    """This process's share of them, where several ranks run on one machine."""
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    return max(cores // ranks.on_this_machine(), 1)
 
 
 def claim_hardware(config: RunConfig) -> torch.device:
-    """Apply the run's core and GPU settings, and return the device for its networks."""
+    """Apply the run's core and GPU settings, join any other ranks, and return the device for its networks."""
     if config.cpus:
         try:
             psutil.Process().cpu_affinity(list(config.cpus))
@@ -26,7 +29,9 @@ def claim_hardware(config: RunConfig) -> torch.device:
     # Adam's moments of rarely used weights decay into denormals, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
     torch.backends.cudnn.deterministic = config.torch_deterministic
-    return torch.device("cuda" if config.cuda and torch.cuda.is_available() else "cpu")
+    use_gpu = config.cuda and torch.cuda.is_available()
+    ranks.join(use_gpu)
+    return torch.device("cuda", torch.cuda.current_device()) if use_gpu else torch.device("cpu")
 
 
 def has_fast_bf16(device: torch.device) -> bool:

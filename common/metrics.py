@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from common import ranks
+
 Metrics = dict[str, float]
 
 
@@ -25,7 +27,7 @@ class Means:
 
 
 class EpisodeWindow:
-    """The outcomes of the latest `size` episodes."""
+    """The outcomes of the latest `size` episodes, of all ranks."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -36,10 +38,11 @@ class EpisodeWindow:
 
     def add(self, episodes: Mapping[str, Tensor]) -> None:
         """Take in one value for each episode, by name. Anything of another shape is not an outcome to average."""
-        for name, values in episodes.items():
-            if values.ndim == 1:
+        own = {name: values.float().cpu() for name, values in episodes.items() if values.ndim == 1}
+        for outcomes in ranks.gather(own):
+            for name, values in outcomes.items():
                 earlier = self._outcomes.get(name, torch.empty(0))
-                self._outcomes[name] = torch.cat([earlier, values.float().cpu()])[-self._size :].clone()
+                self._outcomes[name] = torch.cat([earlier, values])[-self._size :].clone()
 
     def clear(self) -> None:
         self._outcomes = {}

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from common import ranks
+
 
 class Normalizer(nn.Module):
     """Standardises and clips the observation group `group`.
@@ -27,12 +29,13 @@ class Normalizer(nn.Module):
 
     @torch.no_grad()
     def update(self, values: Tensor) -> None:
-        """Take in `values` [..., size], by Chan's rule for merging two sets' moments."""
+        """Take in every rank's `values` [..., size], by Chan's rule for merging two sets' moments."""
         values = values.reshape(-1, len(self.mean)).to(self.mean)
-        self.count += len(values)
-        share = len(values) / int(self.count)
-        shift = values.mean(0) - self.mean
-        self.variance.copy_(
-            (1 - share) * self.variance + share * values.var(0, correction=0) + share * (1 - share) * shift.square()
-        )
-        self.mean += share * shift
+        for count, mean, variance in ranks.gather(
+            (len(values), values.mean(0).cpu(), values.var(0, correction=0).cpu())
+        ):
+            self.count += count
+            share, shift = count / int(self.count), mean.to(self.mean) - self.mean
+            within = (1 - share) * self.variance + share * variance.to(self.mean)
+            self.variance.copy_(within + share * (1 - share) * shift.square())
+            self.mean += share * shift

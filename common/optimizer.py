@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from common import ranks
 from common.errors import RunError
 from common.hardware import has_fast_bf16
 
@@ -14,7 +15,8 @@ from common.hardware import has_fast_bf16
 class Optimizer:
     """Adam with gradient clipping, which refuses to apply a non-finite gradient.
 
-    The parameters in `clipped_apart` have their gradients clipped on their own, and the rest together.
+    The parameters in `clipped_apart` have their gradients clipped on their own, and the rest together. Several
+    ranks start from rank 0's weights and apply their mean gradient, so their weights stay the same.
     """
 
     def __init__(
@@ -31,6 +33,7 @@ class Optimizer:
         self._clip_groups = [group for group in groups if group]
         self._initial_rate, self._max_grad_norm = learning_rate, max_grad_norm
         self._use_bf16 = use_bf16 and has_fast_bf16(self._parameters[0].device)
+        ranks.copy_from_leader(self._parameters)
         self.restart()
 
     def restart(self) -> None:
@@ -52,6 +55,8 @@ class Optimizer:
     def minimize(self, loss: Tensor) -> None:
         self._adam.zero_grad()
         loss.backward()
+        if ranks.count() > 1:
+            ranks.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
         for group in self._clip_groups:
             gradients = [parameter.grad for parameter in group if parameter.grad is not None]
             norm = float(nn.utils.get_total_norm(gradients, foreach=True))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from common import ranks
 from common.advantages import estimate_advantages
 from common.config import PPOConfig
 from common.envs.base import Observation, select
@@ -87,7 +88,7 @@ class PPO:
                 with self.optimizer.autocast():
                     terms = self.losses(batch.select(rows, self.model.device), progress)
                 means.add(terms)
-                if guard == "stop_minibatch" and terms["kl"] > config.target_kl:
+                if guard == "stop_minibatch" and ranks.mean(terms["kl"].item()) > config.target_kl:
                     return self._metrics(batch, means, planned - kept)
                 self.optimizer.minimize(terms["loss"])
                 kept += 1
@@ -148,7 +149,7 @@ class PPO:
         batch = batch.select(rows, self.model.device)
         with self.optimizer.autocast():
             log_probs = self.model(batch.obs).distribution.log_prob(batch.samples)
-        return _approximate_kl(log_probs - batch.log_probs).item()
+        return ranks.mean(_approximate_kl(log_probs - batch.log_probs).item())
 
     def _metrics(self, batch: Batch, means: Means, skipped: int) -> Metrics:
         return_variance = (batch.values + batch.advantages).var().item()

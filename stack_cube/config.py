@@ -204,14 +204,19 @@ PRESETS = {"fast": FAST, "paper": PAPER}
 
 
 def adapt_defaults(config: Config) -> dict[str, Any]:
-    """PPO with no warm start needs bolder steps and more noise than PPO that polishes one.
-
-    Steps with no pictures are cheap, so a teacher wants more envs, and a larger share of steps than of minutes.
-    """
-    if config.warm_start.teacher == "ppo":
-        in_steps = {"total_timesteps": 1_400_000, "teacher_share": 0.92} if config.run.minutes is None else {}
+    """The defaults that go with the teacher and the budget."""
+    teacher, minutes = config.warm_start.teacher, config.run.minutes
+    if teacher == "ppo":
+        # Steps with no pictures are cheap, so it wants more envs, and a larger share of steps than of minutes.
+        in_steps = {"total_timesteps": 1_400_000, "teacher_share": 0.92} if minutes is None else {}
         return {"num_envs": 32, "num_steps": 16} | in_steps
-    if config.warm_start.teacher == "none" and config.network.architecture == "small":
+    if config.network.architecture == "nature":
+        return {}
+    if teacher == "none":
         bolder = {"learning_rate": 3e-4, "initial_log_std": -0.5, "update_epochs": 4, "num_minibatches": 4}
         return bolder | {"total_timesteps": 200_000}
+    if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
+        # Imitation needs only half of such a budget, which leaves PPO the time to become quicker than the expert.
+        bolder = {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}
+        return bolder | {"imitation_share": 0.5, "imitation_loss": 0.7, "eval_episodes": 150, "eval_share": 0.34}
     return {}

@@ -52,8 +52,10 @@ class StackCubeEnv(BaseEnv):
         self._arm = load_arm(robot_urdf)
         if num_envs > 1 and not torch.cuda.is_available():
             raise UserError("ManiSkill needs a GPU for several envs in one; make several envs with num_envs=1 instead")
-        kwargs.setdefault("sim_backend", "physx_cpu" if num_envs == 1 else "physx_cuda")
-        kwargs.setdefault("render_backend", "cpu" if "cpu" in kwargs["sim_backend"] else "gpu")
+        # Each rank of a run has its own GPU.
+        gpu = f":{torch.cuda.current_device()}" if num_envs > 1 and torch.cuda.current_device() else ""
+        kwargs.setdefault("sim_backend", "physx_cpu" if num_envs == 1 else f"physx_cuda{gpu}")
+        kwargs.setdefault("render_backend", "cpu" if "cpu" in kwargs["sim_backend"] else f"gpu{gpu}")
         kwargs.setdefault("robot_uids", "so101")
         super().__init__(num_envs=num_envs, control_mode=control_mode, **kwargs)
 

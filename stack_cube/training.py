@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from common import ranks
 from common.budget import stage_progress
 from common.checkpoint import load_weights
 from common.config import Launch
@@ -13,7 +14,8 @@ from common.hardware import require_memory
 from common.metrics import EpisodeWindow, Metrics
 from common.ppo import PPO
 from common.rollout import Collector
-from common.run import Run, ranking
+from common.run import Run
+from common.validation import ranking
 from stack_cube import EPISODE_STEPS
 from stack_cube.config import PROJECT, Config
 from stack_cube.episode_rules import EpisodeRules
@@ -129,7 +131,11 @@ class StackTrainer:
         }
 
     def _video(self, kind: str, wanted: bool) -> Path | None:
-        return self._run.folder / "videos" / f"{kind}_{self._run.global_step:010d}.mp4" if wanted else None
+        return (
+            self._run.folder / "videos" / f"{kind}_{self._run.global_step:010d}.mp4"
+            if wanted and ranks.is_leader()
+            else None
+        )
 
     def _begin_next_stage(self, progress: float) -> None:
         names, finished = list(self._stages), self._stages[self._stage]

@@ -9,6 +9,7 @@ import gymnasium
 import psutil
 import torch
 
+from common import ranks
 from common.envs.base import VecEnv
 from common.envs.maniskill import ManiSkillEnv
 from common.envs.parallel import spread
@@ -103,9 +104,11 @@ class _TrainingEpisodes(gymnasium.Wrapper):
 def _affordable_envs(config: Config) -> int:
     """As many of --num-envs as fit in half of the free memory, with their share of a rollout."""
     wanted, workers = config.ppo.num_envs, config.workers.num_workers
-    room = psutil.virtual_memory().available / 2 - _WORKER_BYTES * (usable_cores() if workers is None else workers)
+    room = psutil.virtual_memory().available / 2 / ranks.on_this_machine() - _WORKER_BYTES * (
+        usable_cores() if workers is None else workers
+    )
     each = _SCENE_BYTES + 2 * config.ppo.num_steps * 6 * config.task.image_size**2
-    count = min(wanted, max(int(room / each), 2))
+    count = min(wanted, *ranks.gather(max(int(room / each), 2)))
     if count < wanted:
         notice(f"Simulating on the CPU, where memory allows {count} of the {wanted} envs.")
     return count

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from common import ranks
 from common.checkpoint import load_checkpoint
 from common.config import Launch
 from common.errors import UserError
@@ -15,7 +16,8 @@ from common.hardware import require_memory, usable_cores
 from common.metrics import EpisodeWindow, Metrics
 from common.ppo import PPO
 from common.rollout import Collector
-from common.run import Run, ranking
+from common.run import Run
+from common.validation import ranking
 from tactile_explorer import explorers
 from tactile_explorer.agent import Agent
 from tactile_explorer.config import PROJECT, Config
@@ -117,13 +119,13 @@ class CoTrainer:
         return {"time/rollout_s": time.perf_counter() - started}
 
     def _end_turn(self, progress: float) -> None:
-        if self._supervisor is None or self._buffer is None or not self._buffer.full:
+        if self._supervisor is None or self._buffer is None or not all(ranks.gather(self._buffer.full)):
             return
         if self._env.filling:
             self._env.filling = False
             self._window.clear()
             self._collector.restart(int(self._env.rng.integers(2**28)))
-        if self._config.save_discriminator_data:
+        if self._config.save_discriminator_data and ranks.is_leader():
             self._buffer.export(
                 make_folder(self._folder / "discriminator_data" / f"round_{self._supervisor.rounds + 1}")
             )

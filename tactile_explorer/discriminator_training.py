@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from common import ranks
 from common.errors import notice
 from common.metrics import Metrics, prefixed
 from common.optimizer import Optimizer, linear_schedule, split_evenly
@@ -64,7 +65,9 @@ class DiscriminatorTrainer:
         training, held_out = self._minibatches(turn.epoch)
 
         def until_the_slice_ends(batches: list[Tensor], first: int) -> Iterator[Tensor]:
-            while first <= turn.batch < first + len(batches) and time.perf_counter() < started + _SLICE_S:
+            while first <= turn.batch < first + len(batches):
+                if ranks.gather(time.perf_counter() > started + _SLICE_S)[0]:
+                    return
                 turn.batch += 1
                 yield batches[turn.batch - first - 1]
 
@@ -95,9 +98,13 @@ class DiscriminatorTrainer:
         generator = torch.Generator().manual_seed(derive_seed(Stream.TRAINING, self._seed, self.rounds, epoch))
         training, held_out = self._buffer.split()
         training = training[torch.randperm(len(training), generator=generator)]
-        size = self._config.discriminator_batch_size
-        first, second = (list(split_evenly(rows, size)) if len(rows) else [] for rows in (training, held_out))
-        return first, second
+        return self._split(training), self._split(held_out)
+
+    def _split(self, rows: Tensor) -> list[Tensor]:
+        """Into as many minibatches on every rank, though each holds out other episodes."""
+        own = len(split_evenly(rows, self._config.discriminator_batch_size)) if len(rows) else 0
+        count = min(ranks.gather(own))
+        return list(rows.tensor_split(count)) if count else []
 
     def _losses(self, turn: _Turn, rows: Tensor, prefix: str, batches: int) -> dict[str, Tensor]:
         terms = self._network.losses(*self._buffer.read(rows, self._device, augment=self._network.training))
@@ -106,7 +113,8 @@ class DiscriminatorTrainer:
         return terms
 
     def _end_epoch(self, turn: _Turn) -> Metrics:
-        metrics, turn.sums, turn.batch = turn.sums, {}, 0
+        metrics = {name: ranks.mean(value) for name, value in turn.sums.items()}
+        turn.sums, turn.batch = {}, 0
         turn.epoch += 1
         if metrics.get("held_out_accuracy", -math.inf) > turn.best_accuracy:
             turn.best_accuracy, turn.best_weights = (

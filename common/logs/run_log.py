@@ -1,11 +1,14 @@
 """All of one run's logs behind one object."""
 
 import contextlib
+import logging.handlers
+import queue
 from pathlib import Path
 
 import dowel
 
 from common.config import TrainConfig
+from common.errors import NOTICES
 from common.logs.board import BoardOutput
 from common.logs.console import Progress
 from common.logs.curves import plot_curves
@@ -38,6 +41,12 @@ class RunLog:
         for output in self._outputs:
             self._logger.add_output(output)
         self._console = Progress(label, progress)
+        self._notices: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        # Python prints notices by itself only while they have no handler.
+        printers = [] if NOTICES.hasHandlers() else [logging.StreamHandler()]
+        self._handlers = [logging.handlers.QueueHandler(self._notices), *printers]
+        for handler in self._handlers:
+            NOTICES.addHandler(handler)
 
     @property
     def text_bytes(self) -> int:
@@ -46,6 +55,10 @@ class RunLog:
     def message(self, text: str) -> None:
         self._logger.log(text)
         self._logger.dump_all()
+
+    def write_notices(self) -> None:
+        while not self._notices.empty():
+            self.message(self._notices.get().getMessage())
 
     def row(self, row: Metrics, progress: float) -> None:
         self._logger.log(_tabular(row))
@@ -62,6 +75,8 @@ class RunLog:
 
     def close(self) -> None:
         self._console.close()
+        for handler in self._handlers:
+            NOTICES.removeHandler(handler)
         with contextlib.ExitStack() as stack:
             for output in self._outputs:
                 stack.callback(output.close)

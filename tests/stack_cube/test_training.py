@@ -1,4 +1,5 @@
 import json
+import signal
 
 import gymnasium
 import h5py
@@ -47,7 +48,8 @@ def test_a_ppo_teacher_goes_through_three_stages_and_is_stopped_in_each(tmp_path
     record = Run.record
 
     def record_then_stop(run, steps, metrics):
-        run._budget.interrupted = run.global_step + steps in (64, 160, 224)
+        if run.global_step + steps in (64, 160, 224):
+            signal.raise_signal(signal.SIGINT)
         record(run, steps, metrics)
 
     monkeypatch.setattr(Run, "record", record_then_stop)

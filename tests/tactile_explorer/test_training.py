@@ -2,6 +2,7 @@ import contextlib
 import json
 import re
 import shutil
+import signal
 
 import gymnasium
 import numpy as np
@@ -107,7 +108,8 @@ def test_a_run_that_is_stopped_at_every_turn_ends_with_the_weights_of_an_unbroke
     run_train(tmp_path / "whole", flags)
 
     def record_then_stop(run, steps, *args, **kwargs):
-        run._budget.interrupted = run.global_step + steps < 1024
+        if run.global_step + steps < 1024:
+            signal.raise_signal(signal.SIGTERM)
         stops.append(steps)
         record(run, steps, *args, **kwargs)
 
