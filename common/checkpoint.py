@@ -1,6 +1,5 @@
 """The one checkpoint format."""
 
-import dataclasses
 import io
 import warnings
 from dataclasses import dataclass
@@ -71,7 +70,7 @@ def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:
         raise UserError(f"{path} belongs to {content['project']}; use one that {project}.train wrote")
     if not all(isinstance(content.get(part), dict) for part in ("config", "policy", "run")):
         raise foreign
-    return Checkpoint(**{field.name: content.get(field.name) for field in dataclasses.fields(Checkpoint)})
+    return Checkpoint(project, content["config"], content["policy"], content["run"], content.get("training"))
 
 
 def load_weights(model: nn.Module, weights: dict[str, Any]) -> None:

@@ -31,9 +31,7 @@ class Normalizer(nn.Module):
     def update(self, values: Tensor) -> None:
         """Take in every rank's `values` [..., size], by Chan's rule for merging two sets' moments."""
         values = values.reshape(-1, len(self.mean)).to(self.mean)
-        for count, mean, variance in ranks.gather(
-            (len(values), values.mean(0).cpu(), values.var(0, correction=0).cpu())
-        ):
+        for count, mean, variance in ranks.gather((len(values), values.mean(0), values.var(0, correction=0))):
             self.count += count
             share, shift = count / int(self.count), mean.to(self.mean) - self.mean
             within = (1 - share) * self.variance + share * variance.to(self.mean)

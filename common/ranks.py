@@ -6,6 +6,7 @@ Every rank must make the same calls in the same order.
 import atexit
 import datetime
 import os
+import pickle
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, distributed
 
 from common.errors import NOTICES, UserError
+from common.pickling import dumps
 
 T = TypeVar("T")
 
@@ -51,11 +53,12 @@ def is_leader() -> bool:
 
 
 def gather(value: T) -> list[T]:
-    """Each rank's value, in rank order."""
-    values = [value] * count()
-    if count() > 1:
-        distributed.all_gather_object(values, value)
-    return values
+    """Each rank's value, in rank order. Tensors that were sent arrive on the CPU."""
+    if count() == 1:
+        return [value]
+    messages = [b""] * count()
+    distributed.all_gather_object(messages, dumps(value))
+    return list(map(pickle.loads, messages))
 
 
 def from_leader(work: Callable[[], T]) -> T:
@@ -89,5 +92,5 @@ def average(tensors: Sequence[Tensor]) -> None:
 @torch.no_grad()
 def copy_from_leader(tensors: Sequence[Tensor]) -> None:
     if count() > 1:
-        for tensor, leaders in zip(tensors, from_leader(lambda: [t.detach().cpu() for t in tensors]), strict=True):
+        for tensor, leaders in zip(tensors, from_leader(lambda: list(map(Tensor.detach, tensors))), strict=True):
             tensor.copy_(leaders)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from common import ranks, run_folder
 from common.budget import Budget
-from common.checkpoint import Checkpoint, load_checkpoint, plain
+from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import Launch, TrainConfig
 from common.errors import UserError, notice
 from common.hardware import claim_hardware, memory_in_use_mb
@@ -163,7 +163,7 @@ class Run:
         """Save the present policy as `checkpoints/NAME.pt`."""
         own = {"learner": self._learner.training_state(), "torch_random": torch_random_state()}
         # Rank 0 has no use for a copy of its own.
-        others = ranks.gather(None if ranks.is_leader() else plain(own))[1:]
+        others = ranks.gather(None if ranks.is_leader() else own)[1:]
         if ranks.is_leader():
             counters = {
                 "global_step": self._budget.steps,

@@ -1,7 +1,6 @@
 """Objects that live in worker processes, with failures reported by name."""
 
 import contextlib
-import io
 import multiprocessing
 import os
 import pickle
@@ -18,6 +17,7 @@ import threadpoolctl
 import torch
 
 from common.errors import RunError, UserError
+from common.pickling import dumps
 
 
 class Worker:
@@ -36,12 +36,12 @@ class Worker:
             self._process.start()
         far_end.close()
         # A large message waits for the worker to finish its imports.
-        self._starting = threading.Thread(target=self._send, args=(_dumps(build),), daemon=True)
+        self._starting = threading.Thread(target=self._send, args=(dumps(build),), daemon=True)
         self._starting.start()
 
     def request(self, method: str, *args: Any) -> None:
         self._starting.join()
-        self._send(_dumps((method, args)))
+        self._send(dumps((method, args)))
 
     def result(self) -> Any:
         if not self._pipe.poll(self._timeout_s):
@@ -102,31 +102,16 @@ def _serve(pipe: Connection) -> None:
         served = pickle.loads(pipe.recv_bytes())()
         while True:
             method, args = pickle.loads(pipe.recv_bytes())
-            pipe.send_bytes(_dumps((None, getattr(served, method)(*args))))
+            pipe.send_bytes(dumps((None, getattr(served, method)(*args))))
     except UserError as error:
         report: tuple[type, str] = UserError, str(error)
     except Exception:
         report = RunError, traceback.format_exc()
     with contextlib.suppress(OSError):
-        pipe.send_bytes(_dumps(report))
+        pipe.send_bytes(dumps(report))
 
 
 def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)
-
-
-class _Pickler(pickle.Pickler):
-    """Sends tensors as arrays, which is many times faster than torch's own format."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor:
-            return torch.from_numpy, (value.detach().cpu().numpy(),)
-        return NotImplemented
-
-
-def _dumps(value: Any) -> bytes:
-    buffer = io.BytesIO()
-    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
-    return buffer.getvalue()

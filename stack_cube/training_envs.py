@@ -95,7 +95,7 @@ class _TrainingEpisodes(gymnasium.Wrapper):
         terminated = success & self.rules.ends_at_success
         truncated = ~terminated & (info["elapsed_steps"] >= self.rules.steps)
         info = info | self._terms() | {"success": self._succeeded, "grasped": self._grasped}
-        return obs, reward + self._success_bonus * success, terminated, truncated, info
+        return obs, reward + self._success_bonus * info["success"] * terminated, terminated, truncated, info
 
     def _terms(self) -> dict[str, torch.Tensor]:
         return {f"reward/{name}": term for name, term in self._task.reward_terms().items()}

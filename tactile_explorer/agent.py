@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import nn
@@ -34,6 +35,7 @@ class Agent:
     """The pair that `config.method` names, with untrained networks."""
 
     def __init__(self, config: Config, parts: Parts) -> None:
+        _share_torchs_threads()
         self.config, self.parts = config, parts
         all_in_one = config.method.explorer == "all_in_one"
         self.discriminator = Dummy(len(parts)) if all_in_one else self._make_discriminator()
@@ -136,6 +138,13 @@ def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
             agent.network, agent.guide = trained.network, trained.guide
             return agent
     return _with_weights(agent, checkpoint)
+
+
+def _share_torchs_threads() -> None:
+    """Numba would take every core, and as it starts it sets torch's count of OpenMP threads too."""
+    count = torch.get_num_threads()
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(count)
 
 
 def _with_weights(agent: Agent, checkpoint: Checkpoint) -> Agent:

@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from common.errors import UserError
+from common.logs.run_log import RunLog
 from stack_cube.vulkan import require_vulkan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -42,6 +43,12 @@ def vulkan():
         if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def no_curves(monkeypatch):
+    """Drawing them takes longer than a tiny run."""
+    monkeypatch.setattr(RunLog, "plot", lambda log: None)
 
 
 @pytest.fixture

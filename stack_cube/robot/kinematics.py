@@ -1,6 +1,6 @@
 """Forward and inverse kinematics of the five arm joints, for a batch of arms."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -58,7 +58,10 @@ class Kinematics:
     def forward(self, joints: Tensor) -> Tool:
         """The tool for joint angles [B, 5 or more]."""
         if self.compiled:
-            return Tool(*map(torch.from_numpy, compiled.forward(*self._arrays, np.ascontiguousarray(joints.numpy()))))
+            terms, axes, tool = self._arrays
+            return Tool(
+                *map(torch.from_numpy, compiled.forward(terms, axes, tool, np.ascontiguousarray(joints.numpy())))
+            )
         angles = joints[:, :5, None, None]
         frames = list((self._constant + self._cosine * angles.cos() + self._sine * angles.sin()).unbind(1))
         for index in range(1, 5):
@@ -80,8 +83,12 @@ class Kinematics:
         problem = jacobian, wanted, self._arm_lower - joints, self._arm_upper - joints
         if not self.compiled:
             return joints + limited_change(*problem)
-        arrays = (np.ascontiguousarray(part.numpy()) for part in problem)
-        return joints + torch.from_numpy(compiled.limited_change(*arrays, _DAMPING_M, _LARGEST_STEP_RAD))
+        arguments: list[Any] = [
+            *(np.ascontiguousarray(part.numpy()) for part in problem),
+            _DAMPING_M,
+            _LARGEST_STEP_RAD,
+        ]
+        return joints + torch.from_numpy(compiled.limited_change(*arguments))
 
 
 def limited_change(jacobian: Tensor, wanted: Tensor, down: Tensor, up: Tensor) -> Tensor:

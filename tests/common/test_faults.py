@@ -19,10 +19,11 @@ from common import run_folder
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import Launch
 from common.errors import RunError, UserError
-from common.logs.run_log import RunLog
 from common.run import Run
 from tests.common.test_run import logged_steps
 from tests.common.toys import CopyTheCue, toy_config, train_toy
+
+pytestmark = pytest.mark.usefixtures("no_curves")
 
 RESUME = Launch(resume=True)
 ALL_STEPS = list(range(16, 129, 16))
@@ -47,11 +48,6 @@ env._workers[0].request("misbehave", "hang")
 print(env._workers[0]._process.pid, flush=True)
 train_toy(toy_config(sys.argv[1]), before_record=sabotage)
 """
-
-
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    monkeypatch.setattr(RunLog, "plot", lambda log: None)
 
 
 def saved_step(folder):

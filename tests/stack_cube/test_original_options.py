@@ -18,7 +18,7 @@ from stack_cube.models import CameraPolicy
 from stack_cube.robot.built_in import built_in_arm
 from stack_cube.robot.kinematics import Kinematics
 
-pytestmark = pytest.mark.usefixtures("vulkan")
+pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 
 TINY = "--teacher none --num-envs 1 --num-steps 8 --num-minibatches 2 --total-timesteps 16 --image-size 36"
 TINY += " --num-workers 0 --eval-episodes 1 --eval-share 1 --num-eval-steps 6"

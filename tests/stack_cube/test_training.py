@@ -14,7 +14,7 @@ from common.logs.table import read_rows
 from common.run import Run
 from stack_cube import evaluate, export, train
 
-pytestmark = pytest.mark.usefixtures("vulkan")
+pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 
 NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = (

@@ -12,7 +12,6 @@ import torch
 import tactile_explorer
 from benchmarks.concave_parts import write_concave_parts
 from common.checkpoint import load_checkpoint
-from common.logs.run_log import RunLog
 from common.logs.table import read_rows
 from common.run import Run
 from tactile_explorer import classify, evaluate, train
@@ -21,6 +20,8 @@ from tactile_explorer.evaluation import evaluate as evaluate_in_python
 from tactile_explorer.grid import FINGER
 from tactile_explorer.grid_buffer import GridBuffer
 from tactile_explorer.robot import Identifier
+
+pytestmark = pytest.mark.usefixtures("no_curves")
 
 SMALL = "--poses 512 --num-envs 16 --num-steps 8 --buffer-size 40 --max-ep-len 20 --eval-episodes 4 --eval-share 1"
 # Two cells of this grid are one of the paper's, and the parts face only one way.
@@ -104,7 +105,6 @@ IN_ROUNDS = (
 @pytest.mark.parametrize("rounds", ["", IN_ROUNDS], ids=["interleaved", "in rounds"])
 def test_a_run_that_is_stopped_at_every_turn_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch, rounds):
     flags, record, stops = f"{SMALL} --total-timesteps 1024 --log-interval 1 {rounds}", Run.record, []
-    monkeypatch.setattr(RunLog, "plot", lambda log: None)
     run_train(tmp_path / "whole", flags)
 
     def record_then_stop(run, steps, *args, **kwargs):
