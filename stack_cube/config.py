@@ -208,13 +208,15 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if teacher == "ppo":
         # Steps with no pictures are cheap, so it wants more envs, and a larger share of steps than of minutes.
-        in_steps = {"total_timesteps": 1_400_000, "teacher_share": 0.92} if minutes is None else {}
+        in_steps = {"total_timesteps": 1_100_000, "teacher_share": 0.93} if minutes is None else {}
         return {"num_envs": 32, "num_steps": 16} | in_steps
     if config.network.architecture == "nature":
         return {}
     if teacher == "none":
-        bolder = {"learning_rate": 3e-4, "initial_log_std": -0.5, "update_epochs": 4, "num_minibatches": 4}
-        return bolder | {"total_timesteps": 200_000}
+        # Until some succeed, all episodes run in step, so a shorter rollout would show only one phase of them.
+        whole_episodes = {"num_envs": 32, "num_steps": 64, "train_ep_len": 64, "total_timesteps": 160_000}
+        bolder = {"learning_rate": 5e-4, "final_lr_share": 0.3, "initial_log_std": -0.4, "update_epochs": 4}
+        return whole_episodes | bolder | {"num_minibatches": 8}
     if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
         # Imitation needs only half of such a budget, which leaves PPO the time to become quicker than the expert.
         bolder = {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}

@@ -7,16 +7,20 @@ from torch import Tensor
 
 from stack_cube.task import CUBE_M, OPEN_RAD, Snapshot
 
+_SHUT_RAD, _WIDE_RAD = -0.2, OPEN_RAD + 0.2
+
 
 def staged(scene: Snapshot) -> dict[str, Tensor]:
     """Every stage pays more than the one before, and letting go pays more than holding on."""
     lift, to_goal = scene.lift, scene.goal - scene.red
     resting = scene.stacked & (to_goal[:, :2].norm(dim=1) < CUBE_M / 2) & ~scene.success
     held = scene.grasping & ~resting & ~scene.success
+    # By the command, since the jaw itself does not move until the squeeze is undone, and can be prised open.
+    opening = ((scene.targets[:, 5] - _SHUT_RAD) / (_WIDE_RAD - _SHUT_RAD)).clamp(0, 1)
     terms = {
         "reach": ~(held | resting | scene.success) * _nearness((scene.red - scene.tool.position).norm(dim=1), 15),
         "carry": held * (2 + (lift / CUBE_M).clamp(0, 1) + 2 * _nearness(to_goal.norm(dim=1), 15)),
-        "release": resting * (5.5 + 2 * (scene.joints[:, 5] / OPEN_RAD).clamp(0, 1)),
+        "release": resting * (5.5 + 3 * opening),
         "success": 10.0 * scene.success,
     }
     return {name: term / 10 for name, term in terms.items()}

@@ -37,7 +37,7 @@ def teacher_ppo(config: Config) -> PPOConfig:
         num_steps=config.warm_start.teacher_num_steps,
         learning_rate=config.warm_start.teacher_lr,
         anneal_lr=True,
-        final_lr_share=0.1,
+        final_lr_share=0.25,
         update_epochs=8,
         minibatch_size=512,
         ent_coef=0.003,

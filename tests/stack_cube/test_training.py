@@ -80,10 +80,10 @@ def test_the_paper_preset_completes_updates(tmp_path, gpu):
 
 
 def test_ppo_can_start_from_nothing(tmp_path):
-    flags = "--teacher none --control-mode pd_joint_delta_pos --reward original --total-timesteps 64"
+    flags = "--teacher none --control-mode pd_joint_delta_pos --reward original --num-steps 32 --total-timesteps 64"
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
     (row,) = read_rows(tmp_path / "progress.csv")
-    assert row["ppo/learning_rate"] == 3e-4
+    assert row["ppo/learning_rate"] == 5e-4
     assert row["reward/reach"] > 0
 
 
