@@ -215,6 +215,8 @@ class JobConfig(Settings):
     """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
     seed: Count = 0
     """The same seed gives the same scenes."""
+    ray_address: str | None = None
+    """Make them on this Ray cluster: auto, or HOST:PORT."""
 
 
 @dataclass(frozen=True)

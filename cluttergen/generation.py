@@ -12,8 +12,10 @@ from cluttergen import exports
 from cluttergen.config import GenerateConfig, JobConfig, TaskConfig
 from cluttergen.placers import Placer
 from cluttergen.previews import render_scene, write_contact_sheet
+from cluttergen.remote_scenes import write_remotely
 from cluttergen.scene_files import write_assets
 from cluttergen.scene_maker import BATCH, SceneMaker, scene_path
+from common.cluster import ray_cluster
 from common.errors import UserError
 from common.files import content_hash, make_folder, replacing
 from common.hardware import torch_threads, usable_cores
@@ -37,9 +39,10 @@ def generate(**settings: Any) -> Path:
     batches = _missing_batches(out, job)
     build, progress, done = functools.partial(SceneMaker, placer, job, assets), Progress("generating"), 0
     wanted = usable_cores() if placer.config.workers.num_workers is None else placer.config.workers.num_workers
-    num_workers = 0 if task.rendering else min(wanted, len(batches))
+    num_workers = 0 if task.rendering or job.ray_address else min(wanted, len(batches))
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch_threads(1))
+        ray = job.ray_address and stack.enter_context(ray_cluster(job.ray_address))
         workers = [
             stack.enter_context(contextlib.closing(Worker(f"scene worker {index}", build)))
             for index in range(num_workers if num_workers > 1 else 0)
@@ -48,7 +51,11 @@ def generate(**settings: Any) -> Path:
         # While the workers start, find out whether the request can be met at all.
         shown = local.make(list(range(min(_PREVIEWS, job.count))), on_trial=True)
         total = sum(map(len, batches))
-        for count in _in_workers(workers, batches) if workers else map(local.write, batches):
+        if ray:
+            written = write_remotely(ray, placer, job, assets, batches)
+        else:
+            written = _in_workers(workers, batches) if workers else map(local.write, batches)
+        for count in written:
             done += count
             progress.show(done / total, f"{done} of {total} scenes")
         progress.close()

@@ -16,6 +16,8 @@ from common.logs.table import read_rows
 from common.seeds import Stream, derive_seed
 from tests.common.toys import ToyLearner, toy_config, train_toy
 
+pytestmark = pytest.mark.usefixtures("no_curves")
+
 
 def logged_steps(folder):
     events = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("success_rate")
@@ -23,7 +25,8 @@ def logged_steps(folder):
     return [event.step for event in events]
 
 
-def test_a_run_folder_holds_everything_and_best_is_the_best(tmp_path):
+def test_a_run_folder_holds_everything_and_best_is_the_best(tmp_path, monkeypatch):
+    monkeypatch.undo()  # It draws its curves.
     train_toy(toy_config(tmp_path), scores=[0.1, 0.9, 0.3, 0.2])
     assert {"config.json", "log.txt", "progress.csv", "curves.png"} <= {path.name for path in tmp_path.iterdir()}
     assert logged_steps(tmp_path) == list(range(16, 129, 16))

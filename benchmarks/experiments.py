@@ -1,0 +1,91 @@
+"""The runs behind the figures in the docs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from benchmarks import commands
+from benchmarks.commands import DATA
+
+
+@dataclass(frozen=True)
+class Experiment:
+    project: str
+    train: str | None
+    """None for the shipped policy."""
+    evaluate: str
+    seeds: tuple[int, ...] = (1,)
+    variations: Mapping[str, str] = field(default_factory=dict)
+    """More evaluations of the same checkpoint, with these flags added."""
+
+
+_POLYGONS = f"--objects {DATA}/tactile/polygons --sensor-noise 0.005"
+CONCAVE = "runs/benchmarks/concave_parts"
+_REDUCED = (
+    "--cell-m 0.0125 --workspace-m 0.325 --num-orientations 4 --max-ep-len 30 --buffer-size 20000 "
+    "--initial-batch-ep-len 30 --first-round-epochs 2 --discriminator-epochs 1 --explorer-steps 50000 "
+    "--total-timesteps 140000 --running-stat-len 300 --log-interval 2 --use-bf16 "
+    "--reward-type dense_linear --use-correctness"
+)
+_YCB = f"--objects {DATA}/clutter/ycb"
+_LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
+_REGION_CHANGES = {
+    change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
+}
+_OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
+_SMALL_BATCH = "--num-envs 8 --num-steps 200 --num-minibatches 8"
+_BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
+
+EXPERIMENTS = {
+    "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000"),
+    "tactile_15_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 15", "--episodes 2000", (1, 2, 3)),
+    "tactile_memory": Experiment("tactile_explorer", "--minutes 15", "--episodes 200"),
+    "tactile_concave": Experiment("tactile_explorer", f"--objects {CONCAVE} --units mm --minutes 5", "--episodes 2000"),
+    "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
+    "clutter_10_minutes": Experiment(
+        "cluttergen", f"{_YCB} {_SMALL} --minutes 10", "--episodes 1000", (1, 2, 3), {"large table": _LARGE}
+    ),
+    "clutter_memory": Experiment("cluttergen", "--minutes 15", "--episodes 20"),
+    "clutter_untrained": Experiment(
+        "cluttergen", None, f"{_YCB} {_SMALL} --policy untrained --episodes 1000", variations={"large table": _LARGE}
+    ),
+    "clutter_shipped": Experiment(
+        "cluttergen",
+        None,
+        f"{_YCB} --episodes 1000",
+        variations={"small table": f"{_SMALL} --episodes 300"} | _REGION_CHANGES,
+    ),
+    "clutter_source": Experiment(
+        "cluttergen",
+        f"{_YCB} --physics source --total-timesteps 100000 --eval-share 1 --eval-episodes 4",
+        "--episodes 200",
+        variations={"rrs": "--policy rrs"},
+    ),
+    "clutter_paper": Experiment(
+        "cluttergen",
+        f"--preset paper {_YCB} --num-objects 2 --total-timesteps 25600 --running-stat-len 300 --eval-episodes 4",
+        "--episodes 500",
+        seeds=(123456,),
+        variations={"untrained": "--policy untrained"},
+    ),
+    "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
+    "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (1, 2, 3), _BEFORE_PPO),
+    "stack_shipped": Experiment(
+        "stack_cube",
+        None,
+        "--episodes 300 --no-randomize",
+        variations={
+            "randomized": "--randomize",
+            "blank images": "--blank-images --episodes 40",
+            "official model": f"{_OFFICIAL} --episodes 100",
+        },
+    ),
+    "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
+    "stack_teacher_none": Experiment(
+        "stack_cube", f"{_OFFICIAL} --teacher none --eval-share 1 --eval-episodes 16", "--episodes 100"
+    ),
+    "stack_paper": Experiment(
+        "stack_cube",
+        f"--preset paper {_OFFICIAL} {_SMALL_BATCH} --total-timesteps 24000 --eval-freq 1000 --eval-episodes 4",
+        "--episodes 4",
+    ),
+}
