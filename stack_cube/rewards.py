@@ -20,7 +20,7 @@ def staged(scene: Snapshot) -> dict[str, Tensor]:
     terms = {
         "reach": ~(held | resting | scene.success) * _nearness((scene.red - scene.tool.position).norm(dim=1), 15),
         "carry": held * (2 + (lift / CUBE_M).clamp(0, 1) + 2 * _nearness(to_goal.norm(dim=1), 15)),
-        "release": resting * (5.5 + 3 * opening),
+        "release": resting * (5.5 + 2 * opening + 1.5 * ~scene.grasping),
         "success": 10.0 * scene.success,
     }
     return {name: term / 10 for name, term in terms.items()}

@@ -30,7 +30,7 @@ _LEASH_M = 0.01
 
 def next_targets(kinematics: Kinematics, mode: ControlMode, targets: Tensor, joints: Tensor, actions: Tensor) -> Tensor:
     """Steps add to the targets [B, 6] and not to the measured `joints`, so the gripper keeps squeezing a cube."""
-    actions = actions.clamp(-1, 1)
+    actions = actions.detach().clamp(-1, 1)
     if mode == "pd_joint_delta_pos":
         arm = targets[:, :5] + JOINT_RAD * actions[:, :5]
     else:

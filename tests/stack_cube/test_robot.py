@@ -117,7 +117,7 @@ def test_a_target_cannot_run_away_from_a_blocked_joint(kinematics):
 
 @pytest.mark.parametrize("mode", ["top_down", "pd_ee_delta_pose"])
 def test_the_commanded_tool_cannot_sink_into_what_blocks_it(kinematics, mode):
-    targets, down = DOWNWARD, -torch.eye(ACTION_SIZES[mode])[2:3]
+    targets, down = DOWNWARD, -torch.eye(ACTION_SIZES[mode], requires_grad=True)[2:3]
     for _ in range(50):
         targets = next_targets(kinematics, mode, targets, DOWNWARD, down)
     np.testing.assert_allclose(motion(kinematics, DOWNWARD, targets)[0], (0, 0, -0.01), atol=1e-4)
