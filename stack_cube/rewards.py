@@ -5,9 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from stack_cube.robot.control import LEASH_M
 from stack_cube.task import CUBE_M, OPEN_RAD, Snapshot
 
 _SHUT_RAD, _WIDE_RAD = -0.2, OPEN_RAD + 0.2
+_EASING_RAD = 0.1
 
 
 def staged(scene: Snapshot) -> dict[str, Tensor]:
@@ -17,10 +19,14 @@ def staged(scene: Snapshot) -> dict[str, Tensor]:
     held = scene.grasping & ~resting & ~scene.success
     # By the command, since the jaw itself does not move until the squeeze is undone, and can be prised open.
     opening = ((scene.targets[:, 5] - _SHUT_RAD) / (_WIDE_RAD - _SHUT_RAD)).clamp(0, 1)
+    # A hand that presses down falls on the tower as it opens, and so would never learn to.
+    gentleness = (1 + scene.lag[:, 2] / LEASH_M).clamp(0, 1)
+    # Any squeeze or closing costs at once. Else a learner keeps pulling the jaw back, and never finds how wide to go.
+    easing = (1 + (scene.targets[:, 5] - scene.joints[:, 5]) / _EASING_RAD).clamp(0, 1)
     terms = {
         "reach": ~(held | resting | scene.success) * _nearness((scene.red - scene.tool.position).norm(dim=1), 15),
         "carry": held * (2 + (lift / CUBE_M).clamp(0, 1) + 2 * _nearness(to_goal.norm(dim=1), 15)),
-        "release": resting * (5.5 + 2 * opening + 1.5 * ~scene.grasping),
+        "release": resting * (5 + gentleness + 1.5 * opening + 2.4 * easing),
         "success": 10.0 * scene.success,
     }
     return {name: term / 10 for name, term in terms.items()}

@@ -96,6 +96,11 @@ class Snapshot:
         return self.kinematics.forward(self.joints)
 
     @cached_property
+    def lag(self) -> Tensor:
+        """From the tool to where it is commanded to be."""
+        return self.kinematics.forward(self.targets).position - self.tool.position
+
+    @cached_property
     def grasping(self) -> Tensor:
         return is_grasp(self.finger_forces)
 
@@ -111,9 +116,8 @@ class Snapshot:
 
     def state(self) -> Tensor:
         """What a real arm knows of itself: angles, speeds, targets, the tool's pose, and how far it lags its target."""
-        tool, lag = self.tool, self.kinematics.forward(self.targets).position - self.tool.position
-        axes = tool.rotation[:, :, 0], tool.rotation[:, :, 2]
-        return torch.cat([self.joints, self.speeds, self.targets, tool.position, *axes, lag], 1)
+        axes = self.tool.rotation[:, :, 0], self.tool.rotation[:, :, 2]
+        return torch.cat([self.joints, self.speeds, self.targets, self.tool.position, *axes, self.lag], 1)
 
     def truth(self) -> Tensor:
         """What only a teacher or a critic may see.

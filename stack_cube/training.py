@@ -27,7 +27,7 @@ from stack_cube.policy import saved_arm
 from stack_cube.robot.from_urdf import load_arm
 from stack_cube.robot.kinematics import Kinematics
 from stack_cube.robot.model import ArmModel
-from stack_cube.state_teacher import StateTeacher, teacher_ppo
+from stack_cube.state_teacher import StateTeacher, Twitching, teacher_ppo
 from stack_cube.training_envs import TrainingEnvs, open_envs
 from stack_cube.vulkan import require_vulkan
 
@@ -92,7 +92,8 @@ class StackTrainer:
             self._envs.training.call(
                 "configure", EpisodeRules(steps, pictures, self._simulation.partial_reset, rebuilds)
             )
-            self._collector = Collector(self._envs.training, self._run.env_seed)
+            env = Twitching(self._envs.training) if self._stage == "teacher" else self._envs.training
+            self._collector = Collector(env, self._run.env_seed)
         schedule = stage_progress(progress, self._began, self._ends[self._stage])
         interval = self._validation.save_train_video_freq
         with self._envs.training.filming(

@@ -24,7 +24,7 @@ ACTION_SIZES = {mode: len(actions) for mode, actions in ACTIONS.items()}
 
 _LEASH_RAD = (0.3, 0.3, 0.3, 0.3, 0.3, 0.45)
 """A target stays this near to its joint, so that it cannot run away while the arm is blocked."""
-_LEASH_M = 0.01
+LEASH_M = 0.01
 """And the commanded tool this near to the real one. The joints' leash alone would let it sink 7 cm into the table."""
 
 
@@ -37,7 +37,7 @@ def next_targets(kinematics: Kinematics, mode: ControlMode, targets: Tensor, joi
         tool = kinematics.forward(targets)
         turn = top_down_turn(tool.rotation, actions[:, 3]) if mode == "top_down" else TURN_RAD * actions[:, 3:6]
         lag = tool.position - kinematics.forward(joints).position
-        shift = (lag + SHIFT_M * actions[:, :3]).clamp(-_LEASH_M, _LEASH_M) - lag
+        shift = (lag + SHIFT_M * actions[:, :3]).clamp(-LEASH_M, LEASH_M) - lag
         arm = kinematics.move(targets, tool, shift.clamp(-SHIFT_M, SHIFT_M), turn)
     wanted = torch.cat([arm, targets[:, 5:] + GRIPPER_RAD[mode] * actions[:, -1:]], 1)
     leash = targets.new_tensor(_LEASH_RAD)
