@@ -47,8 +47,8 @@ def write_remotely(
     """Yields the number of scenes in each batch, as it is written."""
     count = placer.config.workers.num_workers or max(int(ray.cluster_resources().get("CPU", 0)), 1)
     actor = ray.remote(num_cpus=1, max_restarts=_RETRIES, max_task_retries=_RETRIES)(RemoteMaker)
-    # As bytes, since Ray would hand over arrays that cannot be written to.
-    recipe = pickle.dumps((placer, job, assets))
+    # As bytes, since Ray would hand over arrays that cannot be written to. A restart needs the reference alive.
+    recipe = ray.put(pickle.dumps((placer, job, assets)))
     pool = ray.util.ActorPool([actor.remote(recipe) for _ in range(min(count, len(batches)))])
     for files in pool.map_unordered(lambda maker, batch: maker.files.remote(batch), batches):
         # The JSON files come last, and mark their scenes as whole.

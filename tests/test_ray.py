@@ -12,12 +12,14 @@ from cluttergen import generate
 from common.logs.console import Progress
 
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+# Ray lowers its workers' priority, and the tests that run beside these would starve them.
+NOT_NICE = {"RAY_worker_niceness": "0"}
 
 
 @pytest.fixture(scope="module")
 def address():
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in (ON_LOOPBACK | {"PYTHONPATH": str(Path(__file__).parent.parent)}).items():
+        for name, value in (ON_LOOPBACK | NOT_NICE | {"PYTHONPATH": str(Path(__file__).parent.parent)}).items():
             patch.setenv(name, value)
         cluster_utils = pytest.importorskip("ray.cluster_utils")
         # Even with no dashboard and no usage reports, this server asks the clouds' metadata addresses where it is.
