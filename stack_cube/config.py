@@ -208,7 +208,7 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if teacher == "ppo":
         # Steps with no pictures are cheap, so it wants more envs, and a larger share of steps than of minutes.
-        in_steps = {"total_timesteps": 1_100_000, "teacher_share": 0.93} if minutes is None else {}
+        in_steps = {"total_timesteps": 3_000_000, "teacher_share": 0.97} if minutes is None else {}
         return {"num_envs": 32, "num_steps": 16} | in_steps
     if config.network.architecture == "nature":
         return {}

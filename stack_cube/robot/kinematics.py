@@ -58,10 +58,8 @@ class Kinematics:
     def forward(self, joints: Tensor) -> Tool:
         """The tool for joint angles [B, 5 or more]."""
         if self.compiled:
-            terms, axes, tool = self._arrays
-            return Tool(
-                *map(torch.from_numpy, compiled.forward(terms, axes, tool, np.ascontiguousarray(joints.numpy())))
-            )
+            arrays = [*self._arrays, np.ascontiguousarray(joints.numpy())]
+            return Tool(*map(torch.from_numpy, compiled.forward(*arrays)))
         angles = joints[:, :5, None, None]
         frames = list((self._constant + self._cosine * angles.cos() + self._sine * angles.sin()).unbind(1))
         for index in range(1, 5):
