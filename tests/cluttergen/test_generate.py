@@ -94,6 +94,16 @@ def test_mujoco_loads_the_scene_and_it_stays_put(scenes):
         assert np.linalg.norm(moved, axis=1).max() < 0.01
 
 
+def test_odd_names_stay_text_and_odd_paths_work(tmp_path):
+    pool, name = tmp_path / "meine Würfel", '<a b="c">&Größe'
+    pool.mkdir()
+    (pool / ".DS_Store").write_bytes(b"\0")
+    (pool / f"{name}.STL").write_bytes(trimesh.creation.box((0.04, 0.05, 0.06)).export(file_type="stl"))
+    (scene,) = run(tmp_path / "out put", "--objects", pool, "--count", 1, "--num-workers", 0, "--formats", "mjcf")
+    assert mujoco.MjModel.from_xml_path(str(scene.with_suffix(".xml"))).body(1).name == f"0_{name}"
+    assert is_sound(scene)
+
+
 def test_the_meshes_stand_on_the_table_in_their_formats_axes(scenes):
     ply, glb = trimesh.load_mesh(scenes[0].with_suffix(".ply")), trimesh.load_scene(scenes[0].with_suffix(".glb"))
     assert len(glb.geometry) == 6

@@ -60,6 +60,20 @@ def test_logs_neither_lose_nor_repeat_a_row_after_a_crash(tmp_path):
     assert learner.ppo.optimizer.state_dict()["state"][0]["step"] == 8 * 16
 
 
+def test_an_eval_freq_of_one_validates_every_iteration(tmp_path):
+    train_toy(toy_config(tmp_path, eval_freq=1))
+    assert ["validation/score" in row for row in read_rows(tmp_path / "progress.csv")] == [True] * 8
+
+
+def test_seed_zero_is_a_seed_like_any_other(tmp_path):
+    first, again, other = (
+        train_toy(toy_config(tmp_path / name, seed=seed)).ppo.model.actor[0].weight
+        for name, seed in (("first", 0), ("again", 0), ("other", 1))
+    )
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
 def test_a_second_process_is_kept_out(tmp_path):
     with run_folder.occupy(tmp_path), pytest.raises(UserError, match="another process"), run_folder.occupy(tmp_path):
         pass
