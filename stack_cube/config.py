@@ -218,7 +218,8 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
         bolder = {"learning_rate": 5e-4, "final_lr_share": 0.3, "initial_log_std": -0.4, "update_epochs": 4}
         return whole_episodes | bolder | {"num_minibatches": 8}
     if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
-        # Imitation needs only half of such a budget, which leaves PPO the time to become quicker than the expert.
-        bolder = {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}
-        return bolder | {"imitation_share": 0.5, "imitation_loss": 0.7, "eval_episodes": 150, "eval_share": 0.34}
+        # Such a budget leaves PPO the time to become quicker than the expert. At three times this rate it gains more,
+        # but forgets how to choose a grasp when the cubes lie close together.
+        bolder = {"learning_rate": 5e-5, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}
+        return bolder | {"imitation_share": 0.65, "eval_episodes": 150, "eval_share": 0.6}
     return {}
