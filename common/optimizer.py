@@ -55,8 +55,7 @@ class Optimizer:
     def minimize(self, loss: Tensor) -> None:
         self._adam.zero_grad()
         loss.backward()
-        if ranks.count() > 1:
-            ranks.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
+        ranks.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
         for group in self._clip_groups:
             gradients = [parameter.grad for parameter in group if parameter.grad is not None]
             norm = float(nn.utils.get_total_norm(gradients, foreach=True))

@@ -70,7 +70,7 @@ class Run:
         self._budget = Budget(settings.total_timesteps, settings.minutes, launch.started, *spent)
         if self._budget.spent:
             raise UserError(f"{self.folder} has used its budget; add a larger --minutes or --total-timesteps")
-        seed_everything(self._rank_seed if ranks.rank() else settings.seed)
+        seed_everything(self._rank_seed)
 
     @property
     def active(self) -> bool:
@@ -92,7 +92,7 @@ class Run:
     @property
     def env_seed(self) -> int:
         """A seed for the training envs, which does not repeat the first episodes when a run is resumed."""
-        return derive_seed(Stream.TRAINING, self._rank_seed if ranks.rank() else self.config.run.seed, self.iteration)
+        return derive_seed(Stream.TRAINING, self._rank_seed, self.iteration)
 
     @contextlib.contextmanager
     def recording(self, learner: Learner) -> Iterator[None]:
@@ -180,7 +180,8 @@ class Run:
 
     @property
     def _rank_seed(self) -> int:
-        return derive_seed(Stream.TRAINING, self.config.run.seed, ranks.rank(), 0, 0)
+        seed, rank = self.config.run.seed, ranks.rank()
+        return derive_seed(Stream.TRAINING, seed, rank, 0, 0) if rank else seed
 
     def _own_training_state(self) -> dict[str, Any]:
         if self.resumed is None or self.resumed.training is None:
