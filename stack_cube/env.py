@@ -19,6 +19,7 @@ from torch import Tensor
 from common.errors import UserError
 from stack_cube import ENV_ID, EPISODE_STEPS, cameras, cpu_scene, furniture, randomization
 from stack_cube.config import ControlMode, RewardName, TaskConfig
+from stack_cube.gpu_physics import require_gpu_physics
 from stack_cube.rewards import REWARDS, total
 from stack_cube.robot.agent import SO101
 from stack_cube.robot.from_urdf import load_arm
@@ -57,6 +58,8 @@ class StackCubeEnv(BaseEnv):
         kwargs.setdefault("sim_backend", "physx_cpu" if num_envs == 1 else f"physx_cuda{gpu}")
         kwargs.setdefault("render_backend", "cpu" if "cpu" in kwargs["sim_backend"] else f"gpu{gpu}")
         kwargs.setdefault("robot_uids", "so101")
+        if kwargs["sim_backend"].startswith("physx_cuda"):
+            require_gpu_physics()
         super().__init__(num_envs=num_envs, control_mode=control_mode, **kwargs)
 
     def snapshot(self) -> Snapshot:
@@ -98,11 +101,14 @@ class StackCubeEnv(BaseEnv):
 
     def get_obs(self, info: dict[str, Any] | None = None, unflattened: bool = False) -> dict[str, Tensor]:
         scene = self.snapshot() if info is None else self._latest
+        draws_on_cpu = "rgb" in self.obs_mode and not self.gpu_sim_enabled
+        if draws_on_cpu:
+            # The driver has a thread of its own, which draws while this one goes on.
+            self.cpu_scene.expose()
         obs = {"state": scene.state()}
         if "state" in self.obs_mode:
             obs["truth"] = scene.truth()
-        if "rgb" in self.obs_mode and not self.gpu_sim_enabled:
-            self.cpu_scene.expose()
+        if draws_on_cpu:
             obs |= self.cpu_scene.develop()
         elif "rgb" in self.obs_mode:
             obs |= {f"{name}_rgb": self.as_sensed(data["rgb"]) for name, data in self._get_obs_sensor_data().items()}

@@ -16,7 +16,6 @@ from stack_cube import evaluate, export, train
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 
-NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = (
     "--num-envs 2 --num-workers 0 --image-size 36 --eval-episodes 1 --eval-share 1 --log-interval 1 --replay-size 1000"
     " --num-eval-steps 10"
@@ -67,9 +66,8 @@ def test_a_ppo_teacher_goes_through_three_stages_and_is_stopped_in_each(tmp_path
     torch.testing.assert_close(resumed.training["learner"]["teacher"], taught.training["learner"]["teacher"])
 
 
-@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=NEEDS_A_GPU)])
-def test_the_paper_preset_completes_updates(tmp_path, gpu):
-    flags = f"--preset paper --num-envs 2 --num-steps 8 --num-minibatches 2 --total-timesteps 32 --cuda {gpu}"
+def test_the_paper_preset_completes_updates(tmp_path):
+    flags = "--preset paper --num-envs 2 --num-steps 8 --num-minibatches 2 --total-timesteps 32 --no-gpu-sim"
     flags += " --num-eval-envs 1 --num-eval-steps 10"
     train.main([*flags.split(), "--num-workers", "0", "--eval-episodes", "1", "--run-dir", str(tmp_path)])
     rows = read_rows(tmp_path / "progress.csv")

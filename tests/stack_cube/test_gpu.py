@@ -1,0 +1,92 @@
+import dataclasses
+import subprocess
+import sys
+from unittest import mock
+
+import gymnasium
+import pytest
+import torch
+
+from common.errors import UserError
+from common.logs.table import read_rows
+from stack_cube import ENV_ID
+from stack_cube.expert import Expert
+from stack_cube.gpu_physics import require_gpu_physics
+from stack_cube.rewards import REWARDS
+from stack_cube.robot.built_in import built_in_arm
+from stack_cube.robot.control import next_targets
+from stack_cube.robot.kinematics import Kinematics
+from stack_cube.task import spawn_cubes
+
+pytestmark = pytest.mark.usefixtures("vulkan")
+
+NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+EXPERT = """
+from common.evaluation import run_episodes
+from stack_cube.config import FAST
+from stack_cube.expert import Expert
+from stack_cube.robot.built_in import built_in_arm
+from stack_cube.training_envs import BatchedEnvs
+
+with BatchedEnvs(FAST.replace(num_envs=16, randomize={}), built_in_arm(), 0.0) as env:
+    act = Expert(env.env.unwrapped.agent.kinematics, "top_down")
+    print(run_episodes(env, act, 32, seed=0)["success"].float().mean().item())
+"""
+
+
+def python(*argv):
+    """PhysX can only be put on the GPU in a process that has not used it yet."""
+    finished = subprocess.run([sys.executable, *argv], capture_output=True, text=True)
+    if "cannot start PhysX on the GPU" in finished.stderr and "github.com" in finished.stderr:
+        pytest.skip("SAPIEN cannot download PhysX's GPU library")
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def test_a_library_that_cannot_be_downloaded_gets_a_clear_error():
+    offline = mock.patch("sapien.physx.enable_gpu", side_effect=ConnectionError("no route"))
+    with offline, pytest.raises(UserError, match=r"no route.*--no-gpu-sim"):
+        require_gpu_physics()
+
+
+@NEEDS_A_GPU
+@pytest.mark.parametrize("mode", ["top_down", "pd_ee_delta_pose", "pd_joint_delta_pos"])
+def test_the_rules_the_controller_and_the_expert_give_the_same_on_a_gpu(mode):
+    def figures(scene):
+        obs = {"state": scene.state(), "truth": scene.truth()}
+        actions = Expert(scene.kinematics, mode)(obs)
+        targets = next_targets(scene.kinematics, mode, scene.targets, scene.joints, actions)
+        rewards = {name: reward(scene) for name, reward in REWARDS.items()}
+        return obs | rewards | {"actions": actions, "targets": targets, "success": scene.success}
+
+    kinematics = Kinematics(built_in_arm(), torch.device("cuda"))
+    with gymnasium.make(ENV_ID, obs_mode="state_dict", control_mode=mode) as env:
+        _, info = env.reset(seed=0)
+        while not info["success"]:
+            scene = env.unwrapped.snapshot()
+            tensors = {field.name: getattr(scene, field.name).cuda() for field in dataclasses.fields(scene)[1:]}
+            expected, on_gpu = figures(scene), figures(type(scene)(kinematics, **tensors))
+            assert on_gpu["targets"].is_cuda
+            torch.testing.assert_close(on_gpu, expected, atol=5e-3, rtol=0, check_device=False)
+            *_, truncated, info = env.step(expected["actions"])
+            assert not truncated
+
+
+@NEEDS_A_GPU
+def test_cubes_spawn_apart_on_a_gpu():
+    poses = spawn_cubes(torch.full((400, 2), 0.03, device="cuda"), torch.Generator("cuda").manual_seed(0))
+    assert (poses[:, 0, :2] - poses[:, 1, :2]).norm(dim=1).min() >= 0.05
+
+
+@NEEDS_A_GPU
+@pytest.mark.parametrize("randomize", [False, True])
+def test_the_expert_stacks_on_the_gpu_backend(randomize):
+    assert float(python("-c", EXPERT.format(randomize)).split()[-1]) > 0.9
+
+
+@NEEDS_A_GPU
+def test_the_paper_preset_completes_updates_on_the_gpu_backend(tmp_path):
+    flags = "--preset paper --num-envs 2 --num-steps 8 --num-minibatches 2 --total-timesteps 32"
+    flags += " --num-eval-envs 1 --num-eval-steps 10 --eval-episodes 1"
+    python("-m", "stack_cube.train", *flags.split(), "--run-dir", str(tmp_path))
+    assert [row["ppo/skipped_updates"] < 10 for row in read_rows(tmp_path / "progress.csv")] == [True, True]
