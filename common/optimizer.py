@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -48,22 +49,38 @@ class Optimizer:
         """Set the learning rate to `share` of the initial one."""
         self._adam.param_groups[0]["lr"] = self._initial_rate * share
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[Any]:
         """The context for forward passes."""
-        return torch.autocast(self._parameters[0].device.type, torch.bfloat16, enabled=self._use_bf16)
+        return torch.autocast(self._parameters[0].device.type, torch.bfloat16) if self._use_bf16 else nullcontext()
 
     def minimize(self, loss: Tensor) -> None:
-        self._adam.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         loss.backward()
         ranks.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
         for group in self._clip_groups:
             gradients = [parameter.grad for parameter in group if parameter.grad is not None]
-            norm = float(nn.utils.get_total_norm(gradients, foreach=True))
+            norm = torch.stack(torch._foreach_norm(gradients)).norm().item() if gradients else 0.0
             if not math.isfinite(norm + loss.item()):
                 raise RunError("the loss or its gradient is not finite; check the rewards, or lower the learning rate")
             if norm > self._max_grad_norm:
                 torch._foreach_mul_(gradients, self._max_grad_norm / norm)
-        self._adam.step()
+        self._step()
+
+    @torch.no_grad()
+    def _step(self) -> None:
+        """`Adam.step` makes the moments. After that we call its kernel, as its checks cost more on a small network."""
+        weights = [parameter for parameter in self._parameters if parameter.grad is not None]
+        states, settings = [self._adam.state.get(weight) for weight in weights], self._adam.param_groups[0]
+        if not all(states):
+            self._adam.step()
+            return
+        first, second, steps = ([state[key] for state in states if state] for key in ("exp_avg", "exp_avg_sq", "step"))
+        torch._foreach_add_(steps, 1)
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        numbers = {key: settings[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+        beta1, beta2 = settings["betas"]
+        torch._fused_adam_([*weights], gradients, first, second, [], steps, beta1=beta1, beta2=beta2, **numbers)
 
     def state_dict(self) -> dict[str, Any]:
         return self._adam.state_dict()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from common import ranks
 from common.advantages import estimate_advantages
@@ -27,7 +28,8 @@ class Batch(NamedTuple):
     advantages: Tensor
 
     def select(self, rows: Tensor, device: torch.device) -> "Batch":
-        return Batch(to_device(select(self.obs, rows), device), *(column[rows].to(device) for column in self[1:]))
+        columns = (column.index_select(0, rows.to(column.device)).to(device) for column in self[1:])
+        return Batch(to_device(select(self.obs, rows), device), *columns)
 
 
 class PPO:
@@ -109,10 +111,12 @@ class PPO:
         advantages = batch.advantages
         if config.norm_adv:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        policy_loss = -torch.min(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
+        gain, clipped_gain = advantages * ratio, advantages * ratio.detach().clamp(1 - clip, 1 + clip)
+        # Their minimum. Where the clipped one is less it has no gradient, and saying so shortens the backward pass.
+        policy_loss = -torch.where(clipped_gain < gain, clipped_gain, gain).mean()
 
         value, returns = value.float(), batch.values + batch.advantages
-        squared_error = (value - returns).square()
+        squared_error = functional.mse_loss(value, returns, reduction="none")
         if config.clip_vloss:
             clipped_value = batch.values + (value - batch.values).clamp(-clip, clip)
             squared_error = torch.max(squared_error, (clipped_value - returns).square())

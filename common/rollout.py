@@ -5,12 +5,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv, concatenate, select
 from common.hardware import require_memory, torch_threads
 from common.model import ActorCritic, to_device
+
+_VALUE_BATCH = 64
 
 
 @dataclass
@@ -46,23 +49,21 @@ class Collector:
     def restart(self, seed: int) -> None:
         """Drop the episodes that are under way."""
         self.obs = self.env.reset(seed)
-        self._returns = torch.zeros(self.env.num_envs)
-        self._lengths = torch.zeros(self.env.num_envs)
+        # Small arrays cost a fraction of what small tensors do.
+        self._returns, self._lengths = np.zeros((2, self.env.num_envs), np.float32)
 
     def step(self, actions: Tensor) -> tuple[Step, dict[str, Tensor]]:
         """Step the envs. Also returns the outcomes of the episodes that ended, if any did."""
         step = self.env.step(actions)
         self.obs = step.obs
-        self._returns += step.reward.cpu()
+        self._returns += step.reward.numpy(force=True)
         self._lengths += 1
         if step.final_obs is None:
             return step, {}
-        ended = step.done.cpu().nonzero().squeeze(1)
-        outcomes = {"return": self._returns, "length": self._lengths, **step.info}
-        episodes = {name: values.cpu()[ended] for name, values in outcomes.items()}
-        self._returns[ended] = 0
-        self._lengths[ended] = 0
-        return step, episodes
+        (ended,) = step.done.numpy(force=True).nonzero()
+        totals = {"return": torch.from_numpy(self._returns[ended]), "length": torch.from_numpy(self._lengths[ended])}
+        self._returns[ended] = self._lengths[ended] = 0
+        return step, totals | {name: values.cpu()[ended] for name, values in step.info.items()}
 
     @torch.no_grad()
     def collect(
@@ -89,11 +90,11 @@ class Collector:
                     final_obs.append(to_device(step.final_obs, storage))
                     episodes.append(ended)
                 log_prob = distribution.log_prob(sample)
-                columns.append((sample, log_prob, value.float(), step.reward, step.terminated, step.truncated))
+                columns.append((sample, log_prob, value, step.reward, step.terminated, step.truncated))
                 infos.append(step.info)
 
         def value_of(states: Observation) -> Tensor:
-            chunks = torch.arange(len(next(iter(states.values())))).split(self.env.num_envs)
+            chunks = torch.arange(len(next(iter(states.values())))).split(max(self.env.num_envs, _VALUE_BATCH))
             with autocast():
                 parts = [model(to_device(select(states, rows), device)).value for rows in chunks]
             return torch.cat(parts).float().to(storage)
@@ -101,6 +102,7 @@ class Collector:
         samples, log_probs, values, rewards, terminated, truncated = (
             torch.stack(column).to(storage) for column in zip(*columns, strict=True)
         )
+        values = values.float()
         next_values = torch.cat([values[1:], value_of(self.obs)[None]])
         if final_obs:
             next_values[terminated | truncated] = value_of(concatenate(final_obs))
@@ -117,7 +119,7 @@ class Collector:
 
     def state_dict(self) -> dict[str, Any]:
         """Only of use beside the env's own state."""
-        return {"obs": self.obs, "returns": self._returns, "lengths": self._lengths}
+        return {"obs": self.obs, "returns": torch.tensor(self._returns), "lengths": torch.tensor(self._lengths)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.obs, self._returns, self._lengths = state["obs"], state["returns"], state["lengths"]
+        self.obs, self._returns, self._lengths = state["obs"], state["returns"].numpy(), state["lengths"].numpy()
