@@ -8,7 +8,7 @@ from cluttergen import pointnet
 from cluttergen.config import NetworkConfig
 from cluttergen.observations import ACTION_SIZE, REGION_SIZE, TRACK_WIDTH
 from common.distributions import Beta, Distribution, TruncatedNormal
-from common.envs.base import Observation, Step, VecEnv
+from common.envs.base import Observation, Step, VecEnv, Wrapper
 from common.model import ActorCritic, Prediction, mlp, to_device
 
 _TRACK_FEATURES, _HISTORY_FEATURES = 512, 2048
@@ -90,16 +90,16 @@ class PaperPolicy(ActorCritic):
         return Beta(alpha, beta, _LOG_PROB_LIMIT)
 
 
-class EncodedEnv(VecEnv):
+class EncodedEnv(Wrapper):
     """Runs the frozen PointNet once for each step, so that a rollout holds features and not clouds."""
 
     def __init__(self, env: VecEnv, policy: PaperPolicy) -> None:
-        self._env, self._encode = env, policy.encode_clouds
-        self.num_envs, self.has_workers = env.num_envs, env.has_workers
+        super().__init__(env)
+        self._encode = policy.encode_clouds
 
     def reset(self, seed: int) -> Observation:
-        return self._encode(self._env.reset(seed))
+        return self._encode(self.env.reset(seed))
 
     def step(self, actions: Tensor) -> Step:
-        step = self._env.step(actions)
+        step = self.env.step(actions)
         return step._replace(obs=self._encode(step.obs), final_obs=step.final_obs and self._encode(step.final_obs))

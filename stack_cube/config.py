@@ -90,9 +90,9 @@ class WarmStartConfig(Settings):
     """First imitate a scripted expert, or a policy that PPO trains on the true state; or have no warm start."""
     teacher_share: Share = 0.6
     """Share of the budget for training a --teacher ppo."""
-    teacher_lr: Positive = 5e-4
+    teacher_lr: Positive = 7e-4
     """Its learning rate."""
-    teacher_num_steps: Annotated[int, Bounds(2)] = 128
+    teacher_num_steps: Annotated[int, Bounds(2)] = 64
     """Steps of each environment in its rollouts."""
     imitation_share: Share = 0.85
     """Share of the rest for imitation."""
@@ -208,7 +208,7 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if teacher == "ppo":
         # Steps with no pictures are cheap, so it wants more envs, and a larger share of steps than of minutes.
-        in_steps = {"total_timesteps": 3_000_000, "teacher_share": 0.97} if minutes is None else {}
+        in_steps = {"total_timesteps": 1_000_000, "teacher_share": 0.85} if minutes is None else {}
         return {"num_envs": 32, "num_steps": 16} | in_steps
     if config.network.architecture == "nature":
         return {}

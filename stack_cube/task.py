@@ -30,7 +30,7 @@ STATE_PARTS = {
     "tool_lag": 3,
 }
 STATE_SIZE, TRUTH_SIZE = sum(STATE_PARTS.values()), 17
-JOINT_ANGLES, TARGETS = slice(0, 6), slice(12, 18)
+JOINT_ANGLES, TARGETS, TOOL, LAG = slice(0, 6), slice(12, 18), slice(18, 21), slice(27, 30)
 """Parts of `state`."""
 OFFSETS, RED, GREEN, RED_YAW, GRASPING, RISE = slice(0, 8), slice(8, 11), slice(11, 14), 14, 15, 16
 """Parts of `truth`."""

@@ -24,10 +24,11 @@ from stack_cube.expert import Expert
 from stack_cube.imitation import Imitation
 from stack_cube.models import CameraPolicy
 from stack_cube.policy import saved_arm
+from stack_cube.progress_reward import PaidForProgress
 from stack_cube.robot.from_urdf import load_arm
 from stack_cube.robot.kinematics import Kinematics
 from stack_cube.robot.model import ArmModel
-from stack_cube.state_teacher import StateTeacher, Twitching, teacher_ppo
+from stack_cube.state_teacher import StateTeacher, teacher_ppo
 from stack_cube.training_envs import TrainingEnvs, open_envs
 from stack_cube.vulkan import require_vulkan
 
@@ -37,7 +38,7 @@ _SUCCESS_PER_STEP = 0.002
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
-    if config.warm_start.teacher != "none":
+    if config.warm_start.teacher != "none" and config.warm_start.imitation_share:
         require_memory(
             config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
         )
@@ -92,7 +93,7 @@ class StackTrainer:
             self._envs.training.call(
                 "configure", EpisodeRules(steps, pictures, self._simulation.partial_reset, rebuilds)
             )
-            env = Twitching(self._envs.training) if self._stage == "teacher" else self._envs.training
+            env = PaidForProgress(self._envs.training) if self._stage == "teacher" else self._envs.training
             self._collector = Collector(env, self._run.env_seed)
         schedule = stage_progress(progress, self._began, self._ends[self._stage])
         interval = self._validation.save_train_video_freq

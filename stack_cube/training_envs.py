@@ -40,8 +40,9 @@ def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[T
     # Where success ends the episode, it is paid as if it lasted for ever; else hovering just short would earn more.
     gamma, lasts = config.ppo.gamma, config.ppo.bootstrap_terminal or not config.simulation.partial_reset
     bonus = 0.0 if lasts else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
-    # Where letting go must be discovered, it has to pay even while half of the towers fall.
-    bonus *= 1 if config.warm_start.teacher == "scripted" else 3
+    # Where letting go must be discovered, it has to pay even while towers fall. A teacher is also paid for opening its
+    # hand, and with more than this it drops the cube from a height to save time.
+    bonus *= {"scripted": 1, "ppo": 1.2, "none": 3}[config.warm_start.teacher]
     lean = functools.partial(LeanEnvs, config.task, arm, bonus, env_id=config.simulation.env_id)
     count, workers = config.validation.num_eval_envs, config.workers.num_workers
     with contextlib.ExitStack() as stack:

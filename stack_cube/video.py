@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from common.envs.base import Observation, Step, VecEnv
+from common.envs.base import Observation, Step, VecEnv, Wrapper
 from common.files import make_folder
 from stack_cube.config import RenderMode
 from stack_cube.models import CAMERAS
@@ -29,11 +29,12 @@ def frame(mode: RenderMode, obs: Observation, wide_view: Callable[[], Tensor]) -
     return np.hstack(parts)
 
 
-class Filmed(VecEnv):
+class Filmed(Wrapper):
     """Training envs, whose steps can be written to a video."""
 
     def __init__(self, env: VecEnv, mode: RenderMode) -> None:
-        self._env, self._mode, self.num_envs, self.has_workers = env, mode, env.num_envs, env.has_workers
+        super().__init__(env)
+        self._mode = mode
         self._video: Any = None
 
     @contextlib.contextmanager
@@ -48,16 +49,10 @@ class Filmed(VecEnv):
                 self._video.close()
             self._video = None
 
-    def reset(self, seed: int) -> Observation:
-        return self._env.reset(seed)
-
     def step(self, actions: Tensor) -> Step:
-        step = self._env.step(actions)
+        step = self.env.step(actions)
         if self._video is not None:
             # A teacher's envs take no pictures.
             mode = self._mode if CAMERAS[0] in step.obs else "rgb_array"
             self._video.append_data(frame(mode, step.obs, lambda: self.call("wide_view")[0]))
         return step
-
-    def call(self, method: str, *args: Any) -> list[Any]:
-        return self._env.call(method, *args)

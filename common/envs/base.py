@@ -62,6 +62,22 @@ class VecEnv(abc.ABC):
         self.close()
 
 
+class Wrapper(VecEnv):
+    """Passes everything on to `env`, which its maker closes."""
+
+    def __init__(self, env: VecEnv) -> None:
+        self.env, self.num_envs, self.has_workers = env, env.num_envs, env.has_workers
+
+    def reset(self, seed: int) -> Observation:
+        return self.env.reset(seed)
+
+    def step(self, actions: Tensor) -> Step:
+        return self.env.step(actions)
+
+    def call(self, method: str, *args: Any) -> list[Any]:
+        return self.env.call(method, *args)
+
+
 def select(groups: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
     """The rows of every group, given as indices or as a mask."""
     rows = rows.nonzero().squeeze(1) if rows.dtype == torch.bool else rows

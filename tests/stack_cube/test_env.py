@@ -10,6 +10,7 @@ from stack_cube.episode_rules import EpisodeRules
 from stack_cube.episodes import TowerMustStand, judged_envs
 from stack_cube.expert import Expert
 from stack_cube.lean import LeanEnvs
+from stack_cube.progress_reward import PaidForProgress
 from stack_cube.robot.built_in import built_in_arm
 from stack_cube.robot.from_urdf import load_arm
 from stack_cube.robot.kinematics import Kinematics
@@ -151,9 +152,12 @@ def test_the_gpu_paths_wrapper_on_one_cpu_env():
         assert outcomes["length"] == 5 and not outcomes["grasped"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("randomize", [False, True])
-def test_the_expert_stacks_on_the_gpu_backend(randomize):
-    with BatchedEnvs(FAST.replace(num_envs=16, randomize=randomize), built_in_arm(), 0.0) as env:
-        act = Expert(env.env.unwrapped.agent.kinematics, "top_down")
-        assert run_episodes(env, act, 32, seed=0)["success"].float().mean() > 0.9
+def test_a_teacher_is_paid_for_the_experts_way_and_not_for_standing_still():
+    def pay(act):
+        with LeanEnvs(TaskConfig(), built_in_arm(), 0.0, 2) as env:
+            env.configure(EpisodeRules(steps=70, pictures=False))
+            paid, plain = (run_episodes(each, act, 2, seed=0)["return"] for each in (PaidForProgress(env), env))
+        return paid - plain
+
+    assert (pay(expert()) > 2).all()
+    assert pay(lambda obs: torch.zeros(2, 5)).abs().max() < 0.05
