@@ -182,7 +182,10 @@ def env_kwargs(config: Config, inventory: Inventory) -> dict[str, Any]:
     return config.task.flat() | config.env.flat() | {"objects": inventory.pool, "supports": inventory.supports}
 
 
-def build_envs(config: Config, inventory: Inventory, count: int) -> GymnasiumEnvs:
+def envs_in(world: World, config: Config, inventory: Inventory, count: int) -> list[ClutterEnv]:
     """`count` envs that share one PyBullet world."""
-    world = World(config.task)
-    return GymnasiumEnvs([ClutterEnv(world=world, **env_kwargs(config, inventory)) for _ in range(count)], INFO_KEYS)
+    return [ClutterEnv(world=world, **env_kwargs(config, inventory)) for _ in range(count)]
+
+
+def build_envs(config: Config, inventory: Inventory, count: int) -> GymnasiumEnvs:
+    return GymnasiumEnvs(envs_in(World(config.task), config, inventory, count), INFO_KEYS)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from common.errors import UserError
-from common.flags import Flags, Ignored, OldFlags, switch, take
+from common.flags import Flags, Ignored, OldFlags, optional_target_kl, switch, take
 
 _POOL, _SCENES = "group_objects/group0_dinning_table", "union_scene"
 
@@ -21,10 +21,6 @@ def _region(values: list[str]) -> Flags:
     return {"region_half_extents": numbers[:2] or ["None"], "region_half_height": numbers[2:] or ["None"]}
 
 
-def _rollback(values: list[str]) -> Flags:
-    return {"kl_guard": ["off"]} if values == ["None"] else {"target_kl": values}
-
-
 OLD_FLAGS: OldFlags = {
     "max_num_placing_objs": "num_objects",
     "result_dir": "save_dir",
@@ -32,7 +28,7 @@ OLD_FLAGS: OldFlags = {
     "wandb": "track",
     "lr": "learning_rate",
     "gae": switch({"advantage": "gae"}, {"advantage": "returns"}),
-    "target_kl": _rollback,
+    "target_kl": optional_target_kl,
     "tablehalfExtents": lambda values: {"table_half_extents": _numbers(values)},
     "QueryRegion_halfext": _region,
     # One number stands for both the linear and the angular limit.

@@ -17,6 +17,7 @@ from cluttergen.resting import set_joints
 from cluttergen.sources import convex_hull
 from common.errors import UserError
 from common.files import make_folder, replacing
+from common.formats import require_known_format
 from common.meshes import obj_bytes
 
 FORMAT = 1
@@ -124,13 +125,13 @@ def words(numbers: Any) -> str:
 def _read(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-        is_newer = content["format"] > FORMAT
-        entries = [] if is_newer else [content["support"], *content["objects"]]
+        require_known_format(path, content["format"], FORMAT)
+        entries = [content["support"], *content["objects"]]
         sources = [path.parent / entry["source"] for entry in entries if "half_extents" not in entry]
+    except UserError:
+        raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"cannot read the scene {path} ({error}); name a scene_*.json that generate wrote") from error
-    if is_newer:
-        raise UserError(f"{path} has format {content['format']}, and this version reads {FORMAT}; upgrade tabletop-rl")
     for source in sources:
         if not source.is_file():
             raise UserError(f"{path} needs {source}, which is missing; move scenes and their objects together")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cluttergen import exports
 from cluttergen.config import JobConfig
-from cluttergen.env import ClutterEnv, Stage, env_kwargs
+from cluttergen.env import Stage, envs_in
 from cluttergen.items import Item
 from cluttergen.placers import Placer
 from cluttergen.region import Scene
@@ -31,9 +31,7 @@ class SceneMaker:
     def __init__(self, placer: Placer, job: JobConfig, assets: dict[Item, Asset]) -> None:
         self._placer, self._job, self._assets = placer, job, assets
         self._task, self._world = placer.config.task, World(placer.config.task)
-        self._envs = [
-            ClutterEnv(world=self._world, **env_kwargs(placer.config, placer.inventory)) for _ in range(BATCH)
-        ]
+        self._envs = envs_in(self._world, placer.config, placer.inventory, BATCH)
         for env in self._envs:
             env.configure(Stage(shortcuts=True))
 

@@ -11,6 +11,7 @@ from cluttergen.config import PROJECT, Config
 from cluttergen.curriculum import Curriculum
 from cluttergen.env import Stage
 from cluttergen.episodes import make_envs, play
+from cluttergen.grid_policy import GridPolicy
 from cluttergen.inventory import Inventory
 from cluttergen.models import build_model
 from cluttergen.paper_policy import EncodedEnv, PaperPolicy
@@ -115,6 +116,8 @@ class SceneTrainer:
     @torch.no_grad()
     def _beta_figures(self, rollout: Rollout) -> Metrics:
         """Each axis's α, β and entropy on the rollout's last observations, where one Beta makes the action."""
+        if isinstance(self._model, GridPolicy):
+            return {}
         latest = {name: group[-1] for name, group in rollout.obs.items()}
         beta = self._model.distribution(to_device(latest, self._model.device))
         if not isinstance(beta, Beta):

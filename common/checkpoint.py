@@ -12,6 +12,7 @@ from torch import nn
 
 from common.errors import UserError
 from common.files import replacing
+from common.formats import require_known_format, require_project
 from common.settings import Settings
 
 FORMAT = 1
@@ -64,10 +65,8 @@ def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:
     foreign = UserError(f"{path} is not a tabletop-rl checkpoint; use one that {project}.train wrote")
     if not isinstance(content, dict) or not isinstance(content.get("format"), int) or "project" not in content:
         raise foreign
-    if content["format"] > FORMAT:
-        raise UserError(f"{path} has format {content['format']}, and this version reads {FORMAT}; upgrade tabletop-rl")
-    if content["project"] != project:
-        raise UserError(f"{path} belongs to {content['project']}; use one that {project}.train wrote")
+    require_known_format(path, content["format"], FORMAT)
+    require_project(path, content["project"], project)
     if not all(isinstance(content.get(part), dict) for part in ("config", "policy", "run")):
         raise foreign
     return Checkpoint(project, content["config"], content["policy"], content["run"], content.get("training"))

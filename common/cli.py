@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from common.config import RUN_FORMAT, Launch, TrainConfig
 from common.errors import RunError, UserError, notice
 from common.flags import IGNORED, Flags, OldFlags, apply_flags, read_flags, take
+from common.formats import require_known_format, require_project
 from common.settings import Settings, flag, flatten
 
 C = TypeVar("C", bound=TrainConfig)
@@ -131,13 +132,10 @@ def _read_settings(path: Path, project: str) -> dict[str, Any]:
     try:
         # From bytes, so that any of JSON's encodings is recognised, with or without a BOM.
         content = json.loads(path.read_bytes())
-        settings, is_newer = flatten(content.get("settings", content)), content.get("format", 0) > RUN_FORMAT
+        require_known_format(path, content.get("format", 0), RUN_FORMAT)
+        require_project(path, content.get("project", project), project)
+        return flatten(content.get("settings", content))
+    except UserError:
+        raise
     except (OSError, ValueError, AttributeError, TypeError) as error:
         raise UserError(f"cannot read settings from {path} ({error}); name a run or its config.json") from error
-    if is_newer:
-        raise UserError(
-            f"{path} has format {content['format']}, and this version reads {RUN_FORMAT}; upgrade tabletop-rl"
-        )
-    if content.get("project", project) != project:
-        raise UserError(f"{path} belongs to {content['project']}; use one that {project}.train wrote")
-    return settings

@@ -67,6 +67,11 @@ def switch(on: Mapping[str, str], off: Mapping[str, str] | None = None) -> Calla
     return lambda values: {name: [value] for name, value in (on if truth(values) else off or {}).items()}
 
 
+def optional_target_kl(values: list[str]) -> Flags:
+    """The meaning of an old `--target_kl`, which `None` turned off."""
+    return {"kl_guard": ["off"]} if values == ["None"] else {"target_kl": values}
+
+
 def take(flags: Flags, name: str) -> str | None:
     """Remove a flag that has one value, and return that."""
     values = flags.pop(name, None)

@@ -53,6 +53,8 @@ class DiscriminatorTrainer:
 
     def begin_turn(self, progress: float) -> None:
         self._turn = _Turn()
+        if not self._minibatches(0)[0]:
+            notice("The discriminator has no grids to learn from; raise --buffer-size, or lower --validation-share.")
         if self._config.restart_each_round:
             self._optimizer.restart()
         else:

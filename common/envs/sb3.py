@@ -43,7 +43,7 @@ class ToSB3(vec_env.VecEnv):
 
     def __init__(self, env: VecEnv, action_space: spaces.Space) -> None:
         self.env = env
-        groups = {name: _box(group[0].cpu().numpy()) for name, group in env.reset(0).items()}
+        groups = {name: _box(group[0]) for name, group in _arrays(env.reset(0)).items()}
         super().__init__(env.num_envs, spaces.Dict(groups), action_space)
 
     def reset(self) -> VecEnvObs:
@@ -90,4 +90,5 @@ def _box(example: np.ndarray) -> spaces.Space:
 
 
 def _arrays(groups: Observation) -> dict[str, np.ndarray]:
-    return {name: group.cpu().numpy() for name, group in groups.items()}
+    """Without the empty groups, which SB3 cannot reshape."""
+    return {name: group.cpu().numpy() for name, group in groups.items() if group.numel()}
