@@ -1,10 +1,8 @@
 """How fast `cluttergen.generate` writes scenes, how its memory behaves, and whether the scenes hold up."""
 
 import json
-import subprocess
-import sys
+import shlex
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +11,8 @@ import tyro
 from benchmarks import commands
 from benchmarks.scene_check import is_sound
 from common import cli
-from common.errors import RunError
 from common.evaluation import wilson_interval
 from common.files import make_folder
-from common.hardware import memory_in_use_mb
 
 
 def measure(
@@ -32,13 +28,7 @@ def measure(
     """
     command = f'cluttergen.generate --objects "{objects}" --count {count}'
     with tempfile.TemporaryDirectory(dir=make_folder(out)) as folder:
-        launched, memory = time.time(), []
-        with subprocess.Popen([*commands.module_arguments(command), "--out", folder], stdout=sys.stderr) as process:
-            while process.poll() is None:
-                memory.append((time.time(), memory_in_use_mb(process.pid)))
-                time.sleep(1)
-        if process.returncode:
-            raise RunError(f"python -m {command} ended with status {process.returncode}")
+        memory = commands.watch_module(f"{command} --out {shlex.quote(folder)}")
         paths = sorted(Path(folder).glob("scene_*.json"))
         written = np.sort([path.stat().st_mtime for path in paths])
         with cli.quiet_stdout(discard=True):
@@ -47,7 +37,7 @@ def measure(
     result = {
         "command": f"python -m {command}",
         **commands.provenance(),
-        "first_scene_s": written[0] - launched,
+        "first_scene_s": written[0] - memory[0][0],
         "scenes_per_s": (count - 1) / (written[-1] - written[0]),
         "memory_mb_at_scene": {
             str(round(share * count)): round(np.interp(np.quantile(written, share), *np.transpose(memory)))

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from common.errors import RunError, UserError
 from common.files import make_folder, replacing
-from common.hardware import usable_cores
+from common.hardware import memory_in_use_mb, usable_cores
 from common.run_folder import git_commit
 
 OUT = Path("runs/benchmarks")
@@ -39,6 +39,18 @@ def run_module(command: str) -> tuple[str, float]:
     if finished.returncode:
         raise RunError(f"python -m {command} ended with status {finished.returncode}")
     return finished.stdout, time.monotonic() - started
+
+
+def watch_module(command: str) -> list[tuple[float, float]]:
+    """Run `python -m COMMAND`. Returns times from launch to exit, with the megabytes that it and its workers held."""
+    samples = []
+    with subprocess.Popen(module_arguments(command), stdout=sys.stderr) as process:
+        while process.poll() is None:
+            samples.append((time.time(), memory_in_use_mb(process.pid)))
+            time.sleep(0.5)
+    if process.returncode:
+        raise RunError(f"python -m {command} ended with status {process.returncode}")
+    return samples
 
 
 def train(project: str, flags: str, folder: Path) -> float:

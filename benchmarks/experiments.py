@@ -89,3 +89,10 @@ EXPERIMENTS = {
         "--episodes 4",
     ),
 }
+
+QUICK = {
+    "tactile_quick": Experiment("tactile_explorer", "--minutes 1.5 --eval-share 1", "--episodes 1000"),
+    "clutter_quick": Experiment("cluttergen", "--minutes 1.5 --eval-share 1", "--episodes 200"),
+    "stack_quick": Experiment("stack_cube", "--minutes 4 --eval-share 1", "--episodes 100"),
+}
+"""On the built-in objects and arm, so that they need no reference data."""

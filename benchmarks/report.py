@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from tabulate import tabulate
 
+from benchmarks.commands import DATA
+
 Results = Mapping[str, Mapping[str, Any]]
 """By experiment, and then by seed."""
 
@@ -57,6 +59,8 @@ def write_report(by_project: Mapping[str, Results], out: Path) -> str:
     for project, results in by_project.items():
         parts += [f"## {project}", _table(results, PUBLISHED[project])]
         parts.append(f"Against the published protocol: {PUBLISHED[project].differences}")
+        parts.append(f"A run whose commands name no `{DATA}` has our built-in objects or arm, and not theirs.")
+        parts.append(_commands(results))
         if _plot(results, PUBLISHED[project], out / f"{project}.png"):
             parts.append(f"![Learning curves]({project}.png)")
     text = "\n\n".join(parts) + "\n"
@@ -73,6 +77,14 @@ def _table(results: Results, published: Published) -> str:
             rows += [["", label, "", *_cells(figures), ""] for label, figures in result.get("variations", {}).items()]
     headers = ["Experiment", "", "Training", "Success", "95% interval", "Other figures", "Commit"]
     return tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def _commands(results: Results) -> str:
+    firsts = {name: next(iter(seeds.values())) for name, seeds in results.items() if seeds}
+    return "\n".join(
+        f"- {name}: " + ", then ".join(f"`{result[step]}`" for step in ("train", "evaluate") if step in result)
+        for name, result in firsts.items()
+    )
 
 
 def _cells(figures: Mapping[str, Any]) -> list[str]:

@@ -11,7 +11,7 @@ import tyro
 
 from benchmarks import commands
 from benchmarks.concave_parts import write_concave_parts
-from benchmarks.experiments import CONCAVE, EXPERIMENTS, Experiment
+from benchmarks.experiments import CONCAVE, EXPERIMENTS, QUICK, Experiment
 from benchmarks.report import write_report
 from common import cli
 from common.cluster import ray_cluster
@@ -30,6 +30,7 @@ def reproduce(
     seeds: tuple[int, ...] = (),
     out: Path = commands.OUT,
     ray_address: str | None = None,
+    quick: bool = False,
 ) -> None:
     """Train and evaluate the runs behind the figures in the docs.
 
@@ -38,10 +39,12 @@ def reproduce(
         seeds: Seeds in place of each experiment's own.
         out: Where the runs go, a JSON file of results for each experiment, and report.md.
         ray_address: Spread the runs over this Ray cluster: auto, or HOST:PORT.
+        quick: One short run of each project on the built-in objects and arm, in ten minutes in all.
     """
-    if unknown := set(names) - EXPERIMENTS.keys() - {run.project for run in EXPERIMENTS.values()}:
-        raise UserError(f"there is no {min(unknown)!r}; choose a project or one of {', '.join(EXPERIMENTS)}")
-    chosen = {name: run for name, run in EXPERIMENTS.items() if not names or {name, run.project} & set(names)}
+    known = QUICK if quick else EXPERIMENTS
+    if unknown := set(names) - known.keys() - {run.project for run in known.values()}:
+        raise UserError(f"there is no {min(unknown)!r}; choose a project or one of {', '.join(known)}")
+    chosen = {name: run for name, run in known.items() if not names or {name, run.project} & set(names)}
     paths = {name: make_folder(out) / f"{name}.json" for name in chosen}
     jobs = {
         (name, seed): (run, seed, out / f"{name}-seed{seed}")

@@ -1,0 +1,45 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from benchmarks import reproduce
+from benchmarks.speed.history import History
+from benchmarks.speed.networks import SharedBody, TwoMlps
+from benchmarks.speed.peer import Peer
+from benchmarks.speed.tasks import TASKS
+from common.config import PPOConfig
+
+
+def test_a_score_is_the_mean_return_of_the_latest_episodes():
+    history = History()
+    history.add(np.array([[1.0, 2], [1, 2]]), np.array([[False, False], [True, False]]))
+    history.add(np.array([[5.0, 2], [7, 2]]), np.array([[True, False], [False, True]]))
+    assert history.scores(every=2, window=2) == [None, (5 + 8) / 2]
+
+
+@pytest.mark.parametrize("name", ["cartpole", "tactile_simulator", "cluttergen", "stack_cube"])
+def test_sb3_trains_a_network_of_the_same_shapes_as_ours(name, request):
+    if name == "stack_cube":
+        request.getfixturevalue("vulkan")
+    problem, config = TASKS[name].build(2), PPOConfig(2, 52, update_epochs=1, num_minibatches=1)
+    with problem.env:
+        learner = Peer(problem, config, 0, History())
+        before = [weight.clone() for weight in learner.ppo.policy.parameters()]
+        learner.iterate()
+    ours = TwoMlps(4, 2) if problem.body is None else SharedBody(problem.body, problem.actions)
+    assert sorted(weight.shape for weight in ours.parameters()) == sorted(weight.shape for weight in before)
+    assert isinstance(problem.actions, spaces.Box) == hasattr(learner.ppo.policy, "log_std")
+    assert not all(map(torch.equal, before, learner.ppo.policy.parameters()))
+
+
+def test_quick_runs_its_own_experiments_and_does_not_run_them_twice(tmp_path, monkeypatch):
+    tiny = reproduce.Experiment("tactile_explorer", None, "--explorer edge --discriminator gt --episodes 5")
+    monkeypatch.setattr(reproduce, "QUICK", {"tiny": tiny})
+    reproduce.reproduce(out=tmp_path, quick=True)
+    assert json.loads((tmp_path / "tiny.json").read_text())["seed 1"]["evaluation"]["episodes"] == 5
+    monkeypatch.delattr("benchmarks.commands.run_module")
+    reproduce.reproduce(("tactile_explorer",), out=tmp_path, quick=True)
+    assert tiny.evaluate in (tmp_path / "report.md").read_text()
