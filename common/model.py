@@ -55,6 +55,19 @@ class ActorCritic(nn.Module):
                 module.update(obs[module.group])
 
 
+class SeparateActorCritic(ActorCritic):
+    """For a critic that shares no work with its actor. A rollout then values its states in batches, at its end."""
+
+    def distribution(self, obs: Observation) -> Distribution:
+        raise NotImplementedError
+
+    def value(self, obs: Observation) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, obs: Observation) -> Prediction:
+        return Prediction(self.distribution(obs), self.value(obs))
+
+
 def to_device(obs: Observation, device: torch.device) -> Observation:
     return {name: group.to(device) for name, group in obs.items()}
 

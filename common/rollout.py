@@ -11,9 +11,9 @@ from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv, concatenate, select
 from common.hardware import require_memory, torch_threads
-from common.model import ActorCritic, to_device
+from common.model import ActorCritic, SeparateActorCritic, to_device
 
-_VALUE_BATCH = 64
+_VALUE_BATCH = 128
 
 
 @dataclass
@@ -76,33 +76,41 @@ class Collector:
         """Run `model` for `num_steps` steps, keeping the rollout on the device `storage`."""
         device, obs = model.device, self._allocate(num_steps, storage)
         columns: list[tuple[Tensor, ...]] = []
-        infos, episodes, final_obs = [], [], []
+        step_values, infos, episodes, final_obs = [], [], [], []
         # Idle torch threads spin, on the cores that worker processes need.
         with torch_threads(1) if self.env.has_workers else nullcontext():
             for t in range(num_steps):
                 for name, group in self.obs.items():
                     obs[name][t] = group
                 with autocast():
-                    distribution, value, _ = model(to_device(self.obs, device))
+                    if isinstance(model, SeparateActorCritic):
+                        distribution = model.distribution(to_device(self.obs, device))
+                    else:
+                        distribution, value, _ = model(to_device(self.obs, device))
+                        step_values.append(value)
                 sample = distribution.sample()
                 step, ended = self.step(distribution.to_env(sample))
                 if step.final_obs is not None:
                     final_obs.append(to_device(step.final_obs, storage))
                     episodes.append(ended)
                 log_prob = distribution.log_prob(sample)
-                columns.append((sample, log_prob, value, step.reward, step.terminated, step.truncated))
+                columns.append((sample, log_prob, step.reward, step.terminated, step.truncated))
                 infos.append(step.info)
 
         def value_of(states: Observation) -> Tensor:
             chunks = torch.arange(len(next(iter(states.values())))).split(max(self.env.num_envs, _VALUE_BATCH))
+            critic = model.value if isinstance(model, SeparateActorCritic) else lambda chunk: model(chunk).value
             with autocast():
-                parts = [model(to_device(select(states, rows), device)).value for rows in chunks]
-            return torch.cat(parts).float().to(storage)
+                parts = [critic(to_device(select(states, rows), device)) for rows in chunks]
+            return torch.cat(parts).to(storage).float()
 
-        samples, log_probs, values, rewards, terminated, truncated = (
+        samples, log_probs, rewards, terminated, truncated = (
             torch.stack(column).to(storage) for column in zip(*columns, strict=True)
         )
-        values = values.float()
+        if step_values:
+            values = torch.stack(step_values).to(storage).float()
+        else:
+            values = value_of({name: group.flatten(0, 1) for name, group in obs.items()}).view(num_steps, -1)
         next_values = torch.cat([values[1:], value_of(self.obs)[None]])
         if final_obs:
             next_values[terminated | truncated] = value_of(concatenate(final_obs))

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from common.config import PPOConfig
-from common.distributions import SquashedGaussian
+from common.distributions import Distribution, SquashedGaussian
 from common.envs.base import Observation
-from common.model import ActorCritic, Prediction, mlp
+from common.model import SeparateActorCritic, mlp
 from common.normalizer import Normalizer
 from stack_cube.config import Config
 from stack_cube.robot.control import ACTION_SIZES
 from stack_cube.task import STATE_SIZE, TRUTH_SIZE
 
 
-class StateTeacher(ActorCritic):
+class StateTeacher(SeparateActorCritic):
     def __init__(self, config: Config) -> None:
         super().__init__()
         actions, inputs = ACTION_SIZES[config.task.control_mode], STATE_SIZE + TRUTH_SIZE
@@ -23,12 +23,17 @@ class StateTeacher(ActorCritic):
         self.critic = mlp([inputs, 256, 256, 1], nn.ELU)
         self.log_std = nn.Parameter(torch.full((actions,), -0.3))
 
-    def forward(self, obs: Observation) -> Prediction:
-        inputs = torch.cat([self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"])], 1)
-        return Prediction(SquashedGaussian(self.actor(inputs), self.log_std), self.critic(inputs)[:, 0])
+    def distribution(self, obs: Observation) -> Distribution:
+        return SquashedGaussian(self.actor(self._inputs(obs)), self.log_std)
+
+    def value(self, obs: Observation) -> Tensor:
+        return self.critic(self._inputs(obs))[:, 0]
 
     def advise(self, obs: Observation) -> Tensor:
         return self.act(obs, deterministic=True)
+
+    def _inputs(self, obs: Observation) -> Tensor:
+        return torch.cat([self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"])], 1)
 
 
 def teacher_ppo(config: Config) -> PPOConfig:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from common.distributions import Categorical, Distribution
 from common.envs.base import Observation
-from common.model import ActorCritic, Prediction, mlp
+from common.model import ActorCritic, Prediction, SeparateActorCritic, mlp
 
 LOG_STD = -1.0
 
@@ -35,15 +35,18 @@ class SharedBody(ActorCritic):
         return Prediction(_ClippedGaussian(outputs, self.log_std, self._box), value)
 
 
-class TwoMlps(ActorCritic):
+class TwoMlps(SeparateActorCritic):
     """As SB3's `MlpPolicy`."""
 
     def __init__(self, inputs: int, actions: int) -> None:
         super().__init__()
         self.actor, self.critic = mlp([inputs, 64, 64, actions], nn.Tanh, 0.01), mlp([inputs, 64, 64, 1], nn.Tanh)
 
-    def forward(self, obs: Observation) -> Prediction:
-        return Prediction(Categorical(self.actor(obs["state"])), self.critic(obs["state"]).squeeze(1))
+    def distribution(self, obs: Observation) -> Distribution:
+        return Categorical(self.actor(obs["state"]))
+
+    def value(self, obs: Observation) -> Tensor:
+        return self.critic(obs["state"]).squeeze(1)
 
 
 class _ClippedGaussian(Distribution):

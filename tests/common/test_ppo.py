@@ -1,11 +1,14 @@
 import copy
 
+import gymnasium
 import pytest
 import torch
 
 from common.config import PPOConfig
+from common.distributions import Categorical
+from common.envs.gymnasium import GymnasiumEnvs
 from common.errors import RunError
-from common.model import Prediction
+from common.model import ActorCritic, Prediction, SeparateActorCritic
 from common.normalizer import Normalizer
 from common.optimizer import Optimizer, split_evenly
 from common.ppo import PPO, Batch
@@ -151,3 +154,32 @@ def test_the_normaliser_has_the_moments_of_all_that_it_was_given():
     torch.testing.assert_close(normalizer.mean, values.mean(0))
     torch.testing.assert_close(normalizer.variance, values.var(0, correction=0))
     assert normalizer(torch.full((1, 3), 1e6)).tolist() == [[5.0] * 3]
+
+
+def test_a_separate_critic_gives_the_rollout_that_a_joined_one_does():
+    class Separate(SeparateActorCritic):
+        def __init__(self):
+            super().__init__()
+            self.actor, self.critic = torch.nn.Linear(4, 2), torch.nn.Linear(4, 1)
+
+        def distribution(self, obs):
+            return Categorical(self.actor(obs["state"]))
+
+        def value(self, obs):
+            return self.critic(obs["state"])[:, 0]
+
+    class Joined(ActorCritic):
+        def __init__(self):
+            super().__init__()
+            self.inner = Separate()
+
+        def forward(self, obs):
+            return self.inner(obs)
+
+    def rollout(model_class):
+        torch.manual_seed(0)
+        env = GymnasiumEnvs([gymnasium.make("CartPole-v1") for _ in range(3)])
+        return vars(Collector(env, 0).collect(model_class(), 60, torch.device("cpu")))
+
+    assert rollout(Separate)["terminated"].any()
+    torch.testing.assert_close(rollout(Separate), rollout(Joined))
