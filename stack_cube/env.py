@@ -38,6 +38,7 @@ class StackCubeEnv(BaseEnv):
     SUPPORTED_ROBOTS = ["so101"]  # noqa: RUF012
     SUPPORTED_OBS_MODES = ("rgb", "rgb+state", "state_dict")
     agent: SO101
+    _terms: dict[str, Tensor]
 
     def __init__(
         self,
@@ -85,7 +86,8 @@ class StackCubeEnv(BaseEnv):
 
     def reward_terms(self) -> dict[str, Tensor]:
         """Of the latest step."""
-        return REWARDS[self.task.reward](self._latest)
+        self._terms = self._terms or REWARDS[self.task.reward](self._latest)
+        return self._terms
 
     def as_sensed(self, pictures: Tensor) -> Tensor:
         return randomization.add_noise(pictures, self._generator) if self.task.randomize else pictures
@@ -97,14 +99,16 @@ class StackCubeEnv(BaseEnv):
     def evaluate(self) -> dict[str, Tensor]:
         # ManiSkill calls this first after every step and reset; the observation and the reward use the same snapshot.
         self._latest = scene = self.snapshot()
+        self._terms = {}
         return {"success": scene.success, "stacked": scene.stacked, "grasping": scene.grasping}
 
     def get_obs(self, info: dict[str, Any] | None = None, unflattened: bool = False) -> dict[str, Tensor]:
         scene = self.snapshot() if info is None else self._latest
         draws_on_cpu = "rgb" in self.obs_mode and not self.gpu_sim_enabled
         if draws_on_cpu:
-            # The driver has a thread of its own, which draws while this one goes on.
+            # The driver has a thread of its own, which draws while this one works out the reward and the state.
             self.cpu_scene.expose()
+            self.reward_terms()
         obs = {"state": scene.state()}
         if "state" in self.obs_mode:
             obs["truth"] = scene.truth()
