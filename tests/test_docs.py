@@ -1,9 +1,25 @@
-"""The docs' Python examples run, and do what they say."""
+"""The docs' Python examples run and do what they say, and their commands' flags are good."""
 
+import importlib
 import re
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
-DOCS = Path(__file__).parent.parent / "docs"
+import gymnasium
+import pytest
+import tyro
+
+from tactile_explorer.grid import FINGER
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+COMMANDS = [
+    command
+    for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("*/pretrained/README.md"))]
+    for command in re.findall(r"-m ((?:stack_cube|tactile_explorer|cluttergen)\.[^#`\n]*)", page.read_text())
+    if "--resume" not in command
+]
 
 
 def run_example(page):
@@ -19,3 +35,32 @@ def test_the_fourth_task_learns():
 def test_the_shipped_touch_policy_names_the_part():
     names = run_example("runs.md")
     assert names["answer"] == names["info"]["object"]
+
+
+def test_the_real_probes_example_names_a_simulated_part(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs/parts/checkpoints").mkdir(parents=True)
+    shutil.copy(ROOT / "tactile_explorer/pretrained/policy.pt", "runs/parts/checkpoints/best.pt")
+    env = gymnasium.make("TactileExplorer-v0", start_on_border=False, sensor_noise=0.0)
+    grids = [env.reset(seed=0, options={"object": 3})[0]]
+
+    def try_move(move):
+        grids.append(env.step(move)[0])
+        return ((grids[-1] == FINGER) == (grids[-2] == FINGER)).all()
+
+    assert run_example("tactile_explorer.md")["identify"](SimpleNamespace(try_move=try_move)) == "polygon_3"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_commands_flags_are_accepted(command, monkeypatch):
+    class AcceptedError(Exception):
+        pass
+
+    def parse_and_stop(*args, parse=tyro.cli, **kwargs):
+        parse(*args, **kwargs)
+        raise AcceptedError
+
+    monkeypatch.setattr(tyro, "cli", parse_and_stop)
+    module, *flags = re.sub(r"[\[\]]", "", command).split()
+    with pytest.raises(AcceptedError):
+        importlib.import_module(module).main(flags)
