@@ -1,6 +1,8 @@
 """How fast the stacking task steps in one process with two lit 64 px cameras: with the full meshes, and with ours."""
 
+import contextlib
 import functools
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -25,6 +27,8 @@ from stack_cube.robot.from_urdf import load_arm, prepare_arm
 from stack_cube.robot.kinematics import Kinematics
 from stack_cube.robot.model import ArmModel
 
+_TURNS = 20
+
 
 def measure(
     robot_urdf: str = f"{commands.DATA}/so101/so101_new_calib.urdf", seconds: float = 10.0, out: Path = commands.OUT
@@ -43,9 +47,9 @@ def measure(
         "ManiSkill env, our meshes": functools.partial(_whole, ours),
         "lean path, our meshes": functools.partial(LeanEnvs, TaskConfig(), ours, 0.0, 8),
     }
-    speeds = {
-        name: _steps_per_s(build(), Expert(Kinematics(ours), "top_down"), seconds) for name, build in builders.items()
-    }
+    with contextlib.ExitStack() as stack, torch_threads(1):
+        envs = {name: stack.enter_context(build()) for name, build in builders.items()}
+        speeds = _steps_per_s(envs, Expert(Kinematics(ours), "top_down"), seconds)
     result = {**commands.provenance(), "steps_per_s": speeds}
     commands.keep_result(out / "stack_env_speed.json", path.name, result)
     rows = [(name, speed, speed / next(iter(speeds.values()))) for name, speed in speeds.items()]
@@ -57,14 +61,17 @@ def _whole(arm: ArmModel) -> VecEnv:
 
 
 @torch.no_grad()
-def _steps_per_s(env: VecEnv, expert: Expert, seconds: float) -> float:
-    with env, torch_threads(1):
-        obs, steps, spent_s = env.step(expert(env.reset(0))).obs, 0, 0.0
-        while spent_s < seconds:
-            actions, started = expert(obs), time.perf_counter()
-            obs = env.step(actions).obs
-            steps, spent_s = steps + env.num_envs, spent_s + time.perf_counter() - started
-    return steps / spent_s
+def _steps_per_s(envs: dict[str, VecEnv], expert: Expert, seconds: float) -> dict[str, float]:
+    """The envs take turns, so that a machine's slow spells fall on all."""
+    obs = {name: env.step(expert(env.reset(0))).obs for name, env in envs.items()}
+    steps, spent_s = dict.fromkeys(envs, 0), dict.fromkeys(envs, 0.0)
+    for turn, (name, env) in itertools.product(range(1, _TURNS + 1), envs.items()):
+        while spent_s[name] < seconds * turn / _TURNS:
+            actions, started = expert(obs[name]), time.perf_counter()
+            obs[name] = env.step(actions).obs
+            spent_s[name] += time.perf_counter() - started
+            steps[name] += env.num_envs
+    return {name: steps[name] / spent_s[name] for name in envs}
 
 
 if __name__ == "__main__":

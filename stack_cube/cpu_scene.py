@@ -32,9 +32,8 @@ class CpuScene:
         for contact in self._physics.get_contacts():
             first, second = contact.bodies
             other, sign = (first, PHYSICS_HZ) if second is self._red else (second, -PHYSICS_HZ)
-            if (first is self._red or second is self._red) and other in self._partners:
-                for point in contact.points:
-                    forces[self._partners[other]] += sign * point.impulse
+            if (first is self._red or second is self._red) and other in self._partners and (points := contact.points):
+                forces[self._partners[other]] += sign * np.array([point.impulse for point in points]).sum(0)
         red, joints = self._red.entity_pose, (self._robot.qpos[self._order], self._robot.qvel[self._order])
         cubes = red.p, red.q, self._red.linear_velocity, self._green.entity_pose.p
         return np.concatenate([*joints, *cubes, *forces, self._sides])

@@ -21,8 +21,8 @@ sapien.render.RenderMaterial()
 
 def require_vulkan() -> None:
     """Choose a driver and try it in a child process. Call this before importing SAPIEN."""
-    # More threads gain nothing on pictures this small, and take the cores of other workers.
-    os.environ.setdefault("LP_NUM_THREADS", "1")
+    # Pictures this small are drawn soonest on the driver's own thread, with none beside it to hand them to.
+    os.environ.setdefault("LP_NUM_THREADS", "0")
     warnings.filterwarnings("ignore", "Failed to find system libvulkan|pinnochio package is not installed")
     if os.environ.get(_CHECKED):
         return

@@ -16,7 +16,7 @@ def speed(names: tyro.conf.Positional[tuple[str, ...]] = (), out: Path = command
     """Measure the core beside Stable-Baselines3, and the projects at ten times the size. It carries on after a stop.
 
     Args:
-        names: Tasks and jobs. Default: all, which takes about a quarter of an hour.
+        names: Tasks and jobs. Default: all, which takes about twelve minutes.
         out: Where speed.json goes.
     """
     known, path = [*TASKS, *JOBS], out / "speed.json"

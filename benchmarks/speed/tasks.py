@@ -141,7 +141,7 @@ TASKS = {
     "cartpole": Task(_cartpole, _CLEANRL, 80, 150.0, 50, (1, 2, 3, 4, 5)),
     "cartpole_16_envs": Task(_cartpole, PPOConfig(), 40, 150.0, 50, (1, 2, 3)),
     "tactile_simulator": Task(functools.partial(_tactile, False), _TACTILE, 30, 1.0, 500, (1, 2, 3)),
-    "tactile_explorer": Task(functools.partial(_tactile, True), _TACTILE, 20, -0.2, 500, (1,)),
+    "tactile_explorer": Task(functools.partial(_tactile, True), _TACTILE, 20, -0.2, 500, (1, 2, 3)),
     "cluttergen": Task(_clutter, _CLUTTER, 16, -350.0, 100, (1,)),
     "stack_cube": Task(_stack, _STACK, 16, 0.35, 32, (1,)),
 }

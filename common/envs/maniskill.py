@@ -50,10 +50,11 @@ class ManiSkillEnv(VecEnv):
             None,
             {key: info[key].clone() for key in self._info_keys},
         )
-        if not step.done.any():
+        (ended,) = step.done.nonzero(as_tuple=True)
+        if not len(ended):
             return step
-        fresh = self.env.reset(options={"env_idx": step.done.nonzero().squeeze(1)})[0]
-        return step._replace(obs=self._copy(fresh), final_obs=select(step.obs, step.done))
+        fresh = self.env.reset(options={"env_idx": ended})[0]
+        return step._replace(obs=self._copy(fresh), final_obs=select(step.obs, ended))
 
     def close(self) -> None:
         self.env.close()

@@ -53,9 +53,8 @@ class TargetController(BaseController):
 
     def set_action(self, action: Tensor) -> None:
         action = self._preprocess_action(action).float()
-        self.set_state(
-            {"targets": next_targets(self.config.kinematics, self.config.mode, self.targets, self.qpos, action)}
-        )
+        targets = next_targets(self.config.kinematics, self.config.mode, self.targets, self._angles(), action)
+        self.set_state({"targets": targets})
 
     def get_state(self) -> dict[str, Tensor]:
         return {"targets": self.targets}
@@ -71,6 +70,11 @@ class TargetController(BaseController):
         """On the CPU backend."""
         for joint, target in zip(self.joints, targets, strict=True):
             joint._objs[0].set_drive_target(target)
+
+    def _angles(self) -> Tensor:
+        if self.scene.gpu_sim_enabled:
+            return self.qpos
+        return torch.from_numpy(self.articulation._objs[0].qpos[None, self.active_joint_indices.numpy()])
 
 
 @dataclass
