@@ -14,6 +14,11 @@ Results = Mapping[str, Mapping[str, Any]]
 """By experiment, and then by seed."""
 
 _SHOWN_FIGURES = ("mean_actions", "mean_steps", "mean_attempts", "calm_rate", "coverage", "grasp_rate")
+_CURVES = {
+    "tactile_explorer": "Training episodes are cut sooner than those of an evaluation.",
+    "cluttergen": "A curriculum begins with two objects, so a curve can start high.",
+    "stack_cube": "A teacher drives at the start of imitation, so a curve can start high.",
+}
 
 
 class Published(NamedTuple):
@@ -62,7 +67,7 @@ def write_report(by_project: Mapping[str, Results], out: Path) -> str:
         parts.append(f"A run whose commands name no `{DATA}` has our built-in objects or arm, and not theirs.")
         parts.append(_commands(results))
         if _plot(results, PUBLISHED[project], out / f"{project}.png"):
-            parts.append(f"![Learning curves]({project}.png)")
+            parts += [f"![Learning curves]({project}.png)", _CURVES[project]]
     text = "\n\n".join(parts) + "\n"
     (out / "report.md").write_text(text, encoding="utf-8")
     return text

@@ -1,4 +1,4 @@
-"""How fast the stacking task steps in one process with two lit 64 px cameras: with the full meshes, and with ours."""
+"""How fast the stacking task steps on one core with two lit 64 px cameras: with the full meshes, and with ours."""
 
 import contextlib
 import functools
@@ -9,13 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
+import psutil
 import torch
 import tyro
 from tabulate import tabulate
 
 from benchmarks import commands
 from common import cli
-from common.envs.base import VecEnv
+from common.envs.base import Observation, VecEnv
 from common.envs.maniskill import ManiSkillEnv
 from common.hardware import torch_threads
 from common.urdf import Urdf
@@ -40,6 +41,8 @@ def measure(
         seconds: Of stepping, for each env.
         out: Where stack_env_speed.json goes.
     """
+    process = psutil.Process()
+    process.cpu_affinity(process.cpu_affinity()[-1:])
     path = Path(os.path.expandvars(robot_urdf))
     ours = load_arm(path)
     builders: dict[str, Callable[[], VecEnv]] = {
@@ -57,17 +60,22 @@ def measure(
 
 
 def _whole(arm: ArmModel) -> VecEnv:
-    return ManiSkillEnv(gymnasium.make(ENV_ID, robot_urdf=arm, obs_mode="rgb+state"))
+    return ManiSkillEnv(gymnasium.make(ENV_ID, robot_urdf=arm, obs_mode="rgb"))
+
+
+def _with_truth(env: VecEnv, obs: Observation) -> Observation:
+    """The expert reads what a camera policy is not shown."""
+    return obs | {"truth": env.env.unwrapped.snapshot().truth()} if isinstance(env, ManiSkillEnv) else obs
 
 
 @torch.no_grad()
 def _steps_per_s(envs: dict[str, VecEnv], expert: Expert, seconds: float) -> dict[str, float]:
     """The envs take turns, so that a machine's slow spells fall on all."""
-    obs = {name: env.step(expert(env.reset(0))).obs for name, env in envs.items()}
+    obs = {name: env.step(expert(_with_truth(env, env.reset(0)))).obs for name, env in envs.items()}
     steps, spent_s = dict.fromkeys(envs, 0), dict.fromkeys(envs, 0.0)
     for turn, (name, env) in itertools.product(range(1, _TURNS + 1), envs.items()):
         while spent_s[name] < seconds * turn / _TURNS:
-            actions, started = expert(obs[name]), time.perf_counter()
+            actions, started = expert(_with_truth(env, obs[name])), time.perf_counter()
             obs[name] = env.step(actions).obs
             spent_s[name] += time.perf_counter() - started
             steps[name] += env.num_envs
