@@ -30,8 +30,9 @@ def batch_after_one_iteration(ppo, collector):
 
 @pytest.mark.parametrize("head", HEADS)
 def test_each_distribution_learns(head):
-    ppo, collector = make(head)
-    successes = [ppo.iterate(collector)[0].episodes["success"].float().mean() for _ in range(40)]
+    # At a constant rate, a Gaussian that has narrowed on the answer can be thrown off it again.
+    ppo, collector = make(head, anneal_lr=True)
+    successes = [ppo.iterate(collector, i / 24)[0].episodes["success"].float().mean() for i in range(24)]
     assert successes[0] < 0.6
     assert successes[-1] > 0.9
 

@@ -131,6 +131,7 @@ def test_another_robot_is_refused(tmp_path):
 
 def test_a_missing_vulkan_driver_is_named_with_its_cure(monkeypatch, tmp_path):
     monkeypatch.delenv(vulkan._CHECKED, raising=False)
+    monkeypatch.delenv("VK_DRIVER_FILES", raising=False)
     monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "missing.json"))
     with pytest.raises(UserError, match="mesa-lavapipe"):
         vulkan.require_vulkan()
