@@ -104,11 +104,11 @@ def _plot(results: Results, published: Published, path: Path) -> bool:
     figure = Figure(figsize=(3.6 * len(trained), 3.2), layout="constrained")
     for axes, (name, seeds) in zip(figure.subplots(1, len(trained), squeeze=False)[0], trained.items(), strict=True):
         for seed, result in seeds.items():
-            points = [
-                dict(zip(words[::2], words[1::2], strict=True)) for words in map(str.split, result["training_curve"])
-            ]
+            lines = result.get("training_curve", [])
+            points = [dict(zip(words[::2], words[1::2], strict=True)) for words in map(str.split, lines)]
             curve = [(float(p["global_step"]), float(p["success_rate"])) for p in points if "success_rate" in p]
-            axes.plot(*zip(*curve, strict=True), label=seed)
+            if curve:
+                axes.plot(*zip(*curve, strict=True), label=seed)
         axes.axhline(published.success, color="grey", linestyle="--", label="published")
         axes.set(title=name, xlabel="env steps", ylabel="success in training", ylim=(-0.02, 1.02), xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,3 +45,11 @@ def test_quick_runs_its_own_experiments_and_does_not_run_them_twice(tmp_path, mo
     monkeypatch.delattr("benchmarks.commands.run_module")
     reproduce.reproduce(("tactile_explorer",), out=tmp_path, quick=True)
     assert tiny.evaluate in (tmp_path / "report.md").read_text()
+
+
+def test_the_kept_results_are_complete_and_make_a_report(tmp_path, monkeypatch):
+    shutil.copytree(Path(reproduce.__file__).parent / "results", tmp_path, dirs_exist_ok=True)
+    monkeypatch.delattr("benchmarks.commands.run_module")
+    reproduce.reproduce(out=tmp_path)
+    report = (tmp_path / "report.md").read_text()
+    assert all(f"| {name} " in report for name in reproduce.EXPERIMENTS)
