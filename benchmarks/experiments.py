@@ -36,13 +36,13 @@ _SMALL_BATCH = "--num-envs 8 --num-steps 200 --num-minibatches 8"
 _BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 
 EXPERIMENTS = {
-    "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000"),
+    "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000", (1, 2)),
     "tactile_15_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 15", "--episodes 2000", (1, 2, 3)),
     "tactile_memory": Experiment("tactile_explorer", "--minutes 15", "--episodes 200"),
     "tactile_concave": Experiment("tactile_explorer", f"--objects {CONCAVE} --units mm --minutes 5", "--episodes 2000"),
     "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
     "clutter_10_minutes": Experiment(
-        "cluttergen", f"{_YCB} {_SMALL} --minutes 10", "--episodes 1000", (1, 2, 3), {"large table": _LARGE}
+        "cluttergen", f"{_YCB} {_SMALL} --minutes 10", "--episodes 1000", (1, 2, 3, 4), {"large table": _LARGE}
     ),
     "clutter_memory": Experiment("cluttergen", "--minutes 15", "--episodes 20"),
     "clutter_untrained": Experiment(
