@@ -36,8 +36,7 @@ def run_module(command: str) -> tuple[str, float]:
     """Run `python -m COMMAND`. Returns its standard output, and the seconds from launch to exit."""
     arguments, started = module_arguments(command), time.monotonic()
     finished = subprocess.run(arguments, stdout=subprocess.PIPE, text=True)
-    if finished.returncode:
-        raise RunError(f"python -m {command} ended with status {finished.returncode}")
+    _require_success(command, finished.returncode)
     return finished.stdout, time.monotonic() - started
 
 
@@ -48,9 +47,13 @@ def watch_module(command: str) -> list[tuple[float, float]]:
         while process.poll() is None:
             samples.append((time.time(), memory_in_use_mb(process.pid)))
             time.sleep(0.5)
-    if process.returncode:
-        raise RunError(f"python -m {command} ended with status {process.returncode}")
+    _require_success(command, process.returncode)
     return samples
+
+
+def _require_success(command: str, status: int) -> None:
+    if status:
+        raise RunError(f"python -m {command} ended with status {status}")
 
 
 def train(project: str, flags: str, folder: Path) -> float:

@@ -53,8 +53,6 @@ class DiscriminatorTrainer:
 
     def begin_turn(self, progress: float) -> None:
         self._turn = _Turn()
-        if not self._minibatches(0)[0]:
-            notice("The discriminator has no grids to learn from; raise --buffer-size, or lower --validation-share.")
         if self._config.restart_each_round:
             self._optimizer.restart()
         else:
@@ -65,6 +63,8 @@ class DiscriminatorTrainer:
         assert self._turn is not None
         turn, started = self._turn, time.perf_counter()
         training, held_out = self._minibatches(turn.epoch)
+        if not training and turn.epoch == turn.batch == 0:
+            notice("The discriminator has no grids to learn from; raise --buffer-size, or lower --validation-share.")
 
         def until_the_slice_ends(batches: list[Tensor], first: int) -> Iterator[Tensor]:
             while first <= turn.batch < first + len(batches):

@@ -29,6 +29,7 @@ def files(tmp_path, monkeypatch):
     torch.save({"format": "1", "project": "toy"}, "odd.pt")
     torch.save({"format": FORMAT + 1, "project": "toy"}, "newer.pt")
     (tmp_path / "newer.json").write_text(json.dumps({"format": 2, "settings": {}}))
+    (tmp_path / "odd.json").write_text(json.dumps({"format": "1", "settings": {}}))
     (tmp_path / "toy.json").write_text(json.dumps({"project": "toy", "settings": {}}))
     (tmp_path / "cart.urdf").write_text('<robot><link name="base"/></robot>')
     yield
@@ -45,6 +46,7 @@ def files(tmp_path, monkeypatch):
         ("--total-timesteps 3", "less than one batch"),
         ("--resume empty", "cannot read settings"),
         ("--config newer.json", "upgrade"),
+        ("--config odd.json", "whole number"),
         ("--config toy.json", "belongs to toy"),
         ("--run-dir lfs", "in use"),
         ("--run-dir cart.urdf/run", "cannot make the folder"),

@@ -1,6 +1,7 @@
 """`python -m benchmarks.speed`."""
 
 from pathlib import Path
+from typing import Any
 
 import tyro
 
@@ -9,7 +10,7 @@ from benchmarks.speed.comparison import compare, comparison_table
 from benchmarks.speed.growth import JOBS, grow, growth_table
 from benchmarks.speed.tasks import TASKS
 from common import cli
-from common.errors import UserError, notice
+from common.errors import notice
 
 
 def speed(names: tyro.conf.Positional[tuple[str, ...]] = (), out: Path = commands.OUT) -> None:
@@ -19,17 +20,16 @@ def speed(names: tyro.conf.Positional[tuple[str, ...]] = (), out: Path = command
         names: Tasks and jobs. Default: all, which takes about twelve minutes.
         out: Where speed.json goes.
     """
-    known, path = [*TASKS, *JOBS], out / "speed.json"
-    if unknown := set(names) - set(known):
-        raise UserError(f"there is no {min(unknown)!r}; choose among {', '.join(known)}")
-    for name in names or known:
-        if name not in commands.read_results(path):
-            notice(f"Measuring {name}.")
-            commands.keep_result(path, name, compare(TASKS[name]) if name in TASKS else grow(JOBS[name]))
-    results = commands.read_results(path)
+    known = {name: name for name in (*TASKS, *JOBS)}
+    results = commands.measure_methods(known, names or list(known), _measure, out / "speed.json")
     for table, kind in (comparison_table, TASKS), (growth_table, JOBS):
         if measured := {name: results[name] for name in kind if name in results}:
             print(table(measured), end="\n\n")
+
+
+def _measure(name: str, _folder: Path) -> dict[str, Any]:
+    notice(f"Measuring {name}.")
+    return compare(TASKS[name]) if name in TASKS else grow(JOBS[name])
 
 
 if __name__ == "__main__":

@@ -176,6 +176,12 @@ def test_a_fixed_discriminator_stays_as_it_was(trained, tmp_path):
     torch.testing.assert_close(after, before, atol=0, rtol=0)
 
 
+def test_a_discriminator_with_nothing_to_learn_from_says_so(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(GridBuffer, "split", lambda buffer: (torch.arange(0), torch.arange(10)))
+    run_train(tmp_path, f"{SMALL} --total-timesteps 768 --add-prob 1")
+    assert "no grids to learn from" in caplog.text
+
+
 def test_the_buffer_splits_by_episode():
     buffer, keys = GridBuffer(CoTrainingConfig(buffer_size=300, validation_share=0.2), 8), np.linspace(0, 0.99, 100)
     for _ in range(3):
