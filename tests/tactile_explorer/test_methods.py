@@ -41,21 +41,28 @@ def moves(rule, probes, discriminator=None):
     return set(rule(explorers.Situation(probes, discriminator, None, np.random.default_rng(0))).tolist())
 
 
-def test_the_pose_table_counts_what_brute_force_counts():
-    task, poses = TaskConfig(), 640
+@pytest.mark.parametrize(("poses", "cells"), [(64, 60), (640, 60), (9024, 24)])
+def test_the_pose_table_counts_what_brute_force_counts(poses, cells):
+    task, rng = TaskConfig(cell_m=0.3 / cells), np.random.default_rng(0)
     contacts, spread = GeometricContacts(PARTS, task), qmc.Halton(6, scramble=False).random(poses)
-    grids = run(6, explorer="random", discriminator="dummy", max_ep_len=150, sensor_noise=0.05).ends.grids
-    queries = np.random.default_rng(0).integers(15, 45, (6, 5, 2))
+    scenes = [
+        Scenes(np.full(poses, part), 2 * np.pi * spread[:, 0], 0.145 + 0.01 * spread[:, 1:3]) for part in range(4)
+    ]
+    maps = [contacts.maps(own) for own in scenes]
+    # From an empty grid to a full one. The last is reversed, so that every pose disagrees hundreds of times.
+    truths = np.stack([maps[n % 4][rng.integers(poses)] for n in range(7)])
+    truths ^= rng.random(truths.shape) < np.reshape([0.05] * 6 + [1], (-1, 1, 1))
+    known = rng.random(truths.shape) < np.reshape([0, 0.005, 0.02, 0.05, 0.3, 1, 1], (-1, 1, 1))
+    grids = np.where(known, np.where(truths, CONTACT, FREE), UNKNOWN).astype(np.uint8)
+    queries = rng.integers(cells // 4, 3 * cells // 4, (7, 5, 2))
     matches = PoseTable(PARTS, task, poses).match(grids, levels=3, odds=0.5, cells=queries)
-    for part in range(len(PARTS)):
-        maps = contacts.maps(Scenes(np.full(poses, part), 2 * np.pi * spread[:, 0], 0.145 + 0.01 * spread[:, 1:3]))
-        for n, grid in enumerate(grids):
-            wrong = ((maps != (grid == CONTACT)) & (grid != UNKNOWN)).sum((1, 2))
-            extra = wrong - wrong.min()
-            assert matches.fewest[n, part] == wrong.min()
-            assert matches.poses[n, part].tolist() == [(extra == level).sum() for level in range(3)]
-            touching = np.average(maps[:, queries[n, :, 0], queries[n, :, 1]], axis=0, weights=0.5**extra * (extra < 3))
-            np.testing.assert_allclose(matches.touching[n, part], touching, atol=0.02)
+    for part, n in np.ndindex(4, 7):
+        wrong = ((maps[part] != truths[n]) & known[n]).sum((1, 2))
+        extra = wrong - wrong.min()
+        assert matches.fewest[n, part] == wrong.min()
+        assert matches.poses[n, part].tolist() == [(extra == level).sum() for level in range(3)]
+        touching = np.average(maps[part][:, *queries[n].T], axis=0, weights=0.5**extra * (extra < 3))
+        np.testing.assert_allclose(matches.touching[n, part], touching, atol=0.02)
 
 
 @pytest.mark.parametrize(
