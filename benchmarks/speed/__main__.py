@@ -17,7 +17,7 @@ def speed(names: tyro.conf.Positional[tuple[str, ...]] = (), out: Path = command
     """Measure the core beside Stable-Baselines3, and the projects at ten times the size. It carries on after a stop.
 
     Args:
-        names: Tasks and jobs. Default: all, which takes about twelve minutes.
+        names: Tasks and jobs. Default: all, which takes about a quarter of an hour.
         out: Where speed.json goes.
     """
     known = {name: name for name in (*TASKS, *JOBS)}
