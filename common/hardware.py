@@ -1,6 +1,9 @@
 """Cores, threads, memory and devices."""
 
 import contextlib
+import ctypes
+import os
+import sys
 from collections.abc import Iterator
 
 import psutil
@@ -9,6 +12,9 @@ import torch
 from common import ranks
 from common.config import RunConfig
 from common.errors import UserError
+
+_CACHED_KERNELS = 128
+"""oneDNN and torch each cache a kernel for every layer and batch size. Their default, 1,024, fills for minutes."""
 
 
 def usable_cores() -> int:
@@ -28,6 +34,8 @@ def claim_hardware(config: RunConfig) -> torch.device:
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     # Adam's moments of rarely used weights decay into denormals, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
+    for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(cache, str(_CACHED_KERNELS))
     torch.backends.cudnn.deterministic = config.torch_deterministic
     use_gpu = config.cuda and torch.cuda.is_available()
     ranks.join(use_gpu)
@@ -55,6 +63,12 @@ def require_memory(size_bytes: int, what: str, cure: str) -> None:
     free_bytes = psutil.virtual_memory().available
     if size_bytes > free_bytes:
         raise UserError(f"{what} would need {size_bytes / 1e9:.1f} GB and {free_bytes / 1e9:.1f} GB are free; {cure}")
+
+
+def return_freed_memory() -> None:
+    """glibc keeps the pages that a burst of work has freed, if anything that was allocated after them lives on."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def memory_in_use_mb(pid: int | None = None) -> float:

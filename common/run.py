@@ -13,7 +13,7 @@ from common.budget import Budget
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import Launch, TrainConfig
 from common.errors import UserError, notice
-from common.hardware import claim_hardware, memory_in_use_mb
+from common.hardware import claim_hardware, memory_in_use_mb, return_freed_memory
 from common.interruptions import explaining_a_full_disk, stop_requests
 from common.logs.run_log import RunLog
 from common.metrics import Metrics
@@ -202,6 +202,7 @@ class Run:
     def _validate(self) -> Metrics:
         allowance = self._budget.validation_allowance
         validation = ranks.from_leader(lambda: validate_within(allowance, self._learner.validate, self.config.run))
+        return_freed_memory()
         self._validations = int(self.progress / self.config.run.eval_share)
         self._budget.closing_s = validation["time/evaluation_s"]
         return validation
