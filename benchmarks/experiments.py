@@ -36,7 +36,7 @@ _SMALL_BATCH = "--num-envs 8 --num-steps 200 --num-minibatches 8"
 _BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 
 EXPERIMENTS = {
-    "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000", (1, 2)),
+    "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000", (1, 2, 3)),
     "tactile_15_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 15", "--episodes 2000", (1, 2, 3)),
     "tactile_memory": Experiment("tactile_explorer", "--minutes 15", "--episodes 200"),
     "tactile_concave": Experiment("tactile_explorer", f"--objects {CONCAVE} --units mm --minutes 5", "--episodes 2000"),
