@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from benchmarks import commands
-from common import cli
+from common.errors import reporting_errors
 from common.evaluation import wilson_interval
 
 _PROJECT = "cluttergen"
@@ -100,5 +100,5 @@ def _plot(results: dict[str, Any], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    with cli.reporting_errors():
+    with reporting_errors():
         tyro.cli(compare)

@@ -10,9 +10,10 @@ import tyro
 
 from benchmarks import commands
 from benchmarks.scene_check import is_sound
-from common import cli
+from common.cli.stdout import quiet_stdout
+from common.errors import reporting_errors
 from common.evaluation import wilson_interval
-from common.files import make_folder
+from common.storage.files import make_folder
 
 
 def measure(
@@ -31,7 +32,7 @@ def measure(
         memory = commands.watch_module(f"{command} --out {shlex.quote(folder)}")
         paths = sorted(Path(folder).glob("scene_*.json"))
         written = np.sort([path.stat().st_mtime for path in paths])
-        with cli.quiet_stdout(discard=True):
+        with quiet_stdout(discard=True):
             verdicts = [is_sound(paths[index]) for index in np.linspace(0, count - 1, checked).astype(int)]
     shares = (0.1, 0.3, 0.5, 0.7, 0.9)
     result = {
@@ -52,5 +53,5 @@ def measure(
 
 
 if __name__ == "__main__":
-    with cli.reporting_errors():
+    with reporting_errors():
         tyro.cli(measure)

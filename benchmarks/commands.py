@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from common.errors import RunError, UserError
-from common.files import make_folder, replacing
-from common.hardware import memory_in_use_mb, usable_cores
-from common.run_folder import git_commit
+from common.parallel.hardware import memory_in_use_mb, usable_cores
+from common.run.folder import git_commit
+from common.storage.files import make_folder, replacing
 
 OUT = Path("runs/benchmarks")
 DATA = "$TABLETOP_REFERENCE_DATA"

@@ -7,7 +7,7 @@ import shapely
 import trimesh
 from shapely import box
 
-from common.files import make_folder
+from common.storage.files import make_folder
 
 _HEIGHT_MM = 20
 

@@ -8,9 +8,8 @@ import tyro
 from tabulate import tabulate
 
 from benchmarks import commands
-from common import cli
-from common.errors import UserError, notice
-from stack_cube.vulkan import require_vulkan
+from common.errors import UserError, notice, reporting_errors
+from stack_cube.sim.vulkan import require_vulkan
 
 # project: minutes of training, episodes of evaluation, and what to look at
 _PLAN = {
@@ -49,5 +48,5 @@ def demo(out: Path | None = None) -> None:
 
 
 if __name__ == "__main__":
-    with cli.reporting_errors():
+    with reporting_errors():
         tyro.cli(demo)

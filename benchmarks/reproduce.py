@@ -13,11 +13,10 @@ from benchmarks import commands
 from benchmarks.concave_parts import write_concave_parts
 from benchmarks.experiments import CONCAVE, EXPERIMENTS, QUICK, Experiment
 from benchmarks.report import write_report
-from common import cli
-from common.cluster import ray_cluster
-from common.errors import UserError
-from common.files import make_folder
-from common.logs.table import read_rows
+from common.errors import UserError, reporting_errors
+from common.logs.progress_csv import read_rows
+from common.parallel.cluster import ray_cluster
+from common.storage.files import make_folder
 
 _CURVE_KEYS = ("global_step", "success_rate", "episode/return", "round", "episode/grasped", "reward/reach")
 
@@ -107,5 +106,5 @@ def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with cli.reporting_errors():
+    with reporting_errors():
         tyro.cli(reproduce)

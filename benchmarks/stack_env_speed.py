@@ -15,18 +15,17 @@ import tyro
 from tabulate import tabulate
 
 from benchmarks import commands
-from common import cli
 from common.envs.base import Observation, VecEnv
 from common.envs.maniskill import ManiSkillEnv
-from common.hardware import torch_threads
-from common.urdf import Urdf
-from stack_cube import ENV_ID
-from stack_cube.config import TaskConfig
-from stack_cube.expert import Expert
-from stack_cube.lean import LeanEnvs
-from stack_cube.robot.from_urdf import load_arm, prepare_arm
-from stack_cube.robot.kinematics import Kinematics
-from stack_cube.robot.model import ArmModel
+from common.errors import reporting_errors
+from common.geometry.urdf import Urdf
+from common.parallel.hardware import torch_threads
+from stack_cube.assets.arm_model import ArmModel
+from stack_cube.assets.from_urdf import load_arm, prepare_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.config import ENV_ID, TaskConfig
+from stack_cube.models.expert import Expert
+from stack_cube.training.cpu_vec_env import LeanEnvs
 
 _TURNS = 20
 
@@ -83,5 +82,5 @@ def _steps_per_s(envs: dict[str, VecEnv], expert: Expert, seconds: float) -> dic
 
 
 if __name__ == "__main__":
-    with cli.reporting_errors():
+    with reporting_errors():
         tyro.cli(measure)

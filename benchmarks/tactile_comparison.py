@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from benchmarks import commands
-from common import cli
+from common.errors import reporting_errors
 
 _NOISES = (0.001, 0.005)
 _PROJECT = "tactile_explorer"
@@ -116,5 +116,5 @@ def _plot(results: dict[str, Any], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    with cli.reporting_errors():
+    with reporting_errors():
         tyro.cli(compare)

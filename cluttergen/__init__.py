@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import gymnasium
 
 if TYPE_CHECKING:
+    from cluttergen.formats.scene_files import LoadedScene
     from cluttergen.policy import Policy
-    from cluttergen.scene_files import LoadedScene
 
 __all__ = ["load_policy", "load_scene"]
 
@@ -25,6 +25,6 @@ def load_policy(checkpoint: str | Path | None = None) -> "Policy":
 
 def load_scene(path: str | Path, physics_client_id: int = 0) -> "LoadedScene":
     """Add a scene that `generate` wrote to a PyBullet world that is already connected. Returns the bodies' ids."""
-    from cluttergen import scene_files
+    from cluttergen.formats import scene_files
 
     return scene_files.load_scene(path, physics_client_id)

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from common.cli.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share, flag
 from common.config import EvaluationConfig, TrainConfig, Units, WorkerConfig
 from common.errors import UserError
-from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share, flag
 
 PROJECT = "cluttergen"
 

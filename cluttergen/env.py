@@ -9,15 +9,15 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from cluttergen.assets.object_asset import Item
+from cluttergen.assets.pool import Inventory
+from cluttergen.assets.preparation import load_pool
+from cluttergen.assets.supports import Support, load_supports
 from cluttergen.config import Config, EnvConfig, TaskConfig
-from cluttergen.inventory import Inventory
-from cluttergen.items import Item
-from cluttergen.observations import Arrays, CompactObserver, FullObserver, Observer, Turn
-from cluttergen.preparation import load_pool
-from cluttergen.previews import render_scene
-from cluttergen.region import Placement, Scene, Site, task_sites
-from cluttergen.supports import Support, load_supports
-from cluttergen.world import World
+from cluttergen.sim.rendering import render_scene
+from cluttergen.sim.world import World
+from cluttergen.task.observations import Arrays, CompactObserver, FullObserver, Observer, Turn
+from cluttergen.task.region import Placement, Scene, Site, task_sites
 from common.envs.gymnasium import GymnasiumEnvs
 from common.errors import UserError, notice
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from cluttergen.config import PROJECT, EvaluateConfig
-from common import cli
+from common.cli import commands
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    cli.evaluate_command(PROJECT, EvaluateConfig(), argv, __doc__)
+    commands.evaluate_command(PROJECT, EvaluateConfig(), argv, __doc__)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from cluttergen.config import PROJECT, GenerateConfig
-from common import cli
+from common.cli import commands
+from common.errors import reporting_errors
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with cli.reporting_errors():
-        settings = cli.parse_overrides(f"{PROJECT}.generate", GenerateConfig(), cli.arguments(argv), __doc__)
+    with reporting_errors():
+        settings = commands.parse_overrides(f"{PROJECT}.generate", GenerateConfig(), commands.arguments(argv), __doc__)
         from cluttergen.generation import generate
 
         print(f"The scenes are in {generate(**settings)}; previews.png shows the first few.")

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from common.cli.flags import Flags, Ignored, OldFlags, optional_target_kl, switch, take
 from common.errors import UserError
-from common.flags import Flags, Ignored, OldFlags, optional_target_kl, switch, take
 
 _POOL, _SCENES = "group_objects/group0_dinning_table", "union_scene"
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from cluttergen.assets.pool import Inventory
 from cluttergen.config import FAST
 from cluttergen.env import env_kwargs
-from cluttergen.inventory import Inventory
-from cluttergen.models import build_model
+from cluttergen.models.factory import build_model
 from common.checkpoint import Checkpoint, load_weights
 from common.envs.base import stack_arrays
 

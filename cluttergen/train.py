@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 from cluttergen.config import PRESETS, PROJECT, Config, adapt_defaults
 from cluttergen.old_flags import OLD_FLAGS, join_old_flags
-from common import cli
+from common.cli import commands
 from common.config import Launch
+from common.errors import reporting_errors
 
 
 def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
-    return cli.parse_train(PROJECT, PRESETS, join_old_flags(cli.arguments(argv, OLD_FLAGS)), __doc__, adapt_defaults)
+    return commands.parse_train(
+        PROJECT, PRESETS, join_old_flags(commands.arguments(argv, OLD_FLAGS)), __doc__, adapt_defaults
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with cli.reporting_errors():
+    with reporting_errors():
         config, launch = parse(argv)
         from cluttergen.training import train
 

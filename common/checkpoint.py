@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from common.cli.settings import Settings
 from common.errors import UserError
-from common.files import replacing
-from common.formats import require_known_format, require_project
-from common.settings import Settings
+from common.storage.files import replacing
+from common.storage.migrations import require_known_format, require_project
 
 FORMAT = 1
 

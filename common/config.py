@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from common.cli.settings import Bounds, Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 from common.errors import UserError
-from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 
 RUN_FORMAT = 1
 """Of a run folder, as its config.json states it."""

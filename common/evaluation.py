@@ -13,10 +13,10 @@ from tabulate import tabulate
 from torch import Tensor
 
 from common.envs.base import Observation, VecEnv, concatenate, select
-from common.files import make_folder, write_csv
-from common.hardware import torch_threads
 from common.logs.console import Progress
+from common.parallel.hardware import torch_threads
 from common.rollout import Collector
+from common.storage.files import make_folder, write_csv
 
 _Z_95 = 1.959964
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from common import ranks
 from common.errors import RunError
-from common.hardware import has_fast_bf16
+from common.parallel.hardware import has_fast_bf16
 
 
 class Optimizer:

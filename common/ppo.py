@@ -12,7 +12,7 @@ from common import ranks
 from common.advantages import estimate_advantages
 from common.config import PPOConfig
 from common.envs.base import Observation, select
-from common.metrics import Means, Metrics
+from common.logs.metrics import Means, Metrics
 from common.model import ActorCritic, to_device
 from common.optimizer import Optimizer, linear_schedule, split_evenly
 from common.rollout import Collector, Rollout

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, distributed
 
 from common.errors import NOTICES, UserError
-from common.pickling import dumps
+from common.storage.pickling import dumps
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv, concatenate, select
-from common.hardware import require_memory, torch_threads
 from common.model import ActorCritic, SeparateActorCritic, to_device
+from common.parallel.hardware import require_memory, torch_threads
 
 _VALUE_BATCH = 128
 

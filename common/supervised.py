@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from common.metrics import Means
+from common.logs.metrics import Means
 from common.optimizer import Optimizer
 
 Batch = TypeVar("Batch")

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import gymnasium
 from gymnasium.envs.registration import WrapperSpec
 
+from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT
+
 if TYPE_CHECKING:
     from stack_cube.policy import Policy
 
 __all__ = ["load_policy"]
-
-ENV_ID = "StackCubeSO101-v0"
-EPISODE_STEPS = 200
 
 # As ManiSkill registers its own tasks, but without importing it.
 gymnasium.register(
@@ -31,7 +30,6 @@ gymnasium.register(
 def load_policy(checkpoint: str | Path | None = None) -> "Policy":
     """The policy in a checkpoint file or a run folder, or else the shipped one."""
     from common.checkpoint import load_checkpoint
-    from stack_cube.config import PROJECT
     from stack_cube.policy import Policy
 
     return Policy(load_checkpoint(checkpoint, PROJECT))

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from common.cli.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share
 from common.config import EvaluationConfig, TrainConfig, WorkerConfig
-from common.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share
-from stack_cube import ENV_ID, EPISODE_STEPS
 
 PROJECT = "stack_cube"
+ENV_ID = "StackCubeSO101-v0"
+EPISODE_STEPS = 200
 
 ControlMode = Literal["top_down", "pd_ee_delta_pose", "pd_joint_delta_pos"]
 RewardName = Literal["staged", "original"]

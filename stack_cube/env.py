@@ -1,6 +1,6 @@
 """`StackCubeSO101-v0`, for ManiSkill's CPU and GPU backends."""
 
-from stack_cube.vulkan import require_vulkan
+from stack_cube.sim.vulkan import require_vulkan
 
 require_vulkan()
 
@@ -17,14 +17,15 @@ from mani_skill.utils.structs.types import SceneConfig, SimConfig
 from torch import Tensor
 
 from common.errors import UserError
-from stack_cube import ENV_ID, EPISODE_STEPS, cameras, cpu_scene, furniture, randomization
-from stack_cube.config import ControlMode, RewardName, TaskConfig
-from stack_cube.gpu_physics import require_gpu_physics
-from stack_cube.rewards import REWARDS, total
-from stack_cube.robot.agent import SO101
-from stack_cube.robot.from_urdf import load_arm
-from stack_cube.robot.model import REST_POSE, ArmModel
-from stack_cube.task import CONTROL_HZ, CUBE_M, PHYSICS_HZ, Snapshot, spawn_cubes
+from stack_cube.assets.arm_model import REST_POSE, ArmModel
+from stack_cube.assets.from_urdf import load_arm
+from stack_cube.config import ENV_ID, EPISODE_STEPS, ControlMode, RewardName, TaskConfig
+from stack_cube.sim import cameras, cpu_scene, randomization
+from stack_cube.sim.agent import SO101
+from stack_cube.sim.gpu_physics import require_gpu_physics
+from stack_cube.sim.scene import add_lights, cube_builder, table_builder
+from stack_cube.task.rewards import REWARDS, total
+from stack_cube.task.rules import CONTROL_HZ, CUBE_M, PHYSICS_HZ, Snapshot, spawn_cubes
 
 
 class StackCubeEnv(BaseEnv):
@@ -144,16 +145,16 @@ class StackCubeEnv(BaseEnv):
         self.agent = SO101(self.scene, CONTROL_HZ, self._control_mode, initial_pose=sapien.Pose(), arm=self._arm)
 
     def _load_scene(self, options: dict[str, Any]) -> None:
-        self.table = furniture.table(self.scene).build_static("table")
-        self.red_cube = furniture.cube(self.scene, "red_cube").build("red_cube")
-        self.green_cube = furniture.cube(self.scene, "green_cube").build("green_cube")
+        self.table = table_builder(self.scene).build_static("table")
+        self.red_cube = cube_builder(self.scene, "red_cube").build("red_cube")
+        self.green_cube = cube_builder(self.scene, "green_cube").build("green_cube")
         self.cube_sides_m = torch.full((self.num_envs, 2), CUBE_M, device=self.device)
         self._generator = torch.Generator(self.device)
         if self.task.randomize:
             self._vary_cubes()
 
     def _load_lighting(self, options: dict[str, Any]) -> None:
-        furniture.add_lights(self.scene)
+        add_lights(self.scene)
 
     def _after_reconfigure(self, options: dict[str, Any]) -> None:
         if self.task.randomize:

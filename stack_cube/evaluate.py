@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from common import cli
+from common.cli import commands
 from stack_cube.config import PROJECT, EvaluateConfig
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    cli.evaluate_command(PROJECT, EvaluateConfig(), argv, __doc__)
+    commands.evaluate_command(PROJECT, EvaluateConfig(), argv, __doc__)
 
 
 if __name__ == "__main__":

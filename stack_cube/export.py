@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from common import cli
-from common.flags import apply_flags
+from common.cli import commands
+from common.cli.flags import apply_flags
+from common.errors import reporting_errors
 from stack_cube.config import PROJECT, ExportConfig
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with cli.reporting_errors():
-        config = apply_flags(ExportConfig(), cli.arguments(argv), f"python -m {PROJECT}.export", __doc__)
-        from stack_cube.onnx_file import export_onnx
+    with reporting_errors():
+        config = apply_flags(ExportConfig(), commands.arguments(argv), f"python -m {PROJECT}.export", __doc__)
+        from stack_cube.deployment.onnx_export import export_onnx
 
         print(f"The policy is in {export_onnx(config)}.")
 

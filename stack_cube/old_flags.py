@@ -1,6 +1,6 @@
 """The flags of the original training script that we spell differently."""
 
-from common.flags import Ignored, OldFlags, optional_target_kl, switch
+from common.cli.flags import Ignored, OldFlags, optional_target_kl, switch
 
 _DERIVED = Ignored("the original worked it out from its other flags too")
 

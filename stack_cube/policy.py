@@ -5,9 +5,9 @@ from torch import Tensor
 
 from common.checkpoint import Checkpoint, load_weights
 from common.envs.base import Observation
+from stack_cube.assets.arm_model import ArmModel
 from stack_cube.config import FAST
-from stack_cube.models import CameraPolicy
-from stack_cube.robot.model import ArmModel
+from stack_cube.models.camera_policy import CameraPolicy
 
 
 class Policy:

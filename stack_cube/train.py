@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from common import cli
+from common.cli import commands
 from common.config import Launch
+from common.errors import reporting_errors
 from stack_cube.config import PRESETS, PROJECT, Config, adapt_defaults
 from stack_cube.old_flags import OLD_FLAGS
 
 
 def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
-    return cli.parse_train(PROJECT, PRESETS, cli.arguments(argv, OLD_FLAGS), __doc__, adapt_defaults)
+    return commands.parse_train(PROJECT, PRESETS, commands.arguments(argv, OLD_FLAGS), __doc__, adapt_defaults)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with cli.reporting_errors():
+    with reporting_errors():
         config, launch = parse(argv)
         if config.validation.evaluate:
-            cli.print_evaluation(PROJECT, _evaluation_settings(config, set(cli.arguments(argv, OLD_FLAGS))))
+            commands.print_evaluation(PROJECT, _evaluation_settings(config, set(commands.arguments(argv, OLD_FLAGS))))
             return
         from stack_cube.training import train
 

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 
 from common.errors import UserError
-from stack_cube import ENV_ID
+from stack_cube.config import ENV_ID
 
 
 def make_task(env_id: str, **kwargs: Any) -> gymnasium.Env:

@@ -15,7 +15,7 @@ gymnasium.register("TactileExplorer-v0", entry_point="tactile_explorer.env:Tacti
 
 def load_policy(checkpoint: str | Path | None = None) -> "Policy":
     """The policy in a checkpoint file or a run folder, or else the shipped one."""
-    from tactile_explorer.agent import load_agent
+    from tactile_explorer.models.agent import load_agent
     from tactile_explorer.policy import Policy
 
     return Policy(load_agent(checkpoint))

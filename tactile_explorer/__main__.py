@@ -1,4 +1,4 @@
-from common.cli import list_commands
+from common.cli.commands import list_commands
 
 list_commands(
     "tactile_explorer",

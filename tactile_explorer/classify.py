@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from common import cli
-from common.flags import apply_flags
+from common.cli import commands
+from common.cli.flags import apply_flags
+from common.cli.stdout import quiet_stdout
+from common.errors import reporting_errors
 from tactile_explorer.config import ClassifyConfig
 
 
@@ -16,11 +18,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
     leading = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
     files = leading + [word for word in words[len(leading) :] if word.lower().endswith(".npy")]
-    with cli.reporting_errors():
-        flags = cli.arguments([word for word in words if word not in files])
+    with reporting_errors():
+        flags = commands.arguments([word for word in words if word not in files])
         values = apply_flags(ClassifyConfig(), flags, "python -m tactile_explorer.classify", __doc__).flat()
-        with cli.quiet_stdout():
-            from tactile_explorer.recordings import classify
+        with quiet_stdout():
+            from tactile_explorer.deployment.recordings import classify
 
             results = classify(files, **{name: values[name] for name in flags if name != "json"})
         table = tabulate(results, "keys", floatfmt=".3f", disable_numparse=[0, 2])

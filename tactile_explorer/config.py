@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from common.cli.settings import Bounds, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 from common.config import EvaluationConfig, TrainConfig, Units
 from common.errors import UserError
-from common.settings import Bounds, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 
 PROJECT = "tactile_explorer"
 

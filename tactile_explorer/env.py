@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from common.errors import UserError
+from tactile_explorer.assets.parts import Parts, load_parts
 from tactile_explorer.config import TaskConfig
-from tactile_explorer.contact import make_contacts
-from tactile_explorer.parts import Parts, load_parts
-from tactile_explorer.pictures import touch_map
-from tactile_explorer.simulator import Simulator
+from tactile_explorer.sim.backends import make_contacts
+from tactile_explorer.sim.simulator import Simulator
+from tactile_explorer.task.touch_map import touch_map
 
 
 class TactileExplorerEnv(gymnasium.Env):

@@ -1,6 +1,6 @@
 """The flags of TANDEM's training script that we spell differently."""
 
-from common.flags import Ignored, OldFlags, switch
+from common.cli.flags import Ignored, OldFlags, switch
 
 OLD_FLAGS: OldFlags = {
     "explorer_lr": "learning_rate",

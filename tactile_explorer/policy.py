@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from common.errors import UserError
-from tactile_explorer.agent import FIRST_ANSWER, Agent
-from tactile_explorer.discriminators.base import Belief
-from tactile_explorer.grid import CONTACT, DOWN, FINGER, FINGER_ON_CONTACT, RIGHT, UNKNOWN, Probes, without_finger
-from tactile_explorer.move_masks import open_moves
+from tactile_explorer.models.agent import FIRST_ANSWER, Agent
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import CONTACT, DOWN, FINGER, FINGER_ON_CONTACT, RIGHT, UNKNOWN, Probes, without_finger
+from tactile_explorer.task.move_masks import open_moves
 
 
 class Policy:

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from common.errors import UserError
 from common.logs.run_log import RunLog
-from stack_cube.vulkan import require_vulkan
+from stack_cube.sim.vulkan import require_vulkan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -10,7 +10,7 @@ import gymnasium
 import pytest
 import tyro
 
-from tactile_explorer.grid import FINGER
+from tactile_explorer.task.grid import FINGER
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

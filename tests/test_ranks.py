@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from common.checkpoint import load_checkpoint
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
 from tactile_explorer import train
 from tests.two_ranks import RUNS
 

@@ -11,9 +11,9 @@ import torch
 
 import cluttergen
 from benchmarks.scene_check import is_sound
-from common.bullet import Client
 from common.checkpoint import FORMAT
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
+from common.sim.bullet import Client
 from tests.fixtures.make import FOLDER, RUNS, probe
 
 FORMATS = range(1, FORMAT + 1)

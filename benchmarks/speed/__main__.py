@@ -9,8 +9,7 @@ from benchmarks import commands
 from benchmarks.speed.comparison import compare, comparison_table
 from benchmarks.speed.growth import JOBS, grow, growth_table
 from benchmarks.speed.tasks import TASKS
-from common import cli
-from common.errors import notice
+from common.errors import notice, reporting_errors
 
 
 def speed(names: tyro.conf.Positional[tuple[str, ...]] = (), out: Path = commands.OUT) -> None:
@@ -33,5 +32,5 @@ def _measure(name: str, _folder: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with cli.reporting_errors():
+    with reporting_errors():
         tyro.cli(speed)

@@ -11,7 +11,7 @@ from tabulate import tabulate
 from benchmarks import commands
 from benchmarks.speed.tasks import Task
 from benchmarks.speed.trial import OURS, PEER, Trial
-from common.workers import Worker, call_all
+from common.parallel.workers import Worker, call_all
 
 _TURNS = 20
 

@@ -11,8 +11,8 @@ import trimesh
 from tabulate import tabulate
 
 from benchmarks import commands
-from common.files import make_folder
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
+from common.storage.files import make_folder
 
 _BRIEFLY = "--eval-episodes 1 --eval-share 1 --log-interval 1 --run-dir {run}"
 _TACTILE = f"tactile_explorer.train {_BRIEFLY}"

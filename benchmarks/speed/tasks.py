@@ -40,13 +40,13 @@ def _cartpole(count: int) -> Problem:
 
 def _tactile(discriminates: bool, count: int) -> Problem:
     """The `fast` explorer without its move mask: against the shipped discriminator, or paid for each new contact."""
-    from tactile_explorer.agent import Agent, load_agent
+    from tactile_explorer.assets.parts import built_in_parts
     from tactile_explorer.config import FAST
-    from tactile_explorer.contact import make_contacts
-    from tactile_explorer.exploration import ExplorationEnv
-    from tactile_explorer.models import make_explorer_network
-    from tactile_explorer.parts import built_in_parts
-    from tactile_explorer.simulator import Simulator
+    from tactile_explorer.models.agent import Agent, load_agent
+    from tactile_explorer.models.explorer_networks import make_explorer_network
+    from tactile_explorer.sim.backends import make_contacts
+    from tactile_explorer.sim.simulator import Simulator
+    from tactile_explorer.training.exploration_env import ExplorationEnv
 
     blind = FAST.replace(mask_moves=False, discriminator="dummy", step_cost=0.0, train_ep_len=50)
     agent = load_agent(mask_moves=False) if discriminates else Agent(blind, built_in_parts())
@@ -69,10 +69,10 @@ def _tactile(discriminates: bool, count: int) -> Problem:
 
 def _clutter(count: int) -> Problem:
     """SB3 has no distribution that picks a cell and then a pose, so this is an MLP on the map of free space."""
+    from cluttergen.assets.pool import Inventory
     from cluttergen.config import FAST
     from cluttergen.env import Stage, build_envs
-    from cluttergen.inventory import Inventory
-    from cluttergen.observations import ACTION_SIZE, CONTEXT_SIZE, RESTING_ACTION
+    from cluttergen.task.observations import ACTION_SIZE, CONTEXT_SIZE, RESTING_ACTION
 
     class FreeSpace(Body):
         size = 128
@@ -105,14 +105,14 @@ def _clutter(count: int) -> Problem:
 
 def _stack(count: int) -> Problem:
     """The `fast` policy's towers, shared with the critic."""
+    from stack_cube.assets.built_in import built_in_arm
     from stack_cube.config import FAST
-    from stack_cube.episode_rules import EpisodeRules
-    from stack_cube.lean import LeanEnvs
-    from stack_cube.models import CAMERAS
-    from stack_cube.robot.built_in import built_in_arm
-    from stack_cube.robot.control import ACTION_SIZES
-    from stack_cube.task import STATE_SIZE
-    from stack_cube.towers import SmallTower
+    from stack_cube.models.camera_policy import CAMERAS
+    from stack_cube.models.encoders import SmallTower
+    from stack_cube.task.control import ACTION_SIZES
+    from stack_cube.task.episode_rules import EpisodeRules
+    from stack_cube.task.rules import STATE_SIZE
+    from stack_cube.training.cpu_vec_env import LeanEnvs
 
     class Cameras(Body):
         size = 256

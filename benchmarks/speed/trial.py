@@ -16,7 +16,7 @@ from benchmarks.speed.tasks import Problem, Task
 from common.envs.base import Step, Wrapper
 from common.ppo import PPO
 from common.rollout import Collector
-from common.seeds import seed_everything
+from common.run.seeds import seed_everything
 
 OURS, PEER = "ours", "SB3"
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv, concatenate
-from common.hardware import usable_cores
-from common.workers import Worker, call_all
+from common.parallel.hardware import usable_cores
+from common.parallel.workers import Worker, call_all
 
 
 class JoinedEnv(VecEnv):

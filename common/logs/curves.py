@@ -5,8 +5,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from common.files import replacing
-from common.metrics import Metrics
+from common.logs.metrics import Metrics
+from common.storage.files import replacing
 
 _PANELS = {
     "Success rate": {"success_rate": "training", "validation/success_rate": "validation, full task"},

@@ -9,12 +9,12 @@ import dowel
 
 from common.config import TrainConfig
 from common.errors import NOTICES
-from common.logs.board import BoardOutput
 from common.logs.console import Progress
 from common.logs.curves import plot_curves
-from common.logs.table import CsvOutput, read_rows
+from common.logs.metrics import Metrics
+from common.logs.progress_csv import CsvOutput, read_rows
+from common.logs.tensorboard import BoardOutput
 from common.logs.tracking import WandbOutput
-from common.metrics import Metrics
 
 
 class RunLog:

@@ -1,7 +1,7 @@
 import pytest
 
+from cluttergen.assets.preparation import load_pool
 from cluttergen.config import TaskConfig
-from cluttergen.preparation import load_pool
 
 
 @pytest.fixture(scope="session")

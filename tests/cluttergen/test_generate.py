@@ -9,9 +9,9 @@ import trimesh
 import cluttergen
 from benchmarks.scene_check import is_sound
 from cluttergen import generate
-from common.bullet import Client
 from common.errors import UserError
-from tests.cluttergen.furniture import write_jointed_pool
+from common.sim.bullet import Client
+from tests.cluttergen.model_files import write_jointed_pool
 from tests.cluttergen.test_objects import write_laptop
 
 BASELINE = ["--num-objects", "5"]

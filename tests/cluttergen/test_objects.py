@@ -3,18 +3,18 @@ import pybullet
 import pytest
 import trimesh
 
-from cluttergen import preparation
+from cluttergen.assets import preparation
+from cluttergen.assets.poses import Pose
+from cluttergen.assets.preparation import load_pool
+from cluttergen.assets.shapes import box
+from cluttergen.assets.simplification import simplified_hull
+from cluttergen.assets.supports import Support
 from cluttergen.config import TaskConfig
-from cluttergen.poses import Pose
-from cluttergen.preparation import load_pool
-from cluttergen.region import Scene
-from cluttergen.shapes import box
-from cluttergen.simplification import simplified_hull
-from cluttergen.supports import Support
-from cluttergen.world import World
-from common.bullet import Client
+from cluttergen.sim.world import World
+from cluttergen.task.region import Scene
 from common.errors import UserError
-from common.meshes import join
+from common.geometry.meshes import join
+from common.sim.bullet import Client
 
 TABLE = Scene(Support.box((0.3, 0.35, 0.35)), [])
 LAPTOP = """<robot name="laptop">

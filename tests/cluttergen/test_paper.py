@@ -4,13 +4,15 @@ import pytest
 import torch
 
 import cluttergen
-from cluttergen import pointnet, train
+from cluttergen import train
+from cluttergen.assets.pool import Inventory
 from cluttergen.config import PAPER
 from cluttergen.env import build_envs
-from cluttergen.inventory import Inventory
-from cluttergen.models import build_model
+from cluttergen.models import pointnet
+from cluttergen.models.factory import build_model
+from cluttergen.training.pretraining import pretrain
 from common.checkpoint import load_checkpoint
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
 
 SMALL = PAPER.replace(num_objects=2, max_num_obj_points=16, max_num_qr_scene_points=64, max_traj_history_len=60)
 
@@ -82,8 +84,8 @@ def test_every_network_reads_the_history_and_trains_all_but_the_pointnet(househo
 
 def test_the_pointnet_learns_shapes():
     network = pointnet.PointNet()
-    before = pointnet.pretrain(network, 2)["loss"]
-    assert pointnet.pretrain(network, 40)["loss"] < 0.5 * before
+    before = pretrain(network, 2)["loss"]
+    assert pretrain(network, 40)["loss"] < 0.5 * before
 
 
 def test_an_original_command_line_trains_the_paper_preset(tmp_path):

@@ -3,16 +3,16 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from cluttergen.assets.object_asset import MARGIN_M
+from cluttergen.assets.poses import Pose
+from cluttergen.assets.preparation import prepare_all
+from cluttergen.assets.shapes import box
+from cluttergen.assets.sources import solid
+from cluttergen.assets.supports import Support
 from cluttergen.config import TaskConfig
-from cluttergen.items import MARGIN_M
-from cluttergen.observations import FAILED_SPOT, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
-from cluttergen.poses import Pose
-from cluttergen.preparation import prepare_all
-from cluttergen.region import Placement, Scene, task_sites
-from cluttergen.shapes import box
-from cluttergen.sources import solid
-from cluttergen.supports import Support
-from cluttergen.world import World
+from cluttergen.sim.world import World
+from cluttergen.task.observations import FAILED_SPOT, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
+from cluttergen.task.region import Placement, Scene, task_sites
 
 TOP_M, TABLE = 0.7, Support.box((0.3, 0.35, 0.35))
 

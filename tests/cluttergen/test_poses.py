@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from cluttergen.poses import AT_ORIGIN, Pose
+from cluttergen.assets.poses import AT_ORIGIN, Pose
 
 TRIPLES = st.tuples(*[st.floats(-4, 4)] * 3)
 POSES = st.builds(lambda at, turn: Pose(at, tuple(Rotation.from_rotvec(turn).as_quat())), TRIPLES, TRIPLES)

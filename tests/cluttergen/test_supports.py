@@ -8,12 +8,12 @@ import trimesh
 
 from benchmarks.scene_check import is_sound
 from cluttergen import generate
+from cluttergen.assets.supports import load_supports
 from cluttergen.config import TaskConfig
 from cluttergen.evaluation import evaluate
-from cluttergen.region import Scene, Site, task_sites
-from cluttergen.supports import load_supports
-from cluttergen.world import World
-from tests.cluttergen.furniture import write_bin, write_shelf
+from cluttergen.sim.world import World
+from cluttergen.task.region import Scene, Site, task_sites
+from tests.cluttergen.model_files import write_bin, write_shelf
 
 
 def scenes_on(support, out, *flags):

@@ -9,15 +9,15 @@ from PIL import Image
 
 import cluttergen
 from cluttergen import evaluate, train
+from cluttergen.assets.pool import Inventory
 from cluttergen.config import FAST
-from cluttergen.curriculum import Curriculum
 from cluttergen.env import build_envs
-from cluttergen.evaluation import evaluate as evaluate_in_python
-from cluttergen.inventory import Inventory
-from cluttergen.models import build_model
-from cluttergen.observations import RESTING_ACTION
-from common.logs.table import read_rows
-from tests.cluttergen.furniture import write_shelf
+from cluttergen.evaluation.evaluator import evaluate as evaluate_in_python
+from cluttergen.models.factory import build_model
+from cluttergen.task.observations import RESTING_ACTION
+from cluttergen.training.curriculum import Curriculum
+from common.logs.progress_csv import read_rows
+from tests.cluttergen.model_files import write_shelf
 
 SMALL = (
     "--num-objects 4 --num-envs 16 --reward-episodes 30 --eval-episodes 4 --eval-share 1 --grid-cells 6 --no-use-bf16"

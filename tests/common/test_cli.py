@@ -2,17 +2,17 @@ import json
 
 import pytest
 
-from common import cli
+from common.cli import commands
+from common.cli.flags import Ignored, read_flags, switch
 from common.config import TrainConfig
-from common.errors import UserError
-from common.flags import Ignored, read_flags, switch
+from common.errors import UserError, reporting_errors
 
 PRESETS = {"fast": TrainConfig(), "paper": TrainConfig().replace(num_envs=400, clip_vloss=True)}
 OLD = {"lr": "learning_rate", "gae": switch({"advantage": "gae"}, {"advantage": "returns"}), "tau": Ignored("unused")}
 
 
 def parse(line):
-    return cli.parse_train("toy", PRESETS, read_flags(line.split(), OLD), "")[0].flat()
+    return commands.parse_train("toy", PRESETS, read_flags(line.split(), OLD), "")[0].flat()
 
 
 @pytest.mark.parametrize("spelling", ["--no-clip-vloss", "--no_clip_vloss", "--clip_vloss false", "--clip-vloss=False"])
@@ -57,7 +57,7 @@ def test_a_config_file_gives_the_defaults_but_not_the_folder(tmp_path):
 )
 def test_a_mistake_gets_one_line(line, message, mistake):
     def main(argv):
-        with cli.reporting_errors():
+        with reporting_errors():
             parse(line)
 
     assert message in mistake(main)

@@ -15,11 +15,11 @@ import pytest
 import torch
 import wandb
 
-from common import run_folder
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import Launch
 from common.errors import RunError, UserError
 from common.run import Run
+from common.run import folder as run_folder
 from tests.common.test_run import logged_steps
 from tests.common.toys import CopyTheCue, toy_config, train_toy
 
@@ -31,7 +31,9 @@ ALL_STEPS = list(range(16, 129, 16))
 KILLED_IN_MID_WRITE = """
 import os, pathlib, signal, sys
 from common.envs.parallel import WorkerEnv
-from tests.common.toys import Counter, toy_config, train_toy
+from tests.common.toys import Counter
+from tests.common.toys import toy_config
+from tests.common.toys import train_toy
 
 def write_half_and_die(path, content):
     with path.open("wb") as file:

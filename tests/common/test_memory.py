@@ -6,13 +6,13 @@ import sys
 import pytest
 import torch
 
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
 from tests.common.toys import ToyLearner, toy_config, train_toy
 
 MANY_BATCH_SIZES = """
 import torch
 from common.config import RunConfig
-from common.hardware import claim_hardware
+from common.parallel.hardware import claim_hardware
 
 claim_hardware(RunConfig(cuda=False))
 for size in (*range(2, 200), 2):

@@ -5,9 +5,9 @@ import pytest
 import trimesh
 
 from common.errors import UserError
-from common.files import files_with_suffix, write_csv
-from common.meshes import obj_bytes, read_mesh, read_pieces
-from common.urdf import Urdf
+from common.geometry.meshes import obj_bytes, read_mesh, read_pieces
+from common.geometry.urdf import Urdf
+from common.storage.files import files_with_suffix, write_csv
 
 BOX = trimesh.creation.box(bounds=[(0, 0, 0), (1, 2, 3)])
 OBJ, ASCII_STL = obj_bytes([BOX]), BOX.export(file_type="stl_ascii").encode()

@@ -12,10 +12,10 @@ from scipy.spatial.transform import Rotation
 
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError
-from common.files import write_csv
-from common.logs.table import read_rows
-from common.meshes import MAX_MESH_BYTES, obj_bytes, read_mesh
-from common.urdf import Urdf
+from common.geometry.meshes import MAX_MESH_BYTES, obj_bytes, read_mesh
+from common.geometry.urdf import Urdf
+from common.logs.progress_csv import read_rows
+from common.storage.files import write_csv
 from tests.common.test_meshes import SAVED_AS
 
 TRIPLES = st.tuples(*[st.floats(-3, 3)] * 3)

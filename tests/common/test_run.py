@@ -7,13 +7,14 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from common import budget, run_folder
 from common.checkpoint import FORMAT, Checkpoint, load_checkpoint
 from common.config import Launch
 from common.errors import UserError
-from common.files import replacing
-from common.logs.table import read_rows
-from common.seeds import Stream, derive_seed
+from common.logs.progress_csv import read_rows
+from common.run import budget
+from common.run import folder as run_folder
+from common.run.seeds import Stream, derive_seed
+from common.storage.files import replacing
 from tests.common.toys import ToyLearner, toy_config, train_toy
 
 pytestmark = pytest.mark.usefixtures("no_curves")

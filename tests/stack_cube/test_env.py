@@ -4,17 +4,16 @@ import torch
 
 from common.envs.maniskill import ManiSkillEnv
 from common.evaluation import run_episodes
-from stack_cube import ENV_ID
-from stack_cube.config import FAST, TaskConfig
-from stack_cube.episode_rules import EpisodeRules
-from stack_cube.episodes import TowerMustStand, judged_envs
-from stack_cube.expert import Expert
-from stack_cube.lean import LeanEnvs
-from stack_cube.progress_reward import PaidForProgress
-from stack_cube.robot.built_in import built_in_arm
-from stack_cube.robot.from_urdf import load_arm
-from stack_cube.robot.kinematics import Kinematics
-from stack_cube.training_envs import BatchedEnvs
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.from_urdf import load_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.config import ENV_ID, FAST, TaskConfig
+from stack_cube.evaluation.episodes import TowerMustStand, judged_envs
+from stack_cube.models.expert import Expert
+from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.task.progress_reward import PaidForProgress
+from stack_cube.training.cpu_vec_env import LeanEnvs
+from stack_cube.training.envs import BatchedEnvs
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 

@@ -8,15 +8,15 @@ import pytest
 import torch
 
 from common.errors import UserError
-from common.logs.table import read_rows
-from stack_cube import ENV_ID
-from stack_cube.expert import Expert
-from stack_cube.gpu_physics import require_gpu_physics
-from stack_cube.rewards import REWARDS
-from stack_cube.robot.built_in import built_in_arm
-from stack_cube.robot.control import next_targets
-from stack_cube.robot.kinematics import Kinematics
-from stack_cube.task import spawn_cubes
+from common.logs.progress_csv import read_rows
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.config import ENV_ID
+from stack_cube.models.expert import Expert
+from stack_cube.sim.gpu_physics import require_gpu_physics
+from stack_cube.task.control import next_targets
+from stack_cube.task.rewards import REWARDS
+from stack_cube.task.rules import spawn_cubes
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 
@@ -24,9 +24,9 @@ NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a 
 EXPERT = """
 from common.evaluation import run_episodes
 from stack_cube.config import FAST
-from stack_cube.expert import Expert
-from stack_cube.robot.built_in import built_in_arm
-from stack_cube.training_envs import BatchedEnvs
+from stack_cube.models.expert import Expert
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.training.envs import BatchedEnvs
 
 with BatchedEnvs(FAST.replace(num_envs=16, randomize={}), built_in_arm(), 0.0) as env:
     act = Expert(env.env.unwrapped.agent.kinematics, "top_down")

@@ -8,15 +8,15 @@ import pytest
 import torch
 
 import stack_cube
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
 from stack_cube import export, train
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config import FAST, TaskConfig
-from stack_cube.episode_rules import EpisodeRules
-from stack_cube.expert import Expert
-from stack_cube.lean import LeanEnvs
-from stack_cube.models import CameraPolicy
-from stack_cube.robot.built_in import built_in_arm
-from stack_cube.robot.kinematics import Kinematics
+from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.models.expert import Expert
+from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.training.cpu_vec_env import LeanEnvs
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 

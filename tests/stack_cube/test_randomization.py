@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from common.evaluation import run_episodes
-from stack_cube import ENV_ID
-from stack_cube.episodes import judged_envs
-from stack_cube.expert import Expert
-from stack_cube.robot.built_in import built_in_arm
-from stack_cube.robot.kinematics import Kinematics
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.config import ENV_ID
+from stack_cube.evaluation.episodes import judged_envs
+from stack_cube.models.expert import Expert
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 

@@ -4,15 +4,15 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from common.bullet import Client
 from common.errors import UserError
-from common.urdf import Urdf
-from stack_cube import vulkan
-from stack_cube.robot.built_in import built_in_arm
-from stack_cube.robot.control import ACTION_SIZES, next_targets
-from stack_cube.robot.from_urdf import load_arm
-from stack_cube.robot.kinematics import Kinematics
-from stack_cube.robot.model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
+from common.geometry.urdf import Urdf
+from common.sim.bullet import Client
+from stack_cube.assets.arm_model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.from_urdf import load_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.sim import vulkan
+from stack_cube.task.control import ACTION_SIZES, next_targets
 
 DOWNWARD = torch.tensor([[0.0, -0.05, 0.35, 1.2708, 0.3, 0.6]])
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from stack_cube.rewards import original, staged, total
-from stack_cube.robot.built_in import built_in_arm
-from stack_cube.robot.kinematics import Kinematics
-from stack_cube.task import Snapshot, spawn_cubes
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.task.rewards import original, staged, total
+from stack_cube.task.rules import Snapshot, spawn_cubes
 
 GRIP = torch.tensor([[[5.0, 0, 0], [-5.0, 0, 0]]])
 WEIGHT = torch.tensor([[0, 0, 0.26]])

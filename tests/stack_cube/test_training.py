@@ -10,7 +10,7 @@ import torch
 
 import stack_cube
 from common.checkpoint import load_checkpoint
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
 from common.run import Run
 from stack_cube import evaluate, export, train
 

@@ -5,21 +5,22 @@ import pytest
 import torch
 from scipy.stats import qmc
 
-from tactile_explorer import explorers
-from tactile_explorer.agent import Agent
+from tactile_explorer.assets.parts import Parts, built_in_parts
 from tactile_explorer.config import FAST, RewardConfig, TaskConfig
-from tactile_explorer.contact import GeometricContacts, Scenes
-from tactile_explorer.discriminators.base import Belief, Discriminator
-from tactile_explorer.discriminators.bayes import Bayes
-from tactile_explorer.discriminators.pose_table import PoseTable
-from tactile_explorer.encoders import ReadingSum
-from tactile_explorer.episodes import play
-from tactile_explorer.grid import CONTACT, DOWN, FREE, LEFT, RIGHT, UNKNOWN, UP, Probes
-from tactile_explorer.grid_buffer import turned
-from tactile_explorer.move_masks import open_moves, productive_moves
-from tactile_explorer.parts import Parts, built_in_parts
-from tactile_explorer.rewards import reward_level
-from tactile_explorer.simulator import Simulator
+from tactile_explorer.evaluation.episodes import play
+from tactile_explorer.models import baselines
+from tactile_explorer.models.agent import Agent
+from tactile_explorer.models.discriminators.base import Discriminator
+from tactile_explorer.models.discriminators.bayes import Bayes
+from tactile_explorer.models.discriminators.pose_table import PoseTable
+from tactile_explorer.models.encoders import ReadingSum
+from tactile_explorer.sim.contact import GeometricContacts, Scenes
+from tactile_explorer.sim.simulator import Simulator
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import CONTACT, DOWN, FREE, LEFT, RIGHT, UNKNOWN, UP, Probes
+from tactile_explorer.task.move_masks import open_moves, productive_moves
+from tactile_explorer.task.rewards import reward_level
+from tactile_explorer.training.grid_buffer import turned
 
 PARTS = Parts(built_in_parts().names[:4], built_in_parts().outlines[:4])
 
@@ -38,7 +39,7 @@ def drawn(*rows, copies=1):
 
 
 def moves(rule, probes, discriminator=None):
-    return set(rule(explorers.Situation(probes, discriminator, None, np.random.default_rng(0))).tolist())
+    return set(rule(baselines.Situation(probes, discriminator, None, np.random.default_rng(0))).tolist())
 
 
 @pytest.mark.parametrize(("poses", "cells"), [(64, 60), (640, 60), (9024, 24)])
@@ -107,12 +108,12 @@ def test_an_episode_stops_on_the_move_that_makes_it_sure():
 def test_the_edge_follower(last, touched, expected):
     probes = drawn("...", ".Fx", ".x.")
     probes.last_moves[0], probes.last_touched[0] = last, touched
-    assert moves(explorers.edge, probes) == {expected}
+    assert moves(baselines.edge, probes) == {expected}
 
 
 def test_not_go_back():
-    assert moves(explorers.not_go_back, drawn(".o.", ".Fx", "...", copies=50)) == {LEFT, DOWN}
-    assert moves(explorers.not_go_back, drawn(".o.", "oFx", ".x.", copies=50)) == {UP, RIGHT, DOWN, LEFT}
+    assert moves(baselines.not_go_back, drawn(".o.", ".Fx", "...", copies=50)) == {LEFT, DOWN}
+    assert moves(baselines.not_go_back, drawn(".o.", "oFx", ".x.", copies=50)) == {UP, RIGHT, DOWN, LEFT}
 
 
 def test_info_gain_goes_where_a_reading_would_decide():
@@ -120,7 +121,7 @@ def test_info_gain_goes_where_a_reading_would_decide():
         def probabilities(self, grids, scenes=None):
             return np.column_stack([grids[:, 1, 0] / 255, 1 - grids[:, 1, 0] / 255])
 
-    assert moves(explorers.info_gain, drawn("...", ".F.", "...", copies=20), ReadsOneCell()) == {LEFT}
+    assert moves(baselines.info_gain, drawn("...", ".F.", "...", copies=20), ReadsOneCell()) == {LEFT}
 
 
 def test_move_masks():

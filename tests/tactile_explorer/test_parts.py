@@ -6,9 +6,9 @@ from shapely import affinity
 
 from benchmarks.concave_parts import write_concave_parts
 from common.errors import UserError
+from tactile_explorer.assets.parts import Parts, built_in_parts, load_parts
 from tactile_explorer.config import TaskConfig
-from tactile_explorer.part_checks import check_parts, lookalikes
-from tactile_explorer.parts import Parts, built_in_parts, load_parts
+from tactile_explorer.sim.part_checks import check_parts, lookalikes
 
 TASK = TaskConfig()
 SQUARE = shapely.box(-0.03, -0.03, 0.03, 0.03)

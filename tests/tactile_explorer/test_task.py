@@ -5,11 +5,12 @@ import shapely
 from gymnasium.utils.env_checker import check_env
 
 import tactile_explorer  # noqa: F401 - registers the env.
+from tactile_explorer.assets.parts import Parts, built_in_parts
 from tactile_explorer.config import PRESETS, TaskConfig
-from tactile_explorer.contact import GeometricContacts, Scenes, make_contacts
-from tactile_explorer.grid import CONTACT, DOWN, FINGER, FREE, LEFT, RIGHT, UNKNOWN, UP
-from tactile_explorer.parts import Parts, built_in_parts
-from tactile_explorer.simulator import Simulator
+from tactile_explorer.sim.backends import make_contacts
+from tactile_explorer.sim.contact import GeometricContacts, Scenes
+from tactile_explorer.sim.simulator import Simulator
+from tactile_explorer.task.grid import CONTACT, DOWN, FINGER, FREE, LEFT, RIGHT, UNKNOWN, UP
 
 # Unturned at the middle, the first is felt from i = 22 to 38 and from j = 16 to 44.
 BLOCKS = Parts(("bar", "square"), (shapely.box(-0.02, -0.05, 0.02, 0.05), shapely.box(-0.03, -0.03, 0.03, 0.03)))

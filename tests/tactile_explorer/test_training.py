@@ -12,14 +12,14 @@ import torch
 import tactile_explorer
 from benchmarks.concave_parts import write_concave_parts
 from common.checkpoint import load_checkpoint
-from common.logs.table import read_rows
+from common.logs.progress_csv import read_rows
 from common.run import Run
 from tactile_explorer import classify, evaluate, train
 from tactile_explorer.config import PROJECT, CoTrainingConfig
-from tactile_explorer.evaluation import evaluate as evaluate_in_python
-from tactile_explorer.grid import FINGER
-from tactile_explorer.grid_buffer import GridBuffer
-from tactile_explorer.robot import Identifier
+from tactile_explorer.deployment.identifier import Identifier
+from tactile_explorer.evaluation.evaluator import evaluate as evaluate_in_python
+from tactile_explorer.task.grid import FINGER
+from tactile_explorer.training.grid_buffer import GridBuffer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 

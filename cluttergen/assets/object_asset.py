@@ -1,0 +1,145 @@
+"""Objects made ready for the simulator and the policy."""
+
+import colorsys
+import dataclasses
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import trimesh
+
+from cluttergen.assets.sources import convex_hull
+from cluttergen.config import Physics
+from common.geometry.meshes import obj_bytes
+from common.storage.files import cached_files, content_hash
+
+MARGIN_M = 0.001
+"""PyBullet pads every convex mesh by this."""
+
+_URDF = """<robot name="item"><link name="body">
+<inertial><mass value="{mass}"/><inertia ixx="1" ixy="0" ixz="0" iyy="1" iyz="0" izz="1"/></inertial>
+<collision><geometry><mesh filename="collision.obj"/></geometry></collision>
+</link></robot>
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """Lengths are in metres, in the body frame: at the centre of mass, with z up as the item is released."""
+
+    name: str
+    mass_kg: float
+    centre_of_mass_m: np.ndarray
+    """In the source's frame."""
+    source_hulls: list[np.ndarray]
+    """The vertices of each convex shape that PyBullet makes of the source."""
+    prepared_hull: np.ndarray
+    feet: np.ndarray
+    """Points on which the source itself rests."""
+    points: np.ndarray
+    """[2048, 3] on the hulls, in an order such that the first few already cover the view from above."""
+    visual_vertices: np.ndarray
+    visual_faces: np.ndarray
+    stated_colour: list[float] | None
+    source_urdf: str | None = None
+    """The user's file, if it is a URDF that PyBullet can load as it is: with `scale`, and its `joints` set."""
+    scale: float = 1.0
+    joints: dict[str, float] = dataclasses.field(default_factory=dict)
+    resting_from_source: np.ndarray = dataclasses.field(default_factory=lambda: np.eye(3))
+    """The tilt that the source takes when it is left on a table."""
+    is_resting: bool = True
+    """Whether the body frame has that tilt, or the source's own axes."""
+    is_steady: bool = True
+    """Whether the source then stays put."""
+
+    def for_physics(self, physics: Physics) -> "Item":
+        """Prepared physics releases an item as it rests, and source physics as its file has it."""
+        return self if self.is_resting == (physics == "prepared") else self._retilted
+
+    @property
+    def body_from_source(self) -> np.ndarray:
+        return self.resting_from_source if self.is_resting else np.eye(3)
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """[2, 3]: the lowest and the highest corner of the bounding box."""
+        vertices = np.vstack(self.source_hulls)
+        return np.array([vertices.min(0), vertices.max(0)])
+
+    @functools.cached_property
+    def centre(self) -> np.ndarray:
+        """Of the bounding box. This is the point that an action places."""
+        return self.bounds.mean(0)
+
+    @functools.cached_property
+    def half_extents(self) -> np.ndarray:
+        return (self.bounds[1] - self.bounds[0]) / 2
+
+    @functools.cached_property
+    def radius(self) -> float:
+        """About `centre`, as seen from above."""
+        return float(np.linalg.norm((np.vstack(self.source_hulls) - self.centre)[:, :2], axis=1).max())
+
+    @property
+    def box_inertia(self) -> np.ndarray:
+        """The moments of the filled bounding box, which is how PyBullet estimates them."""
+        return self.mass_kg / 3 * (np.square(self.half_extents).sum() - np.square(self.half_extents))
+
+    @property
+    def colour(self) -> tuple[float, ...]:
+        hue = int(content_hash(self.name.encode())[:4], 16) / 16**4
+        return tuple(self.stated_colour or colorsys.hsv_to_rgb(hue, 0.55, 0.85))
+
+    @property
+    def visual(self) -> trimesh.Trimesh:
+        return trimesh.Trimesh(self.visual_vertices, self.visual_faces, process=False)
+
+    def hulls(self, physics: Physics) -> list[np.ndarray]:
+        """A support has no prepared hull, which would fill it in."""
+        return [self.prepared_hull] if physics == "prepared" and len(self.prepared_hull) else self.source_hulls
+
+    def urdf(self, physics: Physics) -> Path:
+        """A file that PyBullet loads as this one rigid body. It computes the inertia from the shapes."""
+        return self._prepared_urdf if physics == "prepared" else self._unsimplified_urdf
+
+    def to_state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """From `to_state`, as a checkpoint gives it back: with tensors for arrays."""
+        fields = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in state.items()}
+        fields["source_hulls"] = [np.asarray(hull) for hull in state["source_hulls"]]
+        return cls(**fields)
+
+    @functools.cached_property
+    def _retilted(self) -> "Item":
+        turn = self.resting_from_source if self.is_resting else self.resting_from_source.T
+        return dataclasses.replace(
+            self,
+            is_resting=not self.is_resting,
+            source_hulls=[hull @ turn for hull in self.source_hulls],
+            prepared_hull=self.prepared_hull @ turn,
+            feet=self.feet @ turn,
+            points=(self.points @ turn).astype(np.float32),
+            visual_vertices=(self.visual_vertices @ turn).astype(np.float32),
+        )
+
+    @functools.cached_property
+    def _prepared_urdf(self) -> Path:
+        return rigid_urdf(self.hulls("prepared"), self.mass_kg)
+
+    @functools.cached_property
+    def _unsimplified_urdf(self) -> Path:
+        return rigid_urdf(self.hulls("source"), self.mass_kg)
+
+
+def rigid_urdf(hulls: list[np.ndarray], mass_kg: float) -> Path:
+    """One body of convex shapes, with its mass at the origin. With no mass it is fixed."""
+    files = {
+        "item.urdf": _URDF.format(mass=float(mass_kg)).encode(),
+        "collision.obj": obj_bytes([convex_hull(hull) for hull in hulls]),
+    }
+    return cached_files("bodies", files) / "item.urdf"

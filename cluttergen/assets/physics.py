@@ -1,0 +1,19 @@
+"""The physics that every PyBullet world here has, and the limits within which a scene is sound."""
+
+from common.sim.bullet import Client
+
+RATE_HZ = 240
+GRAVITY = 9.8
+SOUND_OVERLAP_M, SOUND_DRIFT_M, SOUND_WAIT_S = 0.003, 0.005, 2.0
+
+
+def clear(client: Client) -> None:
+    """Empty a world. It has no floor, so what falls off is never calm."""
+    client.resetSimulation()
+    client.setGravity(0, 0, -GRAVITY)
+    client.setPhysicsEngineParameter(fixedTimeStep=1 / RATE_HZ, deterministicOverlappingPairs=1)
+
+
+def run_for(client: Client, seconds: float) -> None:
+    for _ in range(round(seconds * RATE_HZ)):
+        client.stepSimulation()

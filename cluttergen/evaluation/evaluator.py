@@ -1,0 +1,29 @@
+"""The work of `evaluate`."""
+
+import functools
+from typing import Any
+
+from cluttergen.config import EvaluateConfig
+from cluttergen.evaluation.episodes import make_envs, play
+from cluttergen.models.placer import Placer
+from common.evaluation import Report
+from common.run.seeds import Stream, derive_seed
+from common.storage.files import make_folder
+
+_ENVS = 32
+
+
+def evaluate(**settings: Any) -> Report:
+    """Takes the fields of `EvaluateConfig`. The task's come from the checkpoint unless they are given."""
+    options, placer = EvaluateConfig().replace(**settings).evaluation, Placer.from_settings(settings)
+    config, inventory = placer.config, placer.inventory
+    act = functools.partial(placer.act, deterministic=options.deterministic)
+    folder = None if options.out is None else make_folder(options.out)
+    seed = derive_seed(Stream.EVALUATION, options.seed)
+    with make_envs(config, inventory, min(_ENVS, options.episodes)) as env:
+        episodes = play(env, act, config.task, inventory, options.episodes, seed, show_progress=True)
+    report = episodes.report()
+    if folder is not None:
+        report.write(folder)
+        episodes.write_pictures(folder / "scenes.png")
+    return report

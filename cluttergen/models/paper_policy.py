@@ -1,0 +1,105 @@
+"""The paper's networks."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cluttergen.config import NetworkConfig
+from cluttergen.models import pointnet
+from cluttergen.task.observations import ACTION_SIZE, REGION_SIZE, TRACK_WIDTH
+from common.distributions import Beta, Distribution, TruncatedNormal
+from common.envs.base import Observation, Step, VecEnv, Wrapper
+from common.model import ActorCritic, Prediction, mlp, to_device
+
+_TRACK_FEATURES, _HISTORY_FEATURES = 512, 2048
+_LOG_PROB_LIMIT = 15.0
+_LARGEST_LOG_CONCENTRATION = 12.0
+
+
+class TransformerEncoder(nn.Module):
+    """[..., length · width] to [..., features]."""
+
+    def __init__(self, length: int, width: int, hidden: int, features: int) -> None:
+        super().__init__()
+        self._shape = length, width
+        self.embedding, self.positions = nn.Linear(width, hidden), nn.Parameter(0.02 * torch.randn(length, hidden))
+        # Dropout would make the first minibatch's probabilities differ from the rollout's.
+        layer = nn.TransformerEncoderLayer(hidden, 4, 2 * hidden, dropout=0.0, batch_first=True, norm_first=True)
+        self.layers = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+        self.output = nn.Linear(hidden, features)
+
+    def forward(self, sequences: Tensor) -> Tensor:
+        tokens = self.layers(self.embedding(sequences.reshape(-1, *self._shape)) + self.positions)
+        return self.output(tokens.mean(1)).unflatten(0, sequences.shape[:-1])
+
+
+class PaperPolicy(ActorCritic):
+    """Separate MLPs for actor and critic, on the clouds' frozen features, the region and the history."""
+
+    def __init__(self, config: NetworkConfig, history_shape: tuple[int, int]) -> None:
+        super().__init__()
+        self._config, activation = config, nn.ReLU if config.use_relu else nn.Tanh
+        self.pointnet = pointnet.PointNet().requires_grad_(False) if config.use_pc_extractor else None
+
+        def encoder(
+            by_mlp: bool, by_transformer: bool, length: int, width: int, features: int
+        ) -> tuple[nn.Module, int]:
+            if by_transformer:
+                return TransformerEncoder(length, width, features // 8, features), features
+            if by_mlp:
+                return mlp([length * width, features, features], activation, layer_norm=True), features
+            return nn.Identity(), length * width
+
+        attempts, track_steps = history_shape[0], (history_shape[1] - REGION_SIZE - ACTION_SIZE) // TRACK_WIDTH
+        self.track, size = encoder(
+            config.use_traj_encoder, config.use_tf_traj_encoder, track_steps, TRACK_WIDTH, _TRACK_FEATURES
+        )
+        self.history, size = encoder(
+            config.use_seq_obs_encoder,
+            config.use_tf_seq_obs_encoder,
+            attempts,
+            REGION_SIZE + ACTION_SIZE + size,
+            _HISTORY_FEATURES,
+        )
+        sizes = [size + REGION_SIZE + 2 * pointnet.FEATURES * config.use_pc_extractor, *[config.hidden_size] * 4]
+        self.actor = mlp([*sizes, 2 * ACTION_SIZE], activation, output_gain=0.01, layer_norm=True)
+        self.critic = mlp([*sizes, 1], activation, layer_norm=True)
+
+    @torch.no_grad()
+    def encode_clouds(self, obs: Observation) -> Observation:
+        """The observation with the features of its two clouds in their place."""
+        obs = to_device(obs, self.device)
+        clouds, size = [obs.pop("scene"), obs.pop("object")], self._config.pc_batchsize
+        if self.pointnet is not None:
+            obs["clouds"] = torch.cat([torch.cat(list(map(self.pointnet, cloud.split(size)))) for cloud in clouds], 1)
+        return obs
+
+    def forward(self, obs: Observation) -> Prediction:
+        obs = self.encode_clouds(obs) if "scene" in obs else obs
+        circumstances, tracks = obs["history"].tensor_split([REGION_SIZE + ACTION_SIZE], 2)
+        history = self.history(torch.cat([circumstances, self.track(tracks)], 2).flatten(1))
+        features = torch.cat([history, obs["region"], *([obs["clouds"]] if "clouds" in obs else [])], 1)
+        return Prediction(
+            self._distribution(*self.actor(features).float().chunk(2, 1)), self.critic(features).squeeze(1)
+        )
+
+    def _distribution(self, first: Tensor, second: Tensor) -> Distribution:
+        if self._config.distribution == "normal":
+            return TruncatedNormal(first.sigmoid(), 0.001 + 0.5 * functional.softplus(second))
+        alpha, beta = (logits.clamp(max=_LARGEST_LOG_CONCENTRATION).exp() for logits in (first, second))
+        return Beta(alpha, beta, _LOG_PROB_LIMIT)
+
+
+class EncodedEnv(Wrapper):
+    """Runs the frozen PointNet once for each step, so that a rollout holds features and not clouds."""
+
+    def __init__(self, env: VecEnv, policy: PaperPolicy) -> None:
+        super().__init__(env)
+        self._encode = policy.encode_clouds
+
+    def reset(self, seed: int) -> Observation:
+        return self._encode(self.env.reset(seed))
+
+    def step(self, actions: Tensor) -> Step:
+        step = self.env.step(actions)
+        return step._replace(obs=self._encode(step.obs), final_obs=step.final_obs and self._encode(step.final_obs))

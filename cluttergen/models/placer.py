@@ -1,0 +1,61 @@
+"""Who places which objects, as the flags of `evaluate` and `generate` say."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch import Tensor
+
+from cluttergen.assets.pool import Inventory
+from cluttergen.assets.preparation import load_pool
+from cluttergen.assets.supports import load_supports
+from cluttergen.config import FAST, PROJECT, BaselineConfig, Config
+from cluttergen.models.baselines import BASELINES
+from cluttergen.models.factory import build_model
+from common.checkpoint import load_checkpoint, load_weights
+from common.envs.base import Observation
+from common.evaluation import seeded_sampling
+from common.model import ActorCritic
+
+
+@dataclass(frozen=True)
+class Placer:
+    config: Config
+    inventory: Inventory
+    policy: ActorCritic | str
+    """A network, or the name of a baseline."""
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        """The task is the checkpoint's, but for what `settings` change. A baseline needs no checkpoint."""
+        name, source = settings.get("policy", BaselineConfig().policy), settings.get("checkpoint")
+        checkpoint = load_checkpoint(source, PROJECT) if name == "learned" or source else None
+        trained = checkpoint.settings(FAST) if checkpoint else FAST
+        changes = {key: value for key, value in settings.items() if key in trained.task.flat() | trained.workers.flat()}
+        fresh: dict[str, Any] = {"rendering": False, "num_workers": None}
+        if "table_half_extents" in changes:
+            fresh["support"] = None
+        if "objects" in changes:
+            # These described the checkpoint's files.
+            fresh |= {"units": FAST.task.units, "up_axis": None}
+        if name in BASELINES:
+            fresh |= FAST.env.flat() | FAST.network.flat()
+        config = trained.replace(**fresh | changes)
+
+        saved = Inventory.from_state(checkpoint.policy) if checkpoint else None
+        before, after = trained.task.flat(), config.task.flat()
+        # A folder that is named again is read again: its files may have changed.
+        changed = {key for key in after if after[key] != before[key]} | (changes.keys() & {"objects", "support"})
+        pool = saved.pool if saved and not changed & {"objects", "units", "up_axis"} else load_pool(config.task)
+        other_supports = changed & {"support", "support_region", "fixed_scene_only"}
+        supports = saved.supports if saved and not other_supports else load_supports(config.task)
+        inventory = Inventory(pool, supports).for_physics(config.task.physics)
+        if name in BASELINES:
+            return cls(config, inventory, name)
+        with seeded_sampling(0):
+            model = build_model(config)
+        if checkpoint and name == "learned":
+            load_weights(model, checkpoint.policy["model"])
+        return cls(config, inventory, model)
+
+    def act(self, obs: Observation, deterministic: bool = False) -> Tensor:
+        return BASELINES[self.policy](obs) if isinstance(self.policy, str) else self.policy.act(obs, deterministic)

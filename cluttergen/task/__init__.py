@@ -1,0 +1,1 @@
+"""The task's rules, with no simulator."""

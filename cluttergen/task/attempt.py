@@ -1,0 +1,18 @@
+"""The outcome of releasing one object."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cluttergen.assets.poses import Pose
+
+
+class Attempt(NamedTuple):
+    calm: bool
+    pose: Pose
+    """Where the object ended."""
+    steps: int
+    motion: float
+    """The absolute velocity components, summed over the steps."""
+    track: np.ndarray | None = None
+    """[steps, 13]: position, quaternion, and linear and angular velocity, if they were asked for."""

@@ -1,0 +1,1 @@
+"""Settings, and the command lines that set them."""

@@ -1,0 +1,107 @@
+"""The commands that every project has. Nothing here imports torch before the flags are known to be good."""
+
+import importlib
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from common.cli.flags import IGNORED, Flags, OldFlags, apply_flags, read_flags, take
+from common.cli.settings import Settings, flag, flatten
+from common.cli.stdout import quiet_stdout
+from common.config import RUN_FORMAT, Launch, TrainConfig
+from common.errors import UserError, notice, reporting_errors
+from common.storage.migrations import require_known_format, require_project
+
+C = TypeVar("C", bound=TrainConfig)
+S = TypeVar("S", bound=Settings)
+
+_CHANGEABLE_ON_RESUME = {"minutes", "total_timesteps", "cuda", "cpus", "num_workers", "track", "help"}
+
+_TRAIN_HELP = """
+
+Beside the flags below: --preset {presets} picks their defaults (fast, tuned for two cores, unless you say
+otherwise), --config FILE takes them from a run's config.json, and --resume DIR carries on a stopped run."""
+
+
+def arguments(argv: Sequence[str] | None, old_flags: OldFlags | None = None) -> Flags:
+    return read_flags(sys.argv[1:] if argv is None else argv, old_flags)
+
+
+def parse_train(
+    project: str,
+    presets: Mapping[str, C],
+    flags: Flags,
+    description: str,
+    adapt: Callable[[C], Mapping[str, Any]] | None = None,
+) -> tuple[C, Launch]:
+    """Resolve a `train` command line: a preset, then a config file, then the flags.
+
+    `adapt` takes the resolved config and returns better defaults for settings that depend on others.
+    """
+    preset, config_file, resume = (take(flags, name) for name in ("preset", "config", "resume"))
+    launch, ignored = Launch(resume=resume is not None), flags.pop(IGNORED, [])
+    if preset not in (None, *presets):
+        raise UserError(f"there is no preset {preset!r}; choose one of {', '.join(presets)}")
+    config = presets[preset or "fast"]
+    if resume is not None:
+        fixed = (
+            sorted(flags.keys() - _CHANGEABLE_ON_RESUME) + ["preset"] * bool(preset) + ["config"] * bool(config_file)
+        )
+        if fixed:
+            raise UserError(f"a resumed run keeps its settings; drop {flag(fixed[0])}, or start anew with --checkpoint")
+        config = config.updated(_read_settings(Path(resume) / "config.json", project) | {"run_dir": resume})
+    elif config_file is not None:
+        config = config.updated(_read_settings(Path(config_file), project) | {"run_dir": None})
+    if "total_timesteps" in flags:
+        flags.setdefault("minutes", ["None"])
+    program, description = f"python -m {project}.train", description + _TRAIN_HELP.format(presets="|".join(presets))
+    config = apply_flags(config, flags, program, description)
+    if resume is None and config_file is None:
+        if adapt is not None:
+            config = config.replace(**{name: value for name, value in adapt(config).items() if name not in flags})
+        if preset is None and "paper" in presets:
+            notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
+    for message in ignored:
+        notice(message)
+    return config, launch
+
+
+def parse_overrides(command: str, defaults: S, flags: Flags, description: str) -> dict[str, Any]:
+    """The settings that a command line gives, by name. The others come from the checkpoint."""
+    description += "\n\nThe task's settings are the checkpoint's, whatever the defaults below say; flags override them."
+    values = apply_flags(defaults, flags, f"python -m {command}", description).flat()
+    return {name: values[name] for name in flags}
+
+
+def evaluate_command(project: str, defaults: Settings, argv: Sequence[str] | None, description: str) -> None:
+    with reporting_errors():
+        print_evaluation(project, parse_overrides(f"{project}.evaluate", defaults, arguments(argv), description))
+
+
+def print_evaluation(project: str, settings: Mapping[str, Any]) -> None:
+    """The project's `evaluation` module is imported only now, when the flags are known to be good."""
+    with quiet_stdout():
+        report = importlib.import_module(f"{project}.evaluation").evaluate(**settings)
+    print(report.text(as_json=settings.get("json", False)))
+
+
+def list_commands(project: str, commands: Mapping[str, str]) -> None:
+    width = max(map(len, commands))
+    for name, purpose in commands.items():
+        print(f"python -m {project}.{name:<{width}}  {purpose}")
+
+
+def _read_settings(path: Path, project: str) -> dict[str, Any]:
+    path = path / "config.json" if path.is_dir() else path
+    try:
+        # From bytes, so that any of JSON's encodings is recognised, with or without a BOM.
+        content = json.loads(path.read_bytes())
+        require_known_format(path, content.get("format", 0), RUN_FORMAT)
+        require_project(path, content.get("project", project), project)
+        return flatten(content.get("settings", content))
+    except UserError:
+        raise
+    except (OSError, ValueError, AttributeError, TypeError) as error:
+        raise UserError(f"cannot read settings from {path} ({error}); name a run or its config.json") from error

@@ -1,0 +1,107 @@
+"""Turning an argument list into settings, whichever way its flags are spelled."""
+
+import contextlib
+import io
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import tyro
+
+from common.cli.settings import Settings, flag
+from common.errors import UserError
+
+S = TypeVar("S", bound=Settings)
+
+Flags = dict[str, list[str]]
+"""The values that follow each flag, by setting name."""
+
+
+@dataclass(frozen=True)
+class Ignored:
+    """An old flag that has nothing to do here."""
+
+    why: str
+
+
+OldFlags = Mapping[str, str | Ignored | Callable[[list[str]], Flags | Ignored]]
+"""Old spellings: the setting's new name, or a function from the old flag's values to new flags."""
+
+IGNORED = "-ignored"
+"""Under this key, which no flag can have, `read_flags` lists a notice for each old flag that it dropped."""
+
+
+def read_flags(argv: Sequence[str], old_flags: OldFlags | None = None) -> Flags:
+    """Group an argument list by flag. `-` and `_` are the same, and `--no-flag` is `--flag false`."""
+    given: list[tuple[str, list[str]]] = []
+    for word in argv:
+        if word.startswith("--") or word == "-h":
+            name, equals, value = ("help" if word == "-h" else word[2:]).partition("=")
+            name = name.replace("-", "_")
+            given.append((name[3:], ["false"]) if name.startswith("no_") else (name, [value] if equals else []))
+        elif given:
+            given[-1][1].append(word)
+        else:
+            raise UserError(f"{word!r} follows no flag; --help lists the flags")
+    flags: Flags = {}
+    for name, values in given:
+        meaning = (old_flags or {}).get(name, name)
+        new = {meaning: values} if isinstance(meaning, str) else meaning(values) if callable(meaning) else meaning
+        if isinstance(new, Ignored):
+            flags.setdefault(IGNORED, []).append(f"{flag(name)} has no effect: {new.why}")
+        else:
+            flags |= new
+    return flags
+
+
+def truth(values: list[str]) -> bool:
+    word = " ".join(values).lower()
+    if word not in ("", "true", "t", "yes", "y", "on", "1", "false", "f", "no", "n", "off", "0"):
+        raise UserError(f"{word!r} follows a switch; give true, false or nothing")
+    return word in ("", "true", "t", "yes", "y", "on", "1")
+
+
+def switch(on: Mapping[str, str], off: Mapping[str, str] | None = None) -> Callable[[list[str]], Flags]:
+    """The meaning of an old switch that became a value of other settings."""
+    return lambda values: {name: [value] for name, value in (on if truth(values) else off or {}).items()}
+
+
+def optional_target_kl(values: list[str]) -> Flags:
+    """The meaning of an old `--target_kl`, which `None` turned off."""
+    return {"kl_guard": ["off"]} if values == ["None"] else {"target_kl": values}
+
+
+def take(flags: Flags, name: str) -> str | None:
+    """Remove a flag that has one value, and return that."""
+    values = flags.pop(name, None)
+    if values is not None and len(values) != 1:
+        raise UserError(f"{flag(name)} takes one value")
+    return values[0] if values else None
+
+
+def apply_flags(defaults: S, flags: Flags, program: str, description: str = "") -> S:
+    """`defaults` with `flags` applied. With `--help` among them, print the help and exit."""
+    present, argv = defaults.flat(), []
+    for name, values in flags.items():
+        if isinstance(present.get(name), bool):
+            argv.append(flag(name if truth(values) else f"no_{name}"))
+        else:
+            argv += [flag(name), *values]
+    markers: Any = (tyro.conf.OmitArgPrefixes, tyro.conf.AvoidSubcommands)
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            return tyro.cli(
+                type(defaults), default=defaults, args=argv, prog=program, description=description, config=markers
+            )
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        raise UserError(f"{_first_sentence(complaint.getvalue())}; see {program} --help") from None
+
+
+def _first_sentence(panel: str) -> str:
+    """The top section of one of tyro's boxed messages, as one line."""
+    body = re.sub(r"\x1b\[[0-9;]*m", "", panel).split("\n", 1)[-1]
+    return " ".join(re.split("──|Got errors", body)[0].replace("│", " ").split()).rstrip(". ")

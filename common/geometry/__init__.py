@@ -1,0 +1,1 @@
+"""Users' meshes and URDFs."""

@@ -1,0 +1,1 @@
+"""Cores, worker processes and clusters."""

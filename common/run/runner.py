@@ -1,0 +1,234 @@
+"""A training run: when it validates, logs, saves and stops."""
+
+import collections
+import contextlib
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from common import ranks
+from common.checkpoint import Checkpoint, load_checkpoint
+from common.config import Launch, TrainConfig
+from common.errors import UserError, notice
+from common.logs.metrics import Metrics
+from common.logs.run_log import RunLog
+from common.parallel.hardware import claim_hardware, memory_in_use_mb, return_freed_memory
+from common.run import folder as run_folder
+from common.run.budget import Budget
+from common.run.seeds import Stream, derive_seed, restore_torch_random_state, seed_everything, torch_random_state
+from common.run.signals import explaining_a_full_disk, stop_requests
+from common.run.validation import validate_within
+
+_SAVE_INTERVAL_S = 45.0
+_PLOT_INTERVAL_S = 300.0
+
+
+class Learner(Protocol):
+    """What a run needs of the thing that it records."""
+
+    def validate(self, episodes: int, seed: int) -> Metrics:
+        """Try the full task. The result has a `score`, which ranks best.pt, and the env `steps` that it took."""
+
+    def policy_state(self) -> dict[str, Any]:
+        """See `Checkpoint.policy`."""
+
+    def training_state(self) -> dict[str, Any]:
+        """See `Checkpoint.training`."""
+
+
+class Run:
+    """The project builds its learner from `device`, `resumed` and `warm_start`, and then drives the run:
+
+        with run.recording(learner):
+            while run.active:
+                run.record(*learner.iterate(run.progress))
+
+    Nothing is written before `recording`, so a mistake in the input leaves no folder behind. Under torchrun every rank
+    does the same, and all follow rank 0's clock.
+    """
+
+    def __init__(self, project: str, config: TrainConfig, launch: Launch | None = None) -> None:
+        launch, settings = launch or Launch(), config.run
+        self.project, self.config, self.device = project, config, claim_hardware(settings)
+        self.resumed: Checkpoint | None = None
+        self.warm_start: Checkpoint | None = None
+        if launch.resume:
+            self.folder = ranks.from_leader(lambda: run_folder.stopped_folder_path(settings))
+            self.resumed = run_folder.last_checkpoint(self.folder, project)
+        else:
+            self.folder = ranks.from_leader(lambda: run_folder.new_folder_path(project, settings))
+        if self.resumed is None and settings.checkpoint is not None:
+            self.warm_start = load_checkpoint(settings.checkpoint, project)
+        saved, self._training = self.resumed.run if self.resumed else {}, self._own_training_state()
+        self.iteration: int = saved.get("iteration", 0)
+        self._best_score: float = saved.get("best_score", -math.inf)
+        self._validations: int = saved.get("validations", 0)
+        self._command: str = saved.get("command", run_folder.command_line())
+        self._text_bytes: int = saved.get("text_bytes", 0)
+        spent = saved.get("global_step", 0), saved.get("elapsed_s", 0.0)
+        self._budget = Budget(settings.total_timesteps, settings.minutes, launch.started, *spent)
+        if self._budget.spent:
+            raise UserError(f"{self.folder} has used its budget; add a larger --minutes or --total-timesteps")
+        seed_everything(self._rank_seed)
+
+    @property
+    def active(self) -> bool:
+        return not self._budget.spent
+
+    @property
+    def progress(self) -> float:
+        return self._budget.progress
+
+    @property
+    def global_step(self) -> int:
+        return self._budget.steps
+
+    @property
+    def learner_state(self) -> dict[str, Any] | None:
+        """The learner's `training_state`, if the run is resumed."""
+        return self._training.get("learner")
+
+    @property
+    def env_seed(self) -> int:
+        """A seed for the training envs, which does not repeat the first episodes when a run is resumed."""
+        return derive_seed(Stream.TRAINING, self._rank_seed, self.iteration)
+
+    @contextlib.contextmanager
+    def recording(self, learner: Learner) -> Iterator[None]:
+        """Open the folder and its logs. Meanwhile Ctrl-C and SIGTERM save the run and end it."""
+        self._learner, resume = learner, f"python -m {self.project}.train --resume {self.folder}"
+        self._pending: dict[str, list[float]] = collections.defaultdict(list)
+        self._log: RunLog | None = None
+        with explaining_a_full_disk(resume), stop_requests() as self._stop, contextlib.ExitStack() as stack:
+            if ranks.is_leader():
+                stack.enter_context(run_folder.occupy(self.folder))
+                run_folder.write_config(self.folder, self.project, self.config, self._command)
+            if self.resumed:
+                restore_torch_random_state(self._training["torch_random"])
+            else:
+                self._save([])
+            if ranks.is_leader():
+                start = self._budget.steps, self._text_bytes, self.progress
+                self._log = RunLog(self.folder, self.config, self.project, *start)
+                stack.callback(self._log.close)
+            notice(f"{'Resuming' if self.resumed else 'Training'} on the {self.device.type.upper()} in {self.folder}")
+            self._iteration_started = self._last_save = time.monotonic()
+            self._last_plot = -math.inf
+            self._last_row = self._iteration_started, self._budget.steps
+            yield
+        if self._budget.interrupted:
+            notice(f"Stopped and saved. Carry on with: {resume}")
+            raise KeyboardInterrupt
+        notice(f"Done. Evaluate with: python -m {self.project}.evaluate --checkpoint {self.folder}")
+
+    def record(self, steps: int, metrics: Metrics, keep: bool = True) -> None:
+        """End an iteration in which this rank took `steps` env steps: validate, log and save, as each falls due.
+
+        Work that takes no env steps reports 0, and its metrics join the next row. Without `keep`, a periodic
+        checkpoint that falls due is skipped.
+        """
+        settings, budget = self.config.run, self._budget
+        self.iteration += steps > 0
+        budget.advance(steps * ranks.count(), time.monotonic() - self._iteration_started)
+        budget.interrupted |= any(ranks.gather(self._stop.is_set()))
+        for key, value in metrics.items() if ranks.is_leader() else ():
+            self._pending[key].append(value)
+
+        def every(interval: int) -> bool:
+            return steps > 0 and self.iteration % interval == 0
+
+        names = []
+        scheduled = every(settings.eval_freq) if settings.eval_freq else steps > 0 and self._share_has_passed()
+        validation = self._validate() if (scheduled or budget.spent) and not budget.interrupted else {}
+        if validation and validation["validation/score"] >= self._best_score:
+            self._best_score = validation["validation/score"]
+            names.append("best")
+        if keep and settings.save_model and (every(settings.save_interval) if settings.save_interval else validation):
+            names.append(f"step_{budget.steps:010d}")
+        overdue = ranks.gather(time.monotonic() - self._last_save + budget.iteration_s > _SAVE_INTERVAL_S)[0]
+        budget.spent |= budget.interrupted
+        saving = bool(names) or overdue or budget.spent
+        if self._log is not None:
+            self._write(self._log, validation, row_is_due=saving or bool(validation) or every(settings.log_interval))
+        if saving:
+            self._save(names)
+            plot_is_due = validation or budget.spent or time.monotonic() - self._last_plot > _PLOT_INTERVAL_S
+            if self._log is not None and plot_is_due:
+                self._log.plot()
+                self._last_plot = time.monotonic()
+        self._iteration_started = time.monotonic()
+
+    def keep(self, *names: str) -> None:
+        """Save the present policy as `checkpoints/NAME.pt`."""
+        own = {"learner": self._learner.training_state(), "torch_random": torch_random_state()}
+        # Rank 0 has no use for a copy of its own.
+        others = ranks.gather(None if ranks.is_leader() else own)[1:]
+        if ranks.is_leader():
+            counters = {
+                "global_step": self._budget.steps,
+                "iteration": self.iteration,
+                "elapsed_s": self._budget.elapsed_s,
+                "best_score": self._best_score,
+                "validations": self._validations,
+                "command": self._command,
+                "text_bytes": self._text_bytes,
+            }
+            policy, training = self._learner.policy_state(), own | {"other_ranks": others}
+            checkpoint = Checkpoint(self.project, self.config.to_dict(), policy, counters, training)
+            checkpoint.save(*(self.folder / "checkpoints" / f"{name}.pt" for name in names))
+
+    @property
+    def _rank_seed(self) -> int:
+        seed, rank = self.config.run.seed, ranks.rank()
+        return derive_seed(Stream.TRAINING, seed, rank, 0, 0) if rank else seed
+
+    def _own_training_state(self) -> dict[str, Any]:
+        if self.resumed is None or self.resumed.training is None:
+            return {}
+        states = [self.resumed.training, *self.resumed.training.get("other_ranks", [])]
+        if len(states) != ranks.count():
+            raise UserError(
+                f"{self.folder} was trained by {len(states)} processes, not {ranks.count()}; "
+                "resume it with as many, or start a new run from it with --checkpoint"
+            )
+        return states[ranks.rank()]
+
+    def _share_has_passed(self) -> bool:
+        share = self.config.run.eval_share
+        # The final validation stands in for one that would come just before it.
+        return (self._validations + 1) * share <= self.progress < 1 - share / 2
+
+    def _validate(self) -> Metrics:
+        allowance = self._budget.validation_allowance
+        validation = ranks.from_leader(lambda: validate_within(allowance, self._learner.validate, self.config.run))
+        return_freed_memory()
+        self._validations = int(self.progress / self.config.run.eval_share)
+        self._budget.closing_s = validation["time/evaluation_s"]
+        return validation
+
+    def _write(self, log: RunLog, validation: Metrics, row_is_due: bool) -> None:
+        now, budget = time.monotonic(), self._budget
+        log.write_notices()
+        if row_is_due and budget.steps > self._last_row[1]:
+            training_s = now - self._last_row[0] - validation.get("time/evaluation_s", 0.0)
+            row = {
+                "global_step": budget.steps,
+                "iteration": self.iteration,
+                "elapsed_s": round(budget.elapsed_s, 3),
+                "steps_per_s": (budget.steps - self._last_row[1]) / max(training_s, 1e-9),
+                "memory_mb": round(memory_in_use_mb()),
+            }
+            for key, values in self._pending.items():
+                row[key] = sum(values) if key.startswith("time/") else statistics.fmean(values)
+            log.row(row | validation, 1.0 if budget.spent and not budget.interrupted else self.progress)
+            self._pending.clear()
+            self._last_row = now, budget.steps
+        elif validation:
+            log.message(str(validation))
+        self._text_bytes = log.text_bytes
+
+    def _save(self, names: list[str]) -> None:
+        self.keep(*names, *["best"] * (self._best_score == -math.inf), "last")
+        self._last_save = time.monotonic()

@@ -1,0 +1,1 @@
+"""Access to PyBullet and to a display, without importing a simulator."""

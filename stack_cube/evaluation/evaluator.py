@@ -1,0 +1,62 @@
+"""The work of `evaluate`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from common.checkpoint import load_checkpoint
+from common.envs.base import Observation
+from common.envs.parallel import spread
+from common.errors import UserError, notice
+from common.evaluation import Report, run_episodes, seeded_sampling
+from common.run.seeds import Stream, derive_seed
+from common.storage.files import make_folder
+from stack_cube.assets.from_urdf import load_arm
+from stack_cube.config import FAST, PROJECT, EvaluateConfig
+from stack_cube.evaluation.episodes import judged_envs, report
+from stack_cube.evaluation.failure_map import draw_failure_map
+from stack_cube.evaluation.recording import film_episodes
+from stack_cube.models.camera_policy import CAMERAS
+from stack_cube.policy import Policy
+from stack_cube.sim.vulkan import require_vulkan
+
+_ENVS = 4
+"""The same whatever the number of cores, so that a seed gives the same episodes everywhere."""
+
+
+def evaluate(**settings: Any) -> Report:
+    """Takes the fields of `EvaluateConfig`. The task's come from the checkpoint unless they are given."""
+    options = EvaluateConfig().replace(**settings).evaluation
+    checkpoint = load_checkpoint(options.checkpoint, PROJECT)
+    trained = checkpoint.settings(FAST).task
+    config, policy = EvaluateConfig(task=trained).replace(**settings), Policy(checkpoint)
+    if (config.task.control_mode, config.task.image_size) != (trained.control_mode, trained.image_size):
+        raise UserError(
+            "a policy only works with the --control-mode and --image-size that it was trained on; drop them"
+        )
+    if "truth" in policy.model.inputs:
+        notice("This policy reads the cubes' poses, so its figures are not those of a policy that works from cameras.")
+    arm = load_arm(config.task.robot_urdf) if "robot_urdf" in settings else policy.env_kwargs["robot_urdf"]
+    env_kwargs = policy.env_kwargs | config.task.flat() | {"robot_urdf": arm}
+    folder = None if options.out is None else make_folder(options.out)
+    require_vulkan()
+    act = functools.partial(policy, deterministic=options.deterministic)
+    if config.inspection.blank_images:
+        act = functools.partial(_in_the_dark, act)
+    seed = derive_seed(Stream.EVALUATION, options.seed)
+    build = functools.partial(judged_envs, env_kwargs, env_id=config.inspection.env_id)
+    with spread(build, min(_ENVS, options.episodes), config.workers.num_workers) as env:
+        result = report(run_episodes(env, act, options.episodes, seed, show_progress=True))
+    if folder is not None:
+        result.write(folder)
+        draw_failure_map(result.rows, folder / "failure_map.png")
+        if videos := min(config.inspection.videos, options.episodes):
+            with seeded_sampling(seed):
+                film_episodes(act, config, env_kwargs, range(seed, seed + videos), folder)
+    return result
+
+
+def _in_the_dark(act: Callable[[Observation], Tensor], obs: Observation) -> Tensor:
+    return act(obs | {camera: 0 * obs[camera] for camera in CAMERAS})

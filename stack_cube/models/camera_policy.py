@@ -1,0 +1,102 @@
+"""The two-camera policy."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from common.distributions import Distribution, SquashedGaussian
+from common.envs.base import Observation
+from common.model import ActorCritic, Prediction, mlp, orthogonal
+from common.normalizer import Normalizer
+from stack_cube.config import Config
+from stack_cube.models.encoders import NatureTower, SmallTower
+from stack_cube.task.control import ACTION_SIZES
+from stack_cube.task.rules import OFFSETS, STATE_SIZE, TRUTH_SIZE
+
+CAMERAS = ("base_rgb", "wrist_rgb")
+_RELU_GAIN = 2**0.5
+_LARGEST_LABEL = 0.98
+"""The expert's full steps would lie at infinity before the tanh."""
+
+
+class CameraPolicy(ActorCritic):
+    """The actor reads the cameras and, by default, `state`. `inputs` names those groups.
+
+    The original's critic shares its features. Ours, which only training uses, reads `truth` instead of pictures. While
+    the policy has a `teacher`, PPO also minimises the loss of imitating that.
+    """
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self._offset_loss, self._imitation_loss = config.network.offset_loss, config.warm_start.imitation_loss
+        self._is_original, actions = config.network.architecture == "nature", ACTION_SIZES[config.task.control_mode]
+        self.teacher: Callable[[Observation], Tensor] | None = None
+        tower = NatureTower if self._is_original else SmallTower
+        self.towers = nn.ModuleList(tower(config.task.image_size) for _ in CAMERAS)
+        self.normalizer = Normalizer("state", STATE_SIZE, min_std=1e-3)
+        self.truth_normalizer = Normalizer("truth", TRUTH_SIZE, min_std=1e-3)
+        self._known = [self.normalizer] * config.network.include_state
+        self._known += [self.truth_normalizer] * (config.network.obs_mode == "rgb+state")
+        self.inputs = (*CAMERAS, *(normalizer.group for normalizer in self._known))
+        if self._known:
+            self.state = mlp([sum(len(known.mean) for known in self._known), tower.size], output_gain=_RELU_GAIN)
+        size = (len(CAMERAS) + bool(self._known)) * tower.size
+        if self._is_original:
+            self.trunk = nn.Sequential()
+            self.actor = mlp([size, 512, actions], output_gain=0.01 * _RELU_GAIN)
+            self.critic = mlp([size, 512, 1], output_gain=_RELU_GAIN)
+        else:
+            self.trunk, size = mlp([size, 256, 256], output_gain=_RELU_GAIN), 256
+            self.actor = mlp([size, 128, actions], output_gain=0.01)
+            self.critic = mlp([STATE_SIZE + TRUTH_SIZE, 128, 128, 1])
+        self.offsets = orthogonal(nn.Linear(size, OFFSETS.stop), 0.1)
+        self.log_std = nn.Parameter(torch.full((actions,), config.network.initial_log_std))
+
+    def distribution(self, obs: Observation) -> Distribution:
+        return SquashedGaussian(self.actor(self._look(obs)), self.log_std)
+
+    def forward(self, obs: Observation) -> Prediction:
+        features, extra_loss = self._look(obs), None
+        mean = self.actor(features).float()
+        if torch.is_grad_enabled():
+            extra_loss = self._offset_loss * self._offset_error(features, obs)
+            if self.teacher is not None:
+                extra_loss = extra_loss + self._imitation_loss * _action_error(mean, self.label(obs))
+        return Prediction(SquashedGaussian(mean, self.log_std), self._value(features, obs), extra_loss)
+
+    def label(self, obs: Observation) -> Tensor:
+        """The teacher's actions, before the tanh."""
+        assert self.teacher is not None
+        with torch.autocast(obs["state"].device.type, enabled=False):
+            return torch.atanh(_LARGEST_LABEL * self.teacher(obs))
+
+    def imitation_losses(self, frames: Observation) -> dict[str, Tensor]:
+        """For observations with a `label` and a `return`. The critic learns too, so that PPO starts with a good one."""
+        features = self._look(frames)
+        action_loss = _action_error(self.actor(features).float(), frames["label"])
+        offset_loss = self._offset_error(features, frames)
+        value_loss = functional.smooth_l1_loss(self._value(features, frames).float(), frames["return"])
+        loss = action_loss + self._offset_loss * offset_loss + 0.1 * value_loss
+        return {"loss": loss, "action_loss": action_loss, "offset_loss": offset_loss, "value_loss": value_loss}
+
+    def _look(self, obs: Observation) -> Tensor:
+        seen = [tower(obs[camera]) for tower, camera in zip(self.towers, CAMERAS, strict=True)]
+        if self._known:
+            seen.append(self.state(torch.cat([known(obs[known.group]) for known in self._known], 1)).relu())
+        return self.trunk(torch.cat(seen, 1)).relu()
+
+    def _value(self, features: Tensor, obs: Observation) -> Tensor:
+        if not self._is_original:
+            features = torch.cat([self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"])], 1)
+        return self.critic(features)[:, 0]
+
+    def _offset_error(self, features: Tensor, obs: Observation) -> Tensor:
+        """Of where the policy thinks the cubes are."""
+        return functional.smooth_l1_loss(self.offsets(features).float(), obs["truth"][:, OFFSETS], beta=0.2)
+
+
+def _action_error(mean: Tensor, label: Tensor) -> Tensor:
+    """Absolute, so that where the expert could go either way the policy picks one, and not their middle."""
+    return functional.smooth_l1_loss(mean, label, beta=0.2)

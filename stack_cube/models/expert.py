@@ -1,0 +1,97 @@
+"""A scripted expert. It has no memory, so it can label any state that a student gets into."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from common.envs.base import Observation
+from stack_cube.assets.kinematics import Kinematics, Tool
+from stack_cube.config import ControlMode
+from stack_cube.task.control import GRIPPER_RAD, JOINT_RAD, SHIFT_M, TURN_RAD, top_down_turn
+from stack_cube.task.rules import GRASPING, GREEN, JOINT_ANGLES, RED, RED_YAW, RISE, TARGETS
+
+_APPROACH_RAD, _SQUEEZE_RAD, _RELEASE_RAD = 0.48, -0.1, 0.9
+_HOVER_M = 0.036
+"""Above the red cube's centre, where the fingertips clear its top."""
+_CARRY_M = 0.009
+"""The gap between the cubes on the way."""
+
+
+class Expert:
+    """Maps observations that have `state` and `truth` to actions."""
+
+    def __init__(self, kinematics: Kinematics, mode: ControlMode) -> None:
+        self._kinematics, self._mode = kinematics, mode
+
+    def __call__(self, obs: Observation) -> Tensor:
+        state, truth = obs["state"], obs["truth"]
+        targets, red, green = state[:, TARGETS], truth[:, RED], truth[:, GREEN]
+        # It steers the commanded tool. Steering the real one, which lags, would overshoot.
+        tool = self._kinematics.forward(targets)
+        lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
+        height = red[:, 2] - green[:, 2] - truth[:, RISE]
+        # Once it has begun to let go, it goes on even if the cube slips a little.
+        tolerance_m = torch.where(targets[:, 5] > 0.1, 0.013, 0.007)
+        placed = (height.abs() < 0.0015) & ((red - green)[:, :2].norm(dim=1) < tolerance_m)
+        held = (truth[:, GRASPING] > 0)[:, None]
+        fetch = _fetch(tool, targets[:, 4], red, truth[:, RED_YAW], green)
+        plan = torch.where(held, _carry(red, lag, green, height), fetch)
+        plan = torch.where(placed[:, None], plan.new_tensor([0, 0, 0, 0, _RELEASE_RAD]), plan)
+
+        across = plan[:, :2] / plan[:, :2].abs().amax(1, keepdim=True).clamp(min=SHIFT_M)
+        shift = torch.column_stack([across, (plan[:, 2] / SHIFT_M).clamp(-1, 1)])
+        yaw = (plan[:, 3] / TURN_RAD).clamp(-1, 1)
+        grip = ((plan[:, 4] - targets[:, 5]) / GRIPPER_RAD[self._mode]).clamp(-1, 1)
+        if self._mode == "top_down":
+            return torch.column_stack([shift, yaw, grip])
+        turn = top_down_turn(tool.rotation, yaw)
+        if self._mode == "pd_ee_delta_pose":
+            return torch.column_stack([shift, (turn / TURN_RAD).clamp(-1, 1), grip])
+        change = self._kinematics.move(targets, tool, SHIFT_M * shift, turn) - targets[:, :5]
+        return torch.column_stack([change / change.abs().amax(1, keepdim=True).clamp(min=JOINT_RAD), grip])
+
+
+def _fetch(tool: Tool, roll: Tensor, red: Tensor, red_yaw: Tensor, green: Tensor) -> Tensor:
+    """[B, 5]: the shift and the turn that are still to go, and the gripper's target. It comes down in a funnel."""
+    jaw_yaw = torch.atan2(tool.rotation[:, 1, 0], tool.rotation[:, 0, 0])
+    turn = _best_turn(jaw_yaw, roll, red_yaw, green - red)
+    # A little towards the fixed finger, which has less room than the open jaw.
+    across = red[:, :2] - 0.002 * tool.rotation[:, :2, 0] - tool.position[:, :2]
+    misalignment_m = (across.norm(dim=1) - 0.004).clamp(min=0) + 0.03 * (turn.abs() - 0.15).clamp(min=0)
+    down = red[:, 2] + 0.001 + (6 * misalignment_m).clamp(max=_HOVER_M) - tool.position[:, 2]
+    # Below the cube's top, a long move sideways would knock it away.
+    room_m = 0.003 + 2 * (tool.position[:, 2] - red[:, 2] - 0.024).clamp(min=0)
+    around = (misalignment_m < 0.004) & (tool.position[:, 2] < red[:, 2] + 0.008)
+    grip = torch.where(around, _SQUEEZE_RAD, _APPROACH_RAD)
+    down = torch.where(around, red[:, 2] + 0.001 - tool.position[:, 2], down)
+    return torch.column_stack([_at_most(0.7 * across, room_m), down, 0.7 * turn, grip])
+
+
+def _best_turn(jaw_yaw: Tensor, roll: Tensor, red_yaw: Tensor, to_green: Tensor) -> Tensor:
+    """The smallest turn that squares the fingers with the red cube, unless it would bring one down on the green."""
+    quarter = math.pi / 2
+    nearest = (red_yaw - jaw_yaw + quarter / 2) % quarter - quarter / 2
+    turns = nearest[:, None] + quarter * nearest.new_tensor([-1, 0, 1])
+    bearing = torch.atan2(to_green[:, 1], to_green[:, 0])[:, None] - (jaw_yaw[:, None] + turns)
+    distance_m = to_green[:, :2].norm(dim=1, keepdim=True)
+    along_m, beside_m = distance_m * bearing.cos(), (distance_m * bearing.sin()).abs()
+    # The cost is smooth, so a turn that has begun only gets more attractive. A student that cannot see on which side of
+    # a sharp limit it is would hesitate for ever.
+    overlap_m = torch.stack([0.034 - beside_m, 0.076 - along_m, 0.06 + along_m]).amin(0).clamp(min=0)
+    cost = turns.abs() + 180 * overlap_m + 20 * ((roll[:, None] + turns).abs() > 2.6)
+    return turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
+
+
+def _carry(red: Tensor, lag: Tensor, green: Tensor, height: Tensor) -> Tensor:
+    """As `_fetch`, with the red cube in the hand, `height` above its goal: up, across and down."""
+    across, gap_m = (green - red - lag)[:, :2], height + lag[:, 2]
+    distance_m = (green - red)[:, :2].norm(dim=1)
+    wanted_gap_m = (2 * (distance_m - 0.004)).clamp(-0.002, _CARRY_M)
+    room_m = (distance_m - 0.058).clamp(min=0) + 2 * (gap_m + 0.003).clamp(min=0)
+    rest = across.new_tensor([0, _SQUEEZE_RAD]).expand(len(red), 2)
+    return torch.column_stack([_at_most(0.7 * across, room_m), wanted_gap_m - gap_m, rest])
+
+
+def _at_most(vectors: Tensor, lengths: Tensor) -> Tensor:
+    return vectors * (lengths / vectors.norm(dim=1).clamp(min=1e-9)).clamp(max=1)[:, None]

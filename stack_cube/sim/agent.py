@@ -1,0 +1,118 @@
+"""The SO-101 as ManiSkill's agent `so101`."""
+
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from mani_skill.agents.base_agent import BaseAgent
+from mani_skill.agents.controllers.base_controller import BaseController, ControllerConfig
+from mani_skill.agents.registration import register_agent
+from torch import Tensor
+
+from stack_cube.assets.arm_model import JOINTS, ArmModel
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.config import ControlMode
+from stack_cube.task.control import ACTION_SIZES, next_targets
+from stack_cube.task.rules import is_grasp
+
+# Stiffness, damping and torque limit in N·m. The gripper is soft, or it would shoot the cube out of its fingers.
+_ARM_DRIVE, _GRIPPER_DRIVE = (1000.0, 40.0, 3.0), (20.0, 1.0, 0.5)
+# The inertia of a geared servo's rotor, in kg·m². Without it the links are so light that the solver lets a grasp bend
+# the wrist by degrees, however stiff the drive.
+_ARM_ARMATURE, _GRIPPER_ARMATURE = 0.028, 0.005
+
+
+class TargetController(BaseController):
+    """ManiSkill's own inverse kinematics wants an exact six-axis answer, and for this arm silently holds still."""
+
+    config: "TargetControllerConfig"
+    sets_target_qpos, sets_target_qvel = True, False
+
+    def _initialize_action_space(self) -> None:
+        self.single_action_space = spaces.Box(-1, 1, (ACTION_SIZES[self.config.mode],), np.float32)
+        self.targets = torch.zeros(self.scene.num_envs, len(JOINTS), device=self.device)
+
+    def set_drive_property(self) -> None:
+        for joint in self.joints:
+            stiffness, damping, torque = _GRIPPER_DRIVE if joint.name == "gripper" else _ARM_DRIVE
+            joint.set_drive_properties(stiffness, damping, force_limit=torque)
+            joint.set_friction(0.0)
+            for copy in joint._objs:
+                copy.set_armature([_GRIPPER_ARMATURE if joint.name == "gripper" else _ARM_ARMATURE])
+
+    def reset(self) -> None:
+        """The env calls `hold`, since only it knows which of a batch's episodes are new."""
+
+    def hold(self, rows: Tensor, joints: Tensor) -> None:
+        """Make `joints` the targets of the envs `rows`, which are being reset."""
+        self.targets = self.targets.index_copy(0, rows, joints)
+        self.articulation.set_joint_drive_targets(joints, self.joints, self.active_joint_indices)
+
+    def set_action(self, action: Tensor) -> None:
+        action = self._preprocess_action(action).float()
+        targets = next_targets(self.config.kinematics, self.config.mode, self.targets, self._angles(), action)
+        self.set_state({"targets": targets})
+
+    def get_state(self) -> dict[str, Tensor]:
+        return {"targets": self.targets}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.targets = torch.as_tensor(state["targets"], device=self.device)
+        if self.scene.gpu_sim_enabled:
+            self.articulation.set_joint_drive_targets(self.targets, self.joints, self.active_joint_indices)
+        else:
+            self.drive(self.targets[0].tolist())
+
+    def drive(self, targets: list[float]) -> None:
+        """On the CPU backend."""
+        for joint, target in zip(self.joints, targets, strict=True):
+            joint._objs[0].set_drive_target(target)
+
+    def _angles(self) -> Tensor:
+        if self.scene.gpu_sim_enabled:
+            return self.qpos
+        return torch.from_numpy(self.articulation._objs[0].qpos[None, self.active_joint_indices.numpy()])
+
+
+@dataclass
+class TargetControllerConfig(ControllerConfig):
+    mode: ControlMode
+    kinematics: Kinematics
+    controller_cls = TargetController
+
+
+@register_agent()
+class SO101(BaseAgent):
+    uid = "so101"
+    disable_self_collisions = True
+
+    def __init__(self, scene: Any, *args: Any, arm: ArmModel | None = None, **kwargs: Any) -> None:
+        arm = arm or built_in_arm()
+        self.urdf_path, self.kinematics = str(arm.urdf_path), Kinematics(arm, scene.device)
+        # A patch of contact resists twisting, as a finger's pad does.
+        grip = {"material": "grip", "patch_radius": 0.1, "min_patch_radius": 0.1}
+        self.urdf_config = {
+            "_materials": {"grip": {"static_friction": 2.0, "dynamic_friction": 2.0, "restitution": 0.0}},
+            "link": dict.fromkeys((self.kinematics.gripper_link, self.kinematics.jaw_link), grip),
+        }
+        super().__init__(scene, *args, **kwargs)
+
+    @property
+    def fingers(self) -> tuple[Any, Any]:
+        """The links of the fixed finger and of the moving one."""
+        return self.robot.links_map[self.kinematics.gripper_link], self.robot.links_map[self.kinematics.jaw_link]
+
+    def finger_forces(self, actor: Any) -> Tensor:
+        """[B, 2, 3]: the force between each finger and `actor`."""
+        return torch.stack([self.scene.get_pairwise_contact_forces(finger, actor) for finger in self.fingers], 1)
+
+    def is_grasping(self, object: Any = None) -> Tensor:
+        """[B]: whether both fingers press on `object`, by default the red cube."""
+        return is_grasp(self.finger_forces(self.scene.actors["red_cube"] if object is None else object))
+
+    @property
+    def _controller_configs(self) -> dict[str, TargetControllerConfig]:
+        return {mode: TargetControllerConfig(list(JOINTS), mode, self.kinematics) for mode in get_args(ControlMode)}

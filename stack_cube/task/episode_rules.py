@@ -1,0 +1,14 @@
+"""How episodes go in one stage of training, or in validation."""
+
+from typing import NamedTuple
+
+from stack_cube.config import EPISODE_STEPS
+
+
+class EpisodeRules(NamedTuple):
+    steps: int = EPISODE_STEPS
+    pictures: bool = True
+    ends_at_success: bool = True
+    """Off, every episode runs to `steps`, and counts if it succeeded at any time."""
+    reconfiguration_freq: int = 0
+    """Episodes after which ManiSkill builds the scene anew; 0 for never."""

@@ -1,0 +1,109 @@
+"""Several CPU scenes stepped as one batch, for training."""
+
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from common.envs.base import Observation, Step, VecEnv, concatenate, select
+from stack_cube.assets.arm_model import REST_POSE, ArmModel
+from stack_cube.config import ENV_ID, TaskConfig
+from stack_cube.sim import cpu_scene
+from stack_cube.task.control import next_targets
+from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.task.rewards import REWARDS, total
+from stack_cube.task.rules import CONFIRM_STEPS, Snapshot
+from stack_cube.variants import make_task
+
+
+class LeanEnvs(VecEnv):
+    """On a CPU, ManiSkill holds one scene and spends most of a step on tiny tensors. This shares that cost.
+
+    It has the same scenes, controller, rules and rewards. Observations are those of `obs_mode="rgb+state"`. A success
+    counts, and earns `success_bonus`, only if the tower stands a second later.
+    """
+
+    def __init__(self, task: TaskConfig, arm: ArmModel, success_bonus: float, count: int, env_id: str = ENV_ID) -> None:
+        self.num_envs, self._task, self._success_bonus = count, task, success_bonus
+        settings: dict[str, Any] = task.flat() | {"robot_urdf": arm, "obs_mode": "state_dict"}
+        self._envs = [cast(Any, make_task(env_id, **settings).unwrapped) for _ in range(count)]
+        self._kinematics = self._envs[0].agent.kinematics
+        self.configure(EpisodeRules())
+
+    def configure(self, rules: EpisodeRules) -> None:
+        self._rules = rules
+        for env in self._envs:
+            env.reconfiguration_freq = rules.reconfiguration_freq
+
+    def wide_view(self) -> Tensor:
+        return self._envs[0].render_rgb_array()[0]
+
+    def reset(self, seed: int) -> Observation:
+        for index, env in enumerate(self._envs):
+            env.reset(seed=seed + index)
+        self._targets = torch.tensor(REST_POSE).repeat(self.num_envs, 1)
+        self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
+        self._succeeded = torch.zeros_like(self._grasped)
+        snapshot = self._snapshot(torch.arange(self.num_envs))
+        self._angles = snapshot.joints
+        return self._observe(torch.arange(self.num_envs), snapshot)
+
+    def step(self, actions: Tensor) -> Step:
+        everyone = torch.arange(self.num_envs)
+        self._targets = next_targets(
+            self._kinematics, self._task.control_mode, self._targets, self._angles, actions.cpu()
+        )
+        for env, targets in zip(self._envs, self._targets.tolist(), strict=True):
+            env.agent.controller.drive(targets)
+            env.cpu_scene.advance(1)
+        snapshot = self._snapshot(everyone)
+        obs, self._angles = self._observe(everyone, snapshot), snapshot.joints.clone()
+        self._lengths += 1
+        self._grasped |= snapshot.grasping
+        terminated = snapshot.success & self._rules.ends_at_success
+        success = self._confirm(snapshot.success & ~self._succeeded)
+        self._succeeded |= success
+        truncated = ~terminated & (self._lengths >= self._rules.steps)
+        terms = REWARDS[self._task.reward](snapshot)
+        info = {"success": self._succeeded.clone(), "grasped": self._grasped.clone()} | {
+            f"reward/{name}": terms[name] for name in terms
+        }
+        ended, final_obs = (terminated | truncated).nonzero().squeeze(1), None
+        if len(ended):
+            final_obs = select(obs, ended)
+            for name, group in self._restart(ended).items():
+                obs[name][ended] = group
+        return Step(obs, total(terms) + self._success_bonus * success, terminated, truncated, final_obs, info)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _confirm(self, claimed: Tensor) -> Tensor:
+        rows, standing = claimed.nonzero().squeeze(1), claimed.clone()
+        if len(rows):
+            for row in rows.tolist():
+                self._envs[row].cpu_scene.advance(CONFIRM_STEPS)
+            standing[rows] = self._snapshot(rows).stacked
+        return standing
+
+    def _restart(self, rows: Tensor) -> Observation:
+        for row in rows.tolist():
+            self._envs[row].reset()
+        self._targets[rows], self._lengths[rows] = torch.tensor(REST_POSE), 0
+        self._grasped[rows] = self._succeeded[rows] = False
+        snapshot = self._snapshot(rows)
+        self._angles[rows] = snapshot.joints
+        return self._observe(rows, snapshot)
+
+    def _snapshot(self, rows: Tensor) -> Snapshot:
+        return cpu_scene.snapshot([self._envs[row].cpu_scene for row in rows.tolist()], self._targets[rows])
+
+    def _observe(self, rows: Tensor, snapshot: Snapshot) -> Observation:
+        obs = {"state": snapshot.state(), "truth": snapshot.truth()}
+        if self._rules.pictures:
+            scenes = [self._envs[row].cpu_scene for row in rows.tolist()]
+            for scene in scenes:
+                scene.expose()
+            obs |= concatenate([scene.develop() for scene in scenes])
+        return obs

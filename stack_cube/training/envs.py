@@ -1,0 +1,116 @@
+"""The envs that training steps: one batch on ManiSkill's GPU backend, or lean scenes in worker processes."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+
+import gymnasium
+import psutil
+import torch
+
+from common import ranks
+from common.envs.base import VecEnv
+from common.envs.maniskill import ManiSkillEnv
+from common.envs.parallel import spread
+from common.errors import UserError, notice
+from common.parallel.hardware import usable_cores
+from stack_cube.assets.arm_model import ArmModel
+from stack_cube.config import EPISODE_STEPS, Config
+from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.training.cpu_vec_env import LeanEnvs
+from stack_cube.training.video_recorder import Filmed
+from stack_cube.variants import make_task
+
+_VALIDATION_ENVS = 8
+# Measured, and rounded up.
+_WORKER_BYTES, _SCENE_BYTES = 750e6, 5e6
+
+
+class TrainingEnvs(NamedTuple):
+    """Both have `configure(rules)`. They can be the same envs."""
+
+    training: Filmed
+    validation: Filmed
+
+
+@contextlib.contextmanager
+def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[TrainingEnvs]:
+    # Where success ends the episode, it is paid as if it lasted for ever; else hovering just short would earn more.
+    gamma, lasts = config.ppo.gamma, config.ppo.bootstrap_terminal or not config.simulation.partial_reset
+    bonus = 0.0 if lasts else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
+    # Where letting go must be discovered, it has to pay even while towers fall. A teacher is also paid for opening its
+    # hand, and with more than this it drops the cube from a height to save time.
+    bonus *= {"scripted": 1, "ppo": 1.2, "none": 3}[config.warm_start.teacher]
+    lean = functools.partial(LeanEnvs, config.task, arm, bonus, env_id=config.simulation.env_id)
+    count, workers = config.validation.num_eval_envs, config.workers.num_workers
+    with contextlib.ExitStack() as stack:
+
+        def opened(env: VecEnv) -> Filmed:
+            return Filmed(stack.enter_context(env), config.validation.render_mode)
+
+        if config.simulation.gpu_sim and device.type == "cuda":
+            # A batch on the GPU cannot hold single envs still for a second, so validation stays on the CPU.
+            validation = opened(spread(lean, count or _VALIDATION_ENVS, workers or usable_cores()))
+            training = opened(BatchedEnvs(config, arm, bonus))
+        else:
+            training = opened(spread(lean, _affordable_envs(config), workers))
+            validation = opened(spread(lean, count, workers)) if count else training
+        # A worker that cannot make its envs says so now, before the run has a folder.
+        validation.call("configure", EpisodeRules())
+        yield TrainingEnvs(training, validation)
+
+
+class BatchedEnvs(ManiSkillEnv):
+    """All envs in one ManiSkill env. A success counts at once, with no wait for the tower to stand."""
+
+    def __init__(self, config: Config, arm: ArmModel, success_bonus: float) -> None:
+        simulation = config.simulation
+        if simulation.reconfiguration_freq and simulation.partial_reset:
+            raise UserError("a GPU rebuilds all scenes together; add --no-partial-reset to --reconfiguration-freq")
+        settings: dict[str, Any] = config.task.flat() | {"robot_urdf": arm, "num_envs": config.ppo.num_envs}
+        env = make_task(simulation.env_id, obs_mode="rgb+state", **settings)
+        self._episodes = _TrainingEpisodes(env, success_bonus)
+        super().__init__(self._episodes, info_keys=self._episodes.info_keys)
+
+    def configure(self, rules: EpisodeRules) -> None:
+        self._episodes.rules, self.env.unwrapped.reconfiguration_freq = rules, rules.reconfiguration_freq
+        self.env.unwrapped._obs_mode = "rgb+state" if rules.pictures else "state_dict"
+
+    def wide_view(self) -> torch.Tensor:
+        return self.env.unwrapped.render_rgb_array()[0]
+
+
+class _TrainingEpisodes(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, success_bonus: float) -> None:
+        super().__init__(env)
+        self._task = cast(Any, env.unwrapped)
+        self.rules, self._success_bonus = EpisodeRules(), success_bonus
+        self.info_keys = ("success", "grasped", *self._terms())
+        self._grasped = self._succeeded = torch.zeros(self._task.num_envs, dtype=torch.bool, device=self._task.device)
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        obs, reward, success, _, info = self.env.step(action)
+        going_on = info["elapsed_steps"] > 1
+        self._grasped = (self._grasped & going_on) | info["grasping"]
+        self._succeeded = (self._succeeded & going_on) | success
+        terminated = success & self.rules.ends_at_success
+        truncated = ~terminated & (info["elapsed_steps"] >= self.rules.steps)
+        info = info | self._terms() | {"success": self._succeeded, "grasped": self._grasped}
+        return obs, reward + self._success_bonus * info["success"] * terminated, terminated, truncated, info
+
+    def _terms(self) -> dict[str, torch.Tensor]:
+        return {f"reward/{name}": term for name, term in self._task.reward_terms().items()}
+
+
+def _affordable_envs(config: Config) -> int:
+    """As many of --num-envs as fit in half of the free memory, with their share of a rollout."""
+    wanted, workers = config.ppo.num_envs, config.workers.num_workers
+    room = psutil.virtual_memory().available / 2 / ranks.on_this_machine() - _WORKER_BYTES * (
+        usable_cores() if workers is None else workers
+    )
+    each = _SCENE_BYTES + 2 * config.ppo.num_steps * 6 * config.task.image_size**2
+    count = min(wanted, *ranks.gather(max(int(room / each), 2)))
+    if count < wanted:
+        notice(f"Simulating on the CPU, where memory allows {count} of the {wanted} envs.")
+    return count

@@ -1,0 +1,87 @@
+"""DAgger (Ross et al., 2011): the expert labels the states that the student gets into."""
+
+import time
+from collections.abc import Iterator
+
+import torch
+
+from common.distributions import SquashedGaussian
+from common.envs.base import Observation, select
+from common.logs.metrics import Metrics, prefixed
+from common.model import ActorCritic, Prediction, to_device
+from common.optimizer import Optimizer, linear_schedule
+from common.ppo import PPO
+from common.rollout import Collector, Rollout
+from common.supervised import fit
+from stack_cube.config import Config
+from stack_cube.models.camera_policy import CameraPolicy
+
+_HANDOVER = 0.3
+"""The share of the stage over which the student takes over from the expert."""
+_EXPERT_LOG_STD = -0.7
+"""The expert drives with this much noise, to show how to recover from mistakes."""
+_QUIET_LOG_STD = -5.0
+_WARM_UP = 0.02
+
+
+class Imitation:
+    """The frames are not saved with a run, for their size. A resumed run gathers new ones."""
+
+    def __init__(self, model: CameraPolicy, ppo: PPO, config: Config) -> None:
+        self._model, self._ppo, self._config = model, ppo, config.warm_start
+        self.optimizer = Optimizer(model.parameters(), self._config.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
+        self._frames: Observation = {}
+        self._added = 0
+
+    def iterate(self, collector: Collector, progress: float) -> tuple[Rollout, Metrics]:
+        """Gather a rollout and learn from the replay. `progress` is through this stage."""
+        started, config = time.perf_counter(), self._config
+        drivers = _Drivers(self._model, expert_share=max(1 - progress / _HANDOVER, 0.0))
+        rollout = collector.collect(drivers, self._ppo.config.num_steps, self._model.device, self.optimizer.autocast)
+        batch, collected = self._ppo.prepare(rollout), time.perf_counter()
+        self._store(batch.obs | {"label": self._model.label(batch.obs), "return": batch.values + batch.advantages})
+        self._model.update_normalizers(batch.obs)
+        self.optimizer.scale_rate(min(0.1 + progress / _WARM_UP, 1.0) * linear_schedule(progress, 0.01))
+        count = max(1, round(config.imitation_reuse * rollout.size / config.imitation_batch_size))
+        metrics = prefixed("supervised", fit(self.optimizer, self._model.imitation_losses, self._minibatches(count)))
+        times = {"time/rollout_s": collected - started, "time/supervised_s": time.perf_counter() - collected}
+        return rollout, metrics | times | {"expert_share": drivers.expert_share}
+
+    def forget_frames(self) -> None:
+        self._frames, self._added = {}, 0
+
+    def _store(self, frames: Observation) -> None:
+        size, count = self._config.replay_size, len(frames["label"])
+        slots = (self._added + torch.arange(count)) % size
+        for name, group in frames.items():
+            if name not in self._frames:
+                self._frames[name] = torch.empty(size, *group.shape[1:], dtype=group.dtype)
+            self._frames[name][slots] = group.cpu()
+        self._added += count
+
+    def _minibatches(self, count: int) -> Iterator[Observation]:
+        for rows in torch.randint(
+            min(self._added, self._config.replay_size), (count, self._config.imitation_batch_size)
+        ):
+            yield to_device(select(self._frames, rows), self._model.device)
+
+
+class _Drivers(ActorCritic):
+    """The expert in some of the envs, and the student in the others."""
+
+    def __init__(self, student: CameraPolicy, expert_share: float) -> None:
+        super().__init__()
+        self.student, self.expert_share = student, expert_share
+
+    def forward(self, obs: Observation) -> Prediction:
+        prediction = self.student(obs)
+        own, count = prediction.distribution, len(prediction.value)
+        assert isinstance(own, SquashedGaussian)
+        envs = torch.arange(count, device=self.device)[:, None]
+        by_expert = envs < self.expert_share * count
+        mean = torch.where(by_expert, self.student.label(obs), own.mean) if self.expert_share else own.mean
+        # Noise shakes a student out of the states in which it stalls, so half of the envs go without, to find those.
+        log_std = torch.where(envs % 2 == 0, own.log_std, _QUIET_LOG_STD)
+        return prediction._replace(
+            distribution=SquashedGaussian(mean, torch.where(by_expert, _EXPERT_LOG_STD, log_std))
+        )

@@ -1,0 +1,1 @@
+"""Running a policy on a real probe, or on its recordings."""

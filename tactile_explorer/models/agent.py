@@ -1,0 +1,167 @@
+"""An explorer and a discriminator, working together."""
+
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import nn
+
+from common.checkpoint import Checkpoint, load_checkpoint, load_weights
+from common.errors import UserError
+from tactile_explorer.assets.parts import Parts, load_parts
+from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config
+from tactile_explorer.models.baselines import RULES, Situation
+from tactile_explorer.models.discriminators.base import Discriminator
+from tactile_explorer.models.discriminators.bayes import Bayes
+from tactile_explorer.models.discriminators.bounds import Dummy, GroundTruth
+from tactile_explorer.models.discriminators.learned import Learned, MatchClassifier, PaperClassifier
+from tactile_explorer.models.discriminators.pose_table import PoseTable
+from tactile_explorer.models.explorer_networks import ExplorerNetwork, make_explorer_network
+from tactile_explorer.sim.contact import GeometricContacts, Scenes
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import Probes
+from tactile_explorer.task.move_masks import open_moves, productive_moves
+
+FIRST_ANSWER = 4
+"""Action `FIRST_ANSWER + k` ends the episode with the answer k."""
+
+_POSES, _POSES_IN_ALL, _FEWEST_POSES = 20_000, 400_000, 6000
+_POSE_GAP_ERROR_RATE = 0.025
+"""Even without noise, cells on the outline disagree with the nearest of the sampled poses."""
+
+
+class Agent:
+    """The pair that `config.method` names, with untrained networks."""
+
+    def __init__(self, config: Config, parts: Parts) -> None:
+        _share_torchs_threads()
+        self.config, self.parts = config, parts
+        all_in_one = config.method.explorer == "all_in_one"
+        self.discriminator = Dummy(len(parts)) if all_in_one else self._make_discriminator()
+        self.guide = self.discriminator
+        """The discriminator whose belief the explorer's network was trained to read."""
+        self.network: ExplorerNetwork | None = None
+        if config.method.explorer in TRAINED_EXPLORERS:
+            belief_size, answers = len(parts) + self.guide.feature_size, len(parts) if all_in_one else 0
+            self.network = make_explorer_network(config.task.cells, belief_size, answers, config.networks)
+
+    @property
+    def modules(self) -> dict[str, nn.Module]:
+        """The networks, by role."""
+        classifier = self.discriminator.network if isinstance(self.discriminator, Learned) else None
+        roles = {"explorer": self.network, "discriminator": classifier}
+        return {role: module for role, module in roles.items() if module is not None}
+
+    def decide(
+        self,
+        probes: Probes,
+        belief: Belief,
+        rng: np.random.Generator,
+        scenes: Scenes | None = None,
+        deterministic: bool = False,
+    ) -> np.ndarray:
+        """Each finger's next action: an answer once `belief` is sure enough, and until then the explorer's choice."""
+        sure = (belief.confidence >= self.config.task.terminal_confidence) & (belief.prediction >= 0)
+        return np.where(
+            sure, FIRST_ANSWER + belief.prediction, self.explore(probes, belief, rng, scenes, deterministic)
+        )
+
+    def explore(
+        self,
+        probes: Probes,
+        belief: Belief,
+        rng: np.random.Generator,
+        scenes: Scenes | None = None,
+        deterministic: bool = False,
+    ) -> np.ndarray:
+        if self.network is None:
+            return RULES[self.config.method.explorer](Situation(probes, self.discriminator, scenes, rng))
+        if self.guide is not self.discriminator:
+            belief = self.guide.believe(probes, scenes)
+        moves = productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
+        return self.network.act(self.network.observe(probes, belief, moves), deterministic).cpu().numpy()
+
+    def policy_state(self) -> dict[str, Any]:
+        return {"parts": self.parts.to_state()} | {role: module.state_dict() for role, module in self.modules.items()}
+
+    def take_weights(self, checkpoint: Checkpoint, roles: tuple[str, ...] = ("explorer", "discriminator")) -> None:
+        """Load the networks of those `roles` that both this agent and the checkpoint have; there must be one."""
+        shared = [role for role in roles if role in self.modules and role in checkpoint.policy]
+        if not shared:
+            raise UserError(f"the checkpoint has no {' or '.join(roles)} network that this method uses; give another")
+        for role in shared:
+            load_weights(self.modules[role], checkpoint.policy[role])
+
+    def _make_discriminator(self) -> Discriminator:
+        config, method, classes = self.config, self.config.method, len(self.parts)
+        if method.discriminator == "dummy":
+            return Dummy(classes)
+        members = config.networks.ensemble_size if method.discriminator == "ensemble" else 1
+        if method.discriminator in TRAINED_DISCRIMINATORS and config.networks.network == "cnn":
+            return Learned(PaperClassifier(config.task.cells, classes, members))
+        if method.discriminator == "gt":
+            return GroundTruth(GeometricContacts(self.parts, config.task))
+        if method.discriminator == "icp":
+            from tactile_explorer.models.discriminators.icp import ICP  # Open3D is slow to import.
+
+            return ICP(GeometricContacts(self.parts, config.task), method.icp_min_points, method.icp_yaws)
+        # A tolerance adds a dimension to the poses, and widens two.
+        poses = min(_POSES, max(_POSES_IN_ALL // classes, _FEWEST_POSES)) * (4 if method.tolerance_cells else 1)
+        table = PoseTable(self.parts, config.task, method.poses or poses, method.tolerance_cells * config.task.cell_m)
+        if method.discriminator == "bayes":
+            return Bayes(table, method.bayes_error_rate or config.task.sensor_noise + _POSE_GAP_ERROR_RATE)
+        return Learned(MatchClassifier(table, members))
+
+
+def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
+    """The agent in a checkpoint, or else the shipped one, with `changes` to the settings of its task or its method."""
+    untrained = FAST.replace(**changes)
+    method = untrained.method
+    if (
+        source is None
+        and method.explorer not in TRAINED_EXPLORERS
+        and method.discriminator not in TRAINED_DISCRIMINATORS
+    ):
+        return Agent(untrained, load_parts(untrained.task))
+    checkpoint = load_checkpoint(source, PROJECT)
+    trained_config, trained_parts = checkpoint.settings(FAST), Parts.from_state(checkpoint.policy["parts"])
+    config = trained_config.replace(**changes)
+    other_files = changes.keys() & {"objects", "units"}
+    with torch.random.fork_rng(devices=[]):
+        agent = Agent(config, load_parts(config.task) if other_files else trained_parts)
+        if not agent.modules:
+            return agent
+        _require_trained(agent, trained_config, trained_parts)
+        if agent.network is not None and config.method.discriminator != trained_config.method.discriminator:
+            trained = _with_weights(Agent(config.replace(**trained_config.method.flat()), trained_parts), checkpoint)
+            agent.network, agent.guide = trained.network, trained.guide
+            return agent
+    return _with_weights(agent, checkpoint)
+
+
+def _share_torchs_threads() -> None:
+    """Numba would take every core, and as it starts it sets torch's count of OpenMP threads too."""
+    count = torch.get_num_threads()
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(count)
+
+
+def _with_weights(agent: Agent, checkpoint: Checkpoint) -> Agent:
+    agent.take_weights(checkpoint)
+    return agent
+
+
+def _require_trained(agent: Agent, trained: Config, trained_parts: Parts) -> None:
+    for role in agent.modules:
+        wanted, has = (getattr(config.method, role) for config in (agent.config, trained))
+        if wanted != has or (role == "discriminator" and trained.method.explorer == "all_in_one"):
+            raise UserError(f"the checkpoint has no trained {role} '{wanted}'; train one with --{role} {wanted}")
+    if not agent.parts.same_shapes(trained_parts):
+        raise UserError(
+            "the checkpoint was trained on other parts; train on these, "
+            "or pass --explorer edge --discriminator bayes, which need no training"
+        )
+    if agent.config.task.cells != trained.task.cells:
+        raise UserError(f"the checkpoint's grid has {trained.task.cells} cells a side; keep its --workspace-m")

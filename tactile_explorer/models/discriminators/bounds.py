@@ -1,0 +1,37 @@
+"""The two discriminators that bound the others: one knows the pose, and one knows nothing."""
+
+import numpy as np
+
+from common.errors import UserError
+from tactile_explorer.models.discriminators.base import Discriminator, share_among
+from tactile_explorer.sim.contact import Contacts, Scenes
+from tactile_explorer.task.grid import CONTACT, UNKNOWN
+
+
+class GroundTruth(Discriminator):
+    """Uniform over the parts that agree with every reading at the true pose, which no robot knows."""
+
+    def __init__(self, contacts: Contacts) -> None:
+        self._contacts = contacts
+
+    def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
+        if scenes is None:
+            raise UserError("the gt discriminator needs the true pose, which only the simulator has; choose another")
+        rows, i, j = (grids != UNKNOWN).nonzero()
+        each_reading, cells, touched = scenes[rows], np.column_stack([i, j])[:, None], grids[rows, i, j] == CONTACT
+        agrees = np.empty((len(grids), len(self._contacts.parts)), bool)
+        for part in range(agrees.shape[1]):
+            each_reading.objects[:] = part
+            wrong = self._contacts.touches(each_reading, cells)[:, 0] != touched
+            agrees[:, part] = np.bincount(rows[wrong], minlength=len(grids)) == 0
+        return share_among(agrees)
+
+
+class Dummy(Discriminator):
+    """Always uniform."""
+
+    def __init__(self, classes: int) -> None:
+        self._classes = classes
+
+    def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
+        return np.full((len(grids), self._classes), 1 / self._classes)

@@ -1,0 +1,152 @@
+"""Discriminator networks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.special import entr
+
+from common.model import mlp
+from tactile_explorer.models.discriminators.base import Discriminator
+from tactile_explorer.models.discriminators.pose_table import PoseTable
+from tactile_explorer.models.encoders import GridCNN
+from tactile_explorer.sim.contact import Scenes
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import CONTACT, STEPS, Probes
+
+_LEVELS, _ODDS = 4, 0.03
+_LOOKOUTS = np.array([*STEPS, *(STEPS + np.roll(STEPS, 1, 0)), *(3 * STEPS), *(3 * (STEPS + np.roll(STEPS, 1, 0)))])
+"""The cells, relative to the finger, of which the explorer is told what the discriminator expects."""
+
+
+class Classifier(nn.Module):
+    """The mean of `members`, which start from different weights and each minimise their own loss.
+
+    Each member maps what `describe` makes of the grids to logits.
+    """
+
+    feature_size = 0
+    largest_batch = 64
+    """How many grids to classify at once."""
+
+    def __init__(self, make_member: Callable[[], nn.Module], members: int) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(make_member() for _ in range(members))
+
+    def describe(self, grids: Tensor) -> Tensor:
+        return grids
+
+    def forward(self, grids: Tensor, fingers: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        """Class probabilities [B, classes], and with `fingers` the explorer's features [B, feature_size]."""
+        probabilities = self._logits(self.describe(grids)).softmax(2).mean(0)
+        return probabilities, probabilities[:, :0]
+
+    def losses(self, grids: Tensor, objects: Tensor) -> dict[str, Tensor]:
+        logits = self._logits(self.describe(grids))
+        accuracy = (logits.softmax(2).mean(0).argmax(1) == objects).float().mean()
+        return {
+            "loss": functional.cross_entropy(logits.flatten(0, 1), objects.repeat(len(logits))),
+            "accuracy": accuracy,
+        }
+
+    def _logits(self, described: Tensor) -> Tensor:
+        return torch.stack([member(described).float().flatten(1) for member in self.members])
+
+
+class PaperClassifier(Classifier):
+    def __init__(self, cells: int, classes: int, members: int) -> None:
+        def cnn() -> nn.Module:
+            return nn.Sequential(GridCNN(cells, dropout=0.25), nn.Dropout(0.5), nn.Linear(GridCNN.size, classes))
+
+        super().__init__(cnn, members)
+
+
+class MatchClassifier(Classifier):
+    """Scores each part by how many of its sampled poses nearly explain the grid.
+
+    The geometry is known, so it is looked up. What is learned is how far to trust it: a disagreement may be noise, a
+    gap between the sampled poses or the wrong part, in proportions that depend on how the explorer moves.
+    """
+
+    feature_size = 3 * len(_LOOKOUTS) + 2
+    largest_batch = 4096
+
+    def __init__(self, table: PoseTable, members: int) -> None:
+        super().__init__(lambda: mlp([_LEVELS + 4, 32, 32, 1], nn.SiLU, output_gain=0.1), members)
+        self._table = table
+
+    def describe(self, grids: Tensor) -> Tensor:
+        return self._match(grids, None)[0]
+
+    def forward(self, grids: Tensor, fingers: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        described, touching = self._match(grids, None if fingers is None else fingers[:, None] + _LOOKOUTS)
+        probabilities = self._logits(described).softmax(2).mean(0)
+        touches = (probabilities[..., None] * touching).sum(1)
+        doubt = _entropy(touches)
+        # The part of that doubt which is about the class, and not only about the pose.
+        information = doubt - (probabilities[..., None] * _entropy(touching)).sum(1)
+        overall = torch.stack([probabilities.amax(1), entr(probabilities).sum(1)], 1)
+        return probabilities, torch.cat([2 * touches - 1, 2 * doubt, 4 * information.clamp(min=0).sqrt(), overall], 1)
+
+    def imagine(self, grids: np.ndarray, cells: np.ndarray) -> Tensor:
+        """[free or contact, B, K, classes]: the probabilities after reading each unknown cell of `cells` [B, K, 2]."""
+        fewest, poses = self._table.imagine(grids, _LEVELS, cells)
+        described = self._describe(fewest, poses, (_contacts(grids) + np.array([[0], [1]]))[..., None])
+        return self._logits(described.flatten(0, 2)).softmax(2).mean(0).view(fewest.shape)
+
+    def _match(self, grids: Tensor, cells: np.ndarray | None) -> tuple[Tensor, Tensor]:
+        """Each part's description [B, parts, ·], and its share of poses that touch `cells` [B, parts, K]."""
+        fewest, poses, touching = self._table.match(grids.numpy(), _LEVELS, _ODDS, cells)
+        described = self._describe(fewest, poses, _contacts(grids.numpy()))
+        return described, torch.from_numpy(touching).to(described.device)
+
+    def _describe(self, fewest: np.ndarray, poses: np.ndarray, contacts: np.ndarray) -> Tensor:
+        best, contacts = fewest.min(-1, keepdims=True), contacts[..., None]
+        extra = np.minimum(fewest - best, 16)
+        columns = np.broadcast_arrays(extra / 2, extra == 0, np.minimum(best, 6) / 3, np.minimum(contacts, 40) / 20)
+        described = np.concatenate([np.stack(columns, -1), np.log1p(poses) / 2], -1, dtype=np.float32)
+        return torch.from_numpy(described).to(next(self.parameters()).device)
+
+
+class Learned(Discriminator):
+    def __init__(self, network: Classifier) -> None:
+        self.network, self.feature_size = network.eval(), network.feature_size
+
+    def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
+        return self._classify(grids, None)[0]
+
+    def believe(self, probes: Probes, scenes: Scenes | None = None) -> Belief:
+        return Belief(*self._classify(probes.grids, probes.fingers))
+
+    @torch.no_grad()
+    def expected_entropies(
+        self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
+    ) -> np.ndarray:
+        rows = wanted.any(1)
+        if not isinstance(self.network, MatchClassifier) or not rows.any():
+            return super().expected_entropies(grids, cells, wanted, scenes)
+        entropies = np.zeros(wanted.shape)
+        entropies[rows] = entr(self.network.imagine(grids[rows], cells[rows])).sum(3).mean(0).cpu().numpy()
+        return entropies
+
+    @torch.no_grad()
+    def _classify(self, grids: np.ndarray, fingers: np.ndarray | None) -> Any:
+        size = self.network.largest_batch
+        batches = [slice(start, start + size) for start in range(0, len(grids), size)]
+        outputs = [
+            self.network(torch.from_numpy(grids[rows]), None if fingers is None else fingers[rows]) for rows in batches
+        ]
+        return [torch.cat(column).cpu().numpy() for column in zip(*outputs, strict=True)]
+
+
+def _contacts(grids: np.ndarray) -> np.ndarray:
+    return np.count_nonzero(grids.reshape(len(grids), -1) == CONTACT, axis=1)
+
+
+def _entropy(probability: Tensor) -> Tensor:
+    """Of a yes or no."""
+    probability = probability.clamp(1e-6, 1 - 1e-6)
+    return -probability * probability.log() - (1 - probability) * (1 - probability).log()

@@ -1,0 +1,102 @@
+"""Two ways to turn a whole grid into a vector. Both take uint8 grids [B, cells, cells] from any device."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+from torch.nn import functional
+
+from common.model import channels_last
+from tactile_explorer.task.grid import CONTACT, UNKNOWN
+
+
+class GridCNN(nn.Module):
+    """The paper's network, up to its 128 features."""
+
+    size = 128
+
+    def __init__(self, cells: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.convolutions = nn.Sequential(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.MaxPool2d(2))
+        channels_last(self.convolutions)
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(64 * ((cells - 4) // 2) ** 2, self.size)
+
+    def forward(self, grids: Tensor) -> Tensor:
+        # With unknown cells at 0, the few readings are not drowned by a constant background.
+        images = (grids.to(self.linear.weight.device).float() - UNKNOWN) / 128
+        pooled = self.convolutions(images.reshape(-1, 1, *grids.shape[-2:])).relu()
+        return self.linear(self.dropout(pooled.permute(0, 2, 3, 1).flatten(1))).relu()
+
+
+class ReadingSum(nn.Module):
+    """The normalised sum of one embedding for each (cell, reading) of a grid.
+
+    Log-likelihoods of independent readings add up in the same way. The cost grows with the cells that are known, not
+    with the size of the grid.
+    """
+
+    def __init__(self, cells: int, size: int) -> None:
+        super().__init__()
+        # Neighbouring cells begin alike, so what is learned at one carries over to the next.
+        smooth = ndimage.gaussian_filter(torch.randn(cells, cells, 2, size).numpy(), (2, 2, 0, 0))
+        self.table = nn.Parameter(torch.from_numpy(0.05 * smooth / smooth.std()).reshape(-1, size))
+        self.norm = nn.LayerNorm(size)
+
+    def forward(self, grids: Tensor) -> Tensor:
+        tokens, starts = list_readings(grids.cpu().flatten(1).contiguous().numpy())
+        if self.table.is_cpu:
+            return self.norm(_SumRows.apply(self.table, tokens, starts))
+        indices, offsets = (torch.from_numpy(array).to(self.table.device) for array in (tokens, starts))
+        return self.norm(functional.embedding_bag(indices, self.table, offsets, mode="sum", include_last_offset=True))
+
+
+class _SumRows(torch.autograd.Function):
+    """`embedding_bag`, whose own backward pass on a CPU spends most of its time sorting."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, tokens: np.ndarray, starts: np.ndarray) -> Tensor:
+        context.saved = len(table), tokens, starts
+        indices, offsets = torch.from_numpy(tokens), torch.from_numpy(starts)
+        return functional.embedding_bag(indices, table.detach(), offsets, mode="sum", include_last_offset=True)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        rows, tokens, starts = context.saved
+        table_gradient = gradients[0].new_zeros(rows, gradients[0].shape[1])
+        _scatter_add(table_gradient.numpy(), gradients[0].contiguous().numpy(), tokens, starts)
+        return table_gradient, None, None
+
+
+@numba.njit(cache=True)
+def list_readings(grids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The known cells of grids [B, cells²] as tokens 2 · cell + contact, and where each grid's tokens start."""
+    cells, flat = grids.shape[1], grids.reshape(-1)
+    starts, tokens, count = np.zeros(len(grids) + 1, np.int32), np.empty(64 * len(grids) + cells, np.int32), 0
+    all_unknown = np.uint64(UNKNOWN * 0x0101010101010101)
+    for n in range(len(grids)):
+        if count + cells >= len(tokens):
+            tokens = np.concatenate((tokens, np.empty(len(tokens), np.int32)))
+        grid = flat[n * cells : (n + 1) * cells]
+        words = grid[: cells - cells % 8].view(np.uint64)
+        for word in range(-(-cells // 8)):
+            if word < len(words) and words[word] == all_unknown:
+                continue
+            for cell in range(8 * word, min(8 * word + 8, cells)):
+                tokens[count] = 2 * cell + (grid[cell] == CONTACT)
+                count += grid[cell] != UNKNOWN
+        starts[n + 1] = count
+    return tokens[:count], starts
+
+
+@numba.njit(cache=True, fastmath=True)
+def _scatter_add(table: np.ndarray, rows: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
+    for n in range(len(rows)):
+        source = rows[n]
+        for token in tokens[starts[n] : starts[n + 1]]:
+            target = table[token]
+            for k in range(len(source)):
+                target[k] += source[k]

@@ -1,0 +1,109 @@
+"""The learned explorers. Actions 0 to 3 are moves; the all-in-one policy has one more for each answer."""
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from common.distributions import Categorical
+from common.envs.base import Observation
+from common.model import ActorCritic, Prediction, mlp, orthogonal
+from tactile_explorer.config import NetworkConfig
+from tactile_explorer.models.encoders import GridCNN, ReadingSum
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import CONTACT, FREE, Probes
+
+_PATCH = 9
+_NEARBY_SIZE = 2 * _PATCH**2 + 2
+_LEVELS = 32
+"""What stands for 1 in the bytes of the `nearby` observation."""
+
+
+class ExplorerNetwork(ActorCritic):
+    """An actor and a critic on `size` shared features."""
+
+    def __init__(self, size: int, answers: int) -> None:
+        super().__init__()
+        self.answers = answers
+        self.actor, self.critic = orthogonal(nn.Linear(size, 4 + answers), 0.01), orthogonal(nn.Linear(size, 1), 1.0)
+        # An untrained policy that answers at once would never feel enough to learn from.
+        self.get_parameter("actor.bias").data[4:] = -5.0
+
+    def observe(self, probes: Probes, belief: Belief, moves: np.ndarray | None) -> Observation:
+        """The network's input. It will choose among the mask `moves` [N, 4], or among all."""
+        allowed = np.ones((len(probes), 4 + self.answers), bool)
+        if moves is not None:
+            allowed[:, :4] = moves
+        groups = self.view(probes, belief) | {"allowed": allowed}
+        return {name: torch.from_numpy(group) for name, group in groups.items()}
+
+    def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
+        raise NotImplementedError
+
+    def features(self, obs: Observation) -> Tensor:
+        raise NotImplementedError
+
+    def distribution(self, obs: Observation) -> Categorical:
+        return Categorical(self.actor(self.features(obs)), obs["allowed"])
+
+    def forward(self, obs: Observation) -> Prediction:
+        features = self.features(obs)
+        return Prediction(Categorical(self.actor(features), obs["allowed"]), self.critic(features).squeeze(1))
+
+
+class PatchExplorer(ExplorerNetwork):
+    """Sees the cells round the finger, where the finger is, and what the discriminator believes."""
+
+    def __init__(self, cells: int, belief_size: int, answers: int) -> None:
+        super().__init__(128, answers)
+        # With no discriminator to sum up the grid, the all-in-one policy does that itself.
+        self.readings = ReadingSum(cells, 128) if answers else None
+        self.body = mlp([_NEARBY_SIZE + belief_size + (128 if answers else 0), 192, 128], output_gain=2**0.5)
+
+    def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
+        view = {
+            "nearby": _nearby(probes.grids, probes.fingers),
+            **{name: array.copy() for name, array in vars(belief).items()},
+        }
+        return view | {"grid": probes.grids.copy()} if self.answers else view
+
+    def features(self, obs: Observation) -> Tensor:
+        inputs = [obs["nearby"] / _LEVELS, 2 * obs["probabilities"], obs["features"]]
+        if self.readings is not None:
+            inputs.append(self.readings(obs["grid"]))
+        return self.body(torch.cat(inputs, 1)).relu()
+
+
+class PaperExplorer(ExplorerNetwork):
+    """Sees the whole grid, with the finger on it."""
+
+    def __init__(self, cells: int, answers: int) -> None:
+        super().__init__(GridCNN.size, answers)
+        self.body = GridCNN(cells)
+
+    def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
+        return {"image": probes.images()}
+
+    def features(self, obs: Observation) -> Tensor:
+        return self.body(obs["image"])
+
+
+def make_explorer_network(cells: int, belief_size: int, answers: int, config: NetworkConfig) -> ExplorerNetwork:
+    return PatchExplorer(cells, belief_size, answers) if config.network == "fast" else PaperExplorer(cells, answers)
+
+
+@numba.njit(cache=True)
+def _nearby(grids: np.ndarray, fingers: np.ndarray) -> np.ndarray:
+    """[N, _NEARBY_SIZE] int8: the patch's free cells, its contact cells, and the finger's position."""
+    cells, reach = grids.shape[1], _PATCH // 2
+    rows = np.zeros((len(grids), _NEARBY_SIZE), np.int8)
+    for n in range(len(grids)):
+        row, top, left = rows[n], fingers[n, 0] - reach, fingers[n, 1] - reach
+        for i in range(max(top, 0), min(top + _PATCH, cells)):
+            for j in range(max(left, 0), min(left + _PATCH, cells)):
+                k, reading = np.uint64((i - top) * _PATCH + j - left), grids[n, np.uint64(i), np.uint64(j)]
+                row[k] = _LEVELS * (reading == FREE)
+                row[k + np.uint64(_PATCH**2)] = _LEVELS * (reading == CONTACT)
+        for axis in range(2):
+            row[2 * _PATCH**2 + axis] = round(7 * _LEVELS * (fingers[n, axis] / cells - 0.5))
+    return rows

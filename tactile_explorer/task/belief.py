@@ -1,0 +1,32 @@
+"""A discriminator's output."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass
+class Belief:
+    """What a discriminator makes of N grids."""
+
+    probabilities: np.ndarray
+    """[N, classes] float32."""
+    features: np.ndarray
+    """[N, feature_size] float32: more of what it knows, for a learned explorer."""
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(1)
+
+    @property
+    def prediction(self) -> np.ndarray:
+        """The likeliest class, or -1 where several tie, so that knowing nothing is never a right answer."""
+        leaders = (self.probabilities == self.confidence[:, None]).sum(1)
+        return np.where(leaders == 1, self.probabilities.argmax(1), -1)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.probabilities[rows], self.features[rows])
+
+    def __setitem__(self, rows: np.ndarray, other: Self) -> None:
+        self.probabilities[rows], self.features[rows] = other.probabilities, other.features

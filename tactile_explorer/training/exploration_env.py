@@ -1,0 +1,110 @@
+"""The task as the explorer meets it in training: the discriminator ends the episodes and sets the rewards."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from common.envs.base import Observation, Step, VecEnv
+from tactile_explorer.models.agent import FIRST_ANSWER, Agent
+from tactile_explorer.sim.contact import Scenes
+from tactile_explorer.sim.simulator import Simulator
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import UNKNOWN, Probes
+from tactile_explorer.task.move_masks import productive_moves
+from tactile_explorer.task.rewards import reward_level
+from tactile_explorer.training.grid_buffer import GridBuffer
+
+
+class ExplorationEnv(VecEnv):
+    """Batched episodes, observed as the agent's network reads them. Grids with a new cell are offered to `buffer`."""
+
+    def __init__(self, agent: Agent, simulator: Simulator, num_envs: int, buffer: GridBuffer | None = None) -> None:
+        self.num_envs, self._agent, self._simulator, self._buffer = num_envs, agent, simulator, buffer
+        self._task, self._reward = simulator.task, agent.config.reward
+        self.contact_bonus = 0.0
+        self.filling = False
+        """While the buffer is first filled, nothing is believed, and episodes have a fixed length."""
+
+    def reset(self, seed: int) -> Observation:
+        self.rng = np.random.default_rng(seed)
+        self.scenes, self.probes, self.belief, self._levels = self._start(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)
+        self._episode_keys = self.rng.random(self.num_envs)
+        return self._observe(self.probes, self.belief)
+
+    def step(self, actions: Tensor) -> Step:
+        chosen, objects = actions.cpu().numpy(), self.scenes.objects
+        answered = chosen >= FIRST_ANSWER
+        # An answer ends its episode, so the move that stands in for it has no effect on anything.
+        found = self._simulator.move(self.probes, self.scenes, np.where(answered, 0, chosen), self.rng) == UNKNOWN
+        self._lengths += ~answered
+        if self._buffer is not None:
+            kept = self.rng.random(self.num_envs) < (1.0 if self.filling else self._agent.config.cotraining.add_prob)
+            self._buffer.add(np.flatnonzero(found & kept), self.probes.grids, objects, self._episode_keys)
+        self.belief = self._believe(self.probes, self.scenes)
+
+        before, self._levels = self._levels, self._level(self.belief, objects, self._levels)
+        success = np.where(answered, chosen - FIRST_ANSWER, self.belief.prediction) == objects
+        reward = self._levels - before + (answered & success) - self._reward.step_cost
+        reward += self.contact_bonus * (found & self.probes.last_touched & ~answered)
+        terminated = answered | (self.belief.confidence >= self._task.terminal_confidence)
+        truncated = ~terminated & (self._lengths >= self._limit)
+
+        ended, final_obs = np.flatnonzero(terminated | truncated), None
+        if len(ended):
+            final_obs = self._observe(self.probes[ended], self.belief[ended])
+            self.scenes[ended], self.probes[ended], self.belief[ended], self._levels[ended] = self._start(len(ended))
+            self._lengths[ended], self._episode_keys[ended] = 0, self.rng.random(len(ended))
+        return Step(
+            self._observe(self.probes, self.belief),
+            torch.from_numpy(reward.astype(np.float32)),
+            torch.from_numpy(terminated),
+            torch.from_numpy(truncated),
+            final_obs,
+            {"success": torch.from_numpy(success)},
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        groups = {"scenes": self.scenes, "probes": self.probes, "belief": self.belief}
+        counters = {"levels": self._levels, "lengths": self._lengths, "episode_keys": self._episode_keys}
+        random_state = {"rng": self.rng.bit_generator.state, "counters": counters}
+        return {name: vars(group) for name, group in groups.items()} | random_state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        scenes, probes, belief, counters = (
+            {key: tensor.numpy() for key, tensor in state[name].items()}
+            for name in ("scenes", "probes", "belief", "counters")
+        )
+        self.scenes, self.probes, self.belief = Scenes(**scenes), Probes(**probes), Belief(**belief)
+        self._levels, self._lengths, self._episode_keys = counters.values()
+        self.rng.bit_generator.state = state["rng"]
+
+    @property
+    def _limit(self) -> int:
+        if self.filling:
+            return self._agent.config.cotraining.initial_batch_ep_len
+        return min(self._task.max_ep_len, self._reward.train_ep_len or self._task.max_ep_len)
+
+    def _start(self, count: int) -> tuple[Scenes, Probes, Belief, np.ndarray]:
+        scenes = self._simulator.sample_scenes(count, self.rng)
+        probes = self._simulator.start(scenes, self.rng)
+        belief = self._believe(probes, scenes)
+        return scenes, probes, belief, self._level(belief, scenes.objects, np.zeros(count, np.float32))
+
+    def _believe(self, probes: Probes, scenes: Scenes) -> Belief:
+        discriminator, classes = self._agent.discriminator, len(self._agent.parts)
+        if not self.filling:
+            return discriminator.believe(probes, scenes)
+        uniform = np.full((len(probes), classes), 1 / classes, np.float32)
+        return Belief(uniform, np.zeros((len(probes), discriminator.feature_size), np.float32))
+
+    def _level(self, belief: Belief, objects: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return reward_level(self._reward, belief, objects, self._task.terminal_confidence, before)
+
+    def _observe(self, probes: Probes, belief: Belief) -> Observation:
+        network = self._agent.network
+        if network is None:
+            return {}
+        return network.observe(probes, belief, productive_moves(probes) if self._reward.mask_moves else None)

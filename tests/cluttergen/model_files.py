@@ -1,0 +1,86 @@
+"""Objects and supports as users have them, written to files."""
+
+import json
+
+import numpy as np
+import trimesh
+from trimesh.transformations import translation_matrix
+
+from cluttergen.assets.shapes import box
+
+
+def write_jointed(pool, name, parts, scale):
+    """As PartNet-Mobility has them: y up under a turned joint, many meshes a link, and no <inertial> anywhere.
+
+    A part is (meshes, joint kind, origin, axis, lower limit), and hangs from the part before it.
+    """
+    folder = pool / name / "0"
+    (folder / "objs").mkdir(parents=True)
+    xml, parent = ['<robot name="thing"><link name="base"/>'], "base"
+    for index, (meshes, kind, origin, axis, lower) in enumerate(parts):
+        xml.append(f'<link name="link_{index}">')
+        for number, mesh in enumerate(meshes):
+            mesh.export(folder / f"objs/{index}-{number}.obj")
+            xml.append(f'<collision><geometry><mesh filename="objs/{index}-{number}.obj"/></geometry></collision>')
+        rpy = "1.570796326794897 0 -1.570796326794897" if index == 0 else "0 0 0"
+        limit = f'<limit lower="{lower}" upper="{lower + 1}"/>' if kind in ("revolute", "prismatic") else ""
+        xml.append(
+            f'</link><joint name="joint_{index}" type="{kind}"><origin xyz="{origin}" rpy="{rpy}"/><axis xyz="{axis}"/>'
+            f'<parent link="{parent}"/><child link="link_{index}"/>{limit}</joint>'
+        )
+        parent = f"link_{index}"
+    (folder / "mobility.urdf").write_text("\n".join([*xml, "</robot>"]))
+    (folder / "label.json").write_text(json.dumps({"globalScaling": scale, "queried_region": None}))
+
+
+def block(size, centre):
+    return trimesh.creation.box(size, translation_matrix(centre))
+
+
+def write_jointed_pool(pool):
+    keys = [block((0.08, 0.02, 0.08), (x, 0.03, z)) for x in np.linspace(-0.5, 0.5, 8) for z in (-0.2, -0.1, 0, 0.1)]
+    laptop = [
+        ([block((1.4, 0.05, 1), (0, 0, 0)), *keys], "fixed", "0 0 0", "1 0 0", 0),
+        ([block((1.4, 0.03, 1), (0, 0.02, 0.5))], "revolute", "0 0.03 -0.5", "-1 0 0", 1.7),
+    ]
+    foot = trimesh.creation.cylinder(0.4, segment=[(0, -0.8, 0), (0, -0.7, 0)])
+    lamp = [
+        ([foot, block((0.06, 0.9, 0.06), (0, -0.3, 0))], "fixed", "0 0 0", "1 0 0", 0),
+        ([block((0.05, 0.7, 0.05), (0, 0.3, 0))], "revolute", "0 0.15 0", "0 0 1", -0.6),
+        ([block((0.04, 0.3, 0.04), (0, 0, 0))], "prismatic", "0 0.5 0", "0 1 0", 0.2),
+        ([trimesh.creation.icosphere(1, 0.2)], "continuous", "0 0.2 0", "0 1 0", 0),
+    ]
+    # One foot is longer, so it does not stand level.
+    feet = [block((0.4, 0.14, 0.1), (0, -0.1, 0.7)), block((0.4, 0.04, 0.1), (0, -0.05, -0.7))]
+    stapler = [
+        ([block((0.4, 0.08, 1.6), (0, 0, 0)), *feet], "fixed", "0 0 0", "1 0 0", 0),
+        ([block((0.3, 0.2, 1.5), (0, 0.1, 0.75))], "revolute", "0 0.15 -0.65", "-1 0 0", 0.1),
+    ]
+    for name, parts, scale in (("laptop", laptop, 0.15), ("lamp", lamp, 0.16), ("stapler", stapler, 0.1)):
+        write_jointed(pool, name, parts, scale)
+    return pool
+
+
+def write_bin(path):
+    """One closed, hollow mesh in millimetres: 50 × 60 × 20 cm with 5 mm walls, and away from its file's origin."""
+    profile = np.array([(0, 0), (250, 0), (250, 200), (245, 200), (245, 5), (0, 5)]) * (2**0.5, 1)
+    mesh = trimesh.creation.revolve(profile, sections=4)
+    mesh.apply_transform(trimesh.transformations.rotation_matrix(np.pi / 4, (0, 0, 1)))
+    mesh.apply_scale((1, 1.2, 1)).apply_translation((300, -100, 50)).export(path)
+    return path
+
+
+def write_shelf(folder):
+    """Open towards +x, with boards whose tops are at 0.02 and 0.42 m."""
+    boards = [box(0.35, 0.8, 0.02, (0, 0, z)) for z in (0, 0.4, 0.8)]
+    walls = [box(0.35, 0.02, 0.82, (0, y, 0)) for y in (-0.41, 0.41)] + [box(0.01, 0.84, 0.82, (-0.18, 0, 0))]
+    folder.mkdir(parents=True)
+    fixed = '<inertial><mass value="0"/><inertia ixx="0" iyy="0" izz="0" ixy="0" ixz="0" iyz="0"/></inertial>'
+    shapes = "".join(
+        f'<collision><origin xyz="{" ".join(map(str, mesh.centroid))}"/>'
+        f'<geometry><box size="{" ".join(map(str, mesh.extents))}"/></geometry></collision>'
+        for mesh in boards + walls
+    )
+    (folder / "mobility.urdf").write_text(f'<robot name="shelf"><link name="body">{fixed}{shapes}</link></robot>')
+    (folder / "label.json").write_text('{"queried_region": "in"}')
+    return folder / "mobility.urdf"
