@@ -81,7 +81,7 @@ def _table(results: dict[str, Any]) -> str:
         ]
         cells = ["{:.2f} ({:.2f} to {:.2f})".format(*rate) for rate in rates]
         rows.append([name, f"{steps / 1e3:g}k" if steps else "none", *cells])
-    headers = ["Method", "Training attempts", *(f"{count} placed" for count in _TABULATED), "Sound"]
+    headers = ["Method", "Training attempts", *(f"{count} placed" for count in _TABULATED), "Stable"]
     return tabulate(rows, headers, tablefmt="github")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tyro
 
 from benchmarks import commands
-from benchmarks.scene_check import is_sound
+from benchmarks.scene_check import is_stable
 from common.cli.stdout import quiet_stdout
 from common.errors import reporting_errors
 from common.evaluation import wilson_interval
@@ -33,7 +33,7 @@ def measure(
         paths = sorted(Path(folder).glob("scene_*.json"))
         written = np.sort([path.stat().st_mtime for path in paths])
         with quiet_stdout(discard=True):
-            verdicts = [is_sound(paths[index]) for index in np.linspace(0, count - 1, checked).astype(int)]
+            verdicts = [is_stable(paths[index]) for index in np.linspace(0, count - 1, checked).astype(int)]
     shares = (0.1, 0.3, 0.5, 0.7, 0.9)
     result = {
         "command": f"python -m {command}",
@@ -45,8 +45,8 @@ def measure(
             for share in shares
         },
         "checked": checked,
-        "sound_from_sources": sum(verdicts) / checked,
-        "sound_ci95": wilson_interval(sum(verdicts), checked),
+        "stable_from_sources": sum(verdicts) / checked,
+        "stable_ci95": wilson_interval(sum(verdicts), checked),
     }
     commands.keep_result(out / "clutter_generation.json", Path(objects).name, result)
     print(json.dumps(result, indent=1))

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from common.errors import RunError, UserError
 from common.parallel.hardware import memory_in_use_mb, usable_cores
 from common.run.folder import git_commit
-from common.storage.files import make_folder, replacing
+from common.storage.files import atomic_write, make_folder
 
 OUT = Path("runs/benchmarks")
 DATA = "$TABLETOP_REFERENCE_DATA"
@@ -100,7 +100,7 @@ def keep_result(path: Path, key: str, result: dict[str, Any]) -> None:
     """Add one result to a file, so that a benchmark that is stopped loses only the run under way."""
     make_folder(path.parent)
     rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 4))
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text(json.dumps(read_results(path) | {key: rounded}, indent=1) + "\n", encoding="utf-8")
 
 

@@ -34,13 +34,13 @@ def demo(out: Path | None = None) -> None:
         notice(skipped)
         del plan["stack_cube"]
     rows = []
-    for project, (minutes, episodes, pictures) in plan.items():
+    for project, (minutes, episodes, images) in plan.items():
         folder = out / project
         commands.train(project, f"--preset fast --minutes {minutes} --eval-share 1 --eval-episodes {episodes}", folder)
         result = commands.evaluate(
             project, f"--episodes {episodes} --out {shlex.quote(str(folder / 'evaluation'))}", folder
         )
-        rows.append([project, minutes, f"{result['success_rate']:.2f} of {episodes}", pictures])
+        rows.append([project, minutes, f"{result['success_rate']:.2f} of {episodes}", images])
     print(tabulate(rows, ["project", "minutes", "success", "in its evaluation/"]))
     print(f"\nAll of it is in {out.resolve()}. Each project's folder there has its curves.png.")
     if skipped:

@@ -59,7 +59,7 @@ PUBLISHED = {
 
 
 def write_report(by_project: Mapping[str, Results], out: Path) -> str:
-    """Write report.md, with a picture of each project's learning curves beside it. Returns its text."""
+    """Write report.md, with an image of each project's learning curves beside it. Returns its text."""
     parts = ["# Reproduction"]
     for project, results in by_project.items():
         parts += [f"## {project}", _table(results, PUBLISHED[project])]

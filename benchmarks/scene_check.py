@@ -9,7 +9,7 @@ import numpy as np
 import pybullet
 
 
-def is_sound(path: Path) -> bool:
+def is_stable(path: Path) -> bool:
     """In a fresh world with every object free, nothing overlaps by more than 3 mm or moves more than 5 mm in 2 s."""
     scene, world = json.loads(path.read_text()), pybullet.connect(pybullet.DIRECT)
     try:

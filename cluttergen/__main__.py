@@ -5,6 +5,6 @@ list_commands(
     {
         "train": "Train a policy to build scenes",
         "evaluate": "Measure a policy or a baseline",
-        "generate": "Write sound scenes to files",
+        "generate": "Write stable scenes to files",
     },
 )

@@ -65,13 +65,13 @@ class TaskConfig(Settings):
     max_traj_history_len: PositiveCount = 240
     """Most physics steps of an attempt."""
     max_stable_steps: Count = 40
-    """The calm steps must begin within this many."""
+    """The settled steps must begin within this many."""
     min_continue_stable_steps: PositiveCount = 20
-    """Calm steps in a row that make an attempt succeed."""
+    """Settled steps in a row that make an attempt succeed."""
     vel_threshold: tuple[Positive, Positive] = (0.005, math.pi / 360)
-    """Calm is below this speed on every axis, in m/s and rad/s."""
+    """A settled object is below this speed on every axis, in m/s and rad/s."""
     acc_threshold: tuple[Positive, Positive] = (1.0, math.pi)
-    """Calm is below this acceleration on every axis, in m/s² and rad/s²."""
+    """A settled object is below this acceleration on every axis, in m/s² and rad/s²."""
     rendering: bool = False
     """Show the attempts in PyBullet's window, from one process."""
     realtime: bool = False
@@ -84,7 +84,7 @@ class TaskConfig(Settings):
 
 @dataclass(frozen=True)
 class EnvConfig(Settings):
-    """What the policy sees and earns."""
+    """The observation and the reward."""
 
     observation: Literal["compact", "full"] = "compact"
     """Small clouds and a clearance map for the grid policy, or the paper's clouds and tracks for its networks."""
@@ -187,7 +187,7 @@ class Config(TrainConfig):
 
 @dataclass(frozen=True)
 class BaselineConfig(Settings):
-    """Who places the objects."""
+    """The policy that places the objects."""
 
     policy: Literal["learned", "untrained", "random", "rrs", "free_spot"] = "learned"
     """The checkpoint's policy, that network untrained, uniform actions, rejection sampling, or a clear spot."""

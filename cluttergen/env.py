@@ -9,14 +9,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from cluttergen.assets.object_asset import Item
-from cluttergen.assets.pool import Inventory
+from cluttergen.assets.object_asset import ObjectAsset
+from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.supports import Support, load_supports
 from cluttergen.config import Config, EnvConfig, TaskConfig
 from cluttergen.sim.rendering import render_scene
 from cluttergen.sim.world import World
-from cluttergen.task.observations import Arrays, CompactObserver, FullObserver, Observer, Turn
+from cluttergen.task.observations import Arrays, CompactObserver, FullObserver, Observer, PlacementStep
 from cluttergen.task.region import Placement, Scene, Site, task_sites
 from common.envs.gymnasium import GymnasiumEnvs
 from common.errors import UserError, notice
@@ -31,10 +31,10 @@ class Stage(NamedTuple):
     """What training and generation change in the task. The default changes nothing."""
 
     num_objects: int | None = None
-    check_sound: bool = True
+    check_stability: bool = True
     shortcuts: bool = False
     """Leave out of an attempt the objects beyond its reach, and end the check of a scene once all is still."""
-    pool: list[Item] | None = None
+    pool: list[ObjectAsset] | None = None
     sites: list[Site] | None = None
 
 
@@ -42,14 +42,14 @@ class ClutterEnv(gymnasium.Env):
     """One step is one attempt. The action, in [0, 1]⁴, is the object's place in the region and its yaw.
 
     `cluttergen.observations` describes what is observed. `info["success"]` says that all objects are placed and that
-    the scene is sound. Other keyword arguments are the fields of `TaskConfig` and `EnvConfig`.
+    the scene is stable. Other keyword arguments are the fields of `TaskConfig` and `EnvConfig`.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
 
     def __init__(
         self,
-        objects: str | Path | Sequence[Item] | None = None,
+        objects: str | Path | Sequence[ObjectAsset] | None = None,
         supports: Sequence[Support] | None = None,
         render_mode: str | None = None,
         world: World | None = None,
@@ -107,31 +107,33 @@ class ClutterEnv(gymnasium.Env):
         action = np.asarray(action, float)
         if action.shape != (4,) or not np.isfinite(action).all():
             raise UserError(f"{action} is not an action; give four numbers from 0 to 1")
-        config, stage, count, item = self._config, self._stage, len(self.scene.placed), self._turn.item
+        config, stage, count, item = self._config, self._stage, len(self.scene.placed), self._current.item
         action = action.clip(0, 1)
-        release = self._turn.region.release_pose(item, action)
-        company = self._within_reach(release.apply(item.centre), item) if stage.shortcuts else self.scene
-        attempt = self._world.attempt(company, item, release, self._observer.needs_tracks)
+        release = self._current.region.release_pose(item, action)
+        neighbours = self._within_reach(release.apply(item.centre), item) if stage.shortcuts else self.scene
+        attempt = self._world.attempt(neighbours, item, release, self._observer.needs_tracks)
         self._observer.record(action, release, attempt)
         if not config.quiet:
-            notice(f"{item.name} at {action.round(3)}: {'calm' if attempt.calm else 'failed'} in {attempt.steps} steps")
-        complete = attempt.calm and count + 1 == len(self._order)
+            outcome = "settled" if attempt.settled else "failed"
+            notice(f"{item.name} at {action.round(3)}: {outcome} in {attempt.steps} steps")
+        complete = attempt.settled and count + 1 == len(self._order)
         reward = 0.0 if config.open_loop else -config.vel_reward_scale * attempt.motion
-        if attempt.calm:
+        if attempt.settled:
             reward += config.reward_pobj * (len(self._order) if complete else 1)
             self._settle_steps += attempt.steps - self.task.min_continue_stable_steps
             self._keep(Placement(item, attempt.pose))
             if complete:
-                self._observer.begin(self._turn)
+                self._observer.begin(self._current)
             else:
                 self._take_next()
         else:
             reward -= config.failure_cost
             self._failures += 1
         info = {
-            "success": complete and (not stage.check_sound or self._world.judge.is_sound(self.scene, stage.shortcuts)),
+            "success": complete
+            and (not stage.check_stability or self._world.stability.is_stable(self.scene, stage.shortcuts)),
             "item": self._order[count],
-            "calm": attempt.calm,
+            "calm": attempt.settled,
             "placed": len(self.scene.placed),
             "settle_steps": self._settle_steps,
             "site": self._site_index,
@@ -152,17 +154,17 @@ class ClutterEnv(gymnasium.Env):
     def _take_next(self) -> None:
         item, *to_come = (self._pool[index] for index in self._order[len(self.scene.placed) :])
         region, level = self._site.region(item, self.scene.placed), self._site.draw_level(item, self.np_random)
-        self._turn, self._failures = Turn(self.scene, item, to_come, region, level), 0
-        self._observer.begin(self._turn)
+        self._current, self._failures = PlacementStep(self.scene, item, to_come, region, level), 0
+        self._observer.begin(self._current)
 
     def _keep(self, placement: Placement) -> None:
-        row, region, centre = len(self.scene.placed), self._turn.region, placement.pose.apply(placement.item.centre)
+        row, region, centre = len(self.scene.placed), self._current.region, placement.pose.apply(placement.item.centre)
         self._record["items"][row], self._record["poses"][row] = self._order[row], np.concatenate(placement.pose)
         self._record["spots"][row] = (region.from_world(centre)[:2] / region.half_extents[:2] + 1) / 2
         self._centres.append(centre[:2])
         self.scene.placed.append(placement)
 
-    def _within_reach(self, centre: np.ndarray, item: Item) -> Scene:
+    def _within_reach(self, centre: np.ndarray, item: ObjectAsset) -> Scene:
         near = [
             placement
             for placement, other in zip(self.scene.placed, self._centres, strict=True)
@@ -178,14 +180,14 @@ def _take(size: int, count: int | None, at_random: bool, batch: int, rng: np.ran
     return rng.choice(size, count, replace=False) if at_random else (batch * count + np.arange(count)) % size
 
 
-def env_kwargs(config: Config, inventory: Inventory) -> dict[str, Any]:
-    return config.task.flat() | config.env.flat() | {"objects": inventory.pool, "supports": inventory.supports}
+def env_kwargs(config: Config, assets: AssetPool) -> dict[str, Any]:
+    return config.task.flat() | config.env.flat() | {"objects": assets.pool, "supports": assets.supports}
 
 
-def envs_in(world: World, config: Config, inventory: Inventory, count: int) -> list[ClutterEnv]:
+def envs_in(world: World, config: Config, assets: AssetPool, count: int) -> list[ClutterEnv]:
     """`count` envs that share one PyBullet world."""
-    return [ClutterEnv(world=world, **env_kwargs(config, inventory)) for _ in range(count)]
+    return [ClutterEnv(world=world, **env_kwargs(config, assets)) for _ in range(count)]
 
 
-def build_envs(config: Config, inventory: Inventory, count: int) -> GymnasiumEnvs:
-    return GymnasiumEnvs(envs_in(World(config.task), config, inventory, count), INFO_KEYS)
+def build_envs(config: Config, assets: AssetPool, count: int) -> GymnasiumEnvs:
+    return GymnasiumEnvs(envs_in(World(config.task), config, assets, count), INFO_KEYS)

@@ -1,4 +1,4 @@
-"""Measure how often a policy or a baseline builds a sound scene."""
+"""Measure how often a policy or a baseline builds a stable scene."""
 
 from collections.abc import Sequence
 

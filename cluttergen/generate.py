@@ -1,4 +1,4 @@
-"""Write sound scenes of a pool of objects. Run it again to carry on after a stop, or to add scenes."""
+"""Write stable scenes of a pool of objects. Run it again to carry on after a stop, or to add scenes."""
 
 from collections.abc import Sequence
 

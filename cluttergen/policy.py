@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cluttergen.assets.pool import Inventory
+from cluttergen.assets.pool import AssetPool
 from cluttergen.config import FAST
 from cluttergen.env import env_kwargs
 from cluttergen.models.factory import build_model
@@ -15,7 +15,7 @@ class Policy:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         config = checkpoint.settings(FAST).replace(rendering=False)
-        self.env_kwargs = env_kwargs(config, Inventory.from_state(checkpoint.policy))
+        self.env_kwargs = env_kwargs(config, AssetPool.from_state(checkpoint.policy))
         self.model = build_model(config)
         load_weights(self.model, checkpoint.policy["model"])
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from common.cli.settings import Settings
 from common.errors import UserError
-from common.storage.files import replacing
+from common.storage.files import atomic_write
 from common.storage.migrations import require_known_format, require_project
 
 FORMAT = 1
@@ -41,7 +41,7 @@ class Checkpoint:
         content = io.BytesIO()
         torch.save({"format": FORMAT} | plain(vars(self)), content)
         for path in paths:
-            with replacing(path) as temporary:
+            with atomic_write(path) as temporary:
                 temporary.write_bytes(content.getbuffer())
 
     def for_shipping(self) -> "Checkpoint":

@@ -177,6 +177,6 @@ class EvaluationConfig(Settings):
     deterministic: bool = False
     """Take the policy's most likely action instead of sampling."""
     out: str | None = None
-    """Write episodes.csv, summary.json and pictures to this folder."""
+    """Write episodes.csv, summary.json and images to this folder."""
     json: bool = False
     """Print one JSON object instead of a table."""

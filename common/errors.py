@@ -1,4 +1,4 @@
-"""What a command tells its user in one line: mistakes, faults and notices."""
+"""Errors and notices, which a command prints as one line."""
 
 import contextlib
 import logging

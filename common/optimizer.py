@@ -34,7 +34,7 @@ class Optimizer:
         self._clip_groups = [group for group in groups if group]
         self._initial_rate, self._max_grad_norm = learning_rate, max_grad_norm
         self._use_bf16 = use_bf16 and has_fast_bf16(self._parameters[0].device)
-        ranks.copy_from_leader(self._parameters)
+        ranks.broadcast_from_main_process(self._parameters)
         self.restart()
 
     def restart(self) -> None:

@@ -18,21 +18,21 @@ from common.storage.pickling import dumps
 
 T = TypeVar("T")
 
-_PATIENCE = datetime.timedelta(hours=2)
-"""The others wait while rank 0 validates."""
+_TIMEOUT = datetime.timedelta(hours=2)
+"""Long, since the other ranks wait while rank 0 validates."""
 
 
 def join(use_gpu: bool) -> None:
-    """Meet the other ranks, if torchrun started any. Tensors on a GPU go by NCCL, and all else by gloo."""
+    """Join torchrun's process group, if there is one. Tensors on a GPU go by NCCL, and all else by gloo."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or count() > 1:
         return
     if use_gpu:
         if on_this_machine() > torch.cuda.device_count():
             raise UserError("there are more ranks than GPUs here; lower --nproc-per-node, or add --no-cuda")
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if use_gpu else "gloo", timeout=_PATIENCE)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if use_gpu else "gloo", timeout=_TIMEOUT)
     atexit.register(distributed.destroy_process_group)
-    NOTICES.disabled = not is_leader()
+    NOTICES.disabled = not is_main_process()
 
 
 def count() -> int:
@@ -47,8 +47,8 @@ def rank() -> int:
     return distributed.get_rank() if count() > 1 else 0
 
 
-def is_leader() -> bool:
-    """Rank 0 validates, and writes every file."""
+def is_main_process() -> bool:
+    """Whether this is rank 0, which validates and writes every file."""
     return rank() == 0
 
 
@@ -61,10 +61,10 @@ def gather(value: T) -> list[T]:
     return list(map(pickle.loads, messages))
 
 
-def from_leader(work: Callable[[], T]) -> T:
+def from_main_process(work: Callable[[], T]) -> T:
     """Rank 0 does the work. All get its result, or its `UserError`."""
     result: T | UserError | None = None
-    if is_leader():
+    if is_main_process():
         try:
             result = work()
         except UserError as error:
@@ -90,7 +90,11 @@ def average(tensors: Sequence[Tensor]) -> None:
 
 
 @torch.no_grad()
-def copy_from_leader(tensors: Sequence[Tensor]) -> None:
+def broadcast_from_main_process(tensors: Sequence[Tensor]) -> None:
     if count() > 1:
-        for tensor, leaders in zip(tensors, from_leader(lambda: list(map(Tensor.detach, tensors))), strict=True):
-            tensor.copy_(leaders)
+        for tensor, source in zip(tensors, from_main_process(lambda: list(map(Tensor.detach, tensors))), strict=True):
+            tensor.copy_(source)
+
+
+# Release 1's names.
+is_leader, from_leader, copy_from_leader = is_main_process, from_main_process, broadcast_from_main_process

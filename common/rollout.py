@@ -126,7 +126,7 @@ class Collector:
         return {name: group.new_empty(num_steps, *group.shape, device=storage) for name, group in self.obs.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        """Only of use beside the env's own state."""
+        """The episodes under way. They can be restored only together with the env's own state."""
         return {"obs": self.obs, "returns": torch.tensor(self._returns), "lengths": torch.tensor(self._lengths)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ list_commands(
     "stack_cube",
     {
         "train": "Train the arm to stack from its cameras",
-        "evaluate": "Measure and film a policy",
+        "evaluate": "Measure and record a policy",
         "export": "Write a policy as ONNX",
     },
 )

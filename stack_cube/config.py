@@ -24,9 +24,9 @@ class TaskConfig(Settings):
     control_mode: ControlMode = "top_down"
     """Move the tool while it points down, move and turn it freely, or move the joints."""
     image_size: Annotated[int, Bounds(36, 512)] = 64
-    """Side of both cameras' pictures, in pixels."""
+    """Side of both cameras' images, in pixels."""
     reward: RewardName = "staged"
-    """Our reward, which pays for letting go, or the original's."""
+    """Our reward, which also rewards letting go, or the original's."""
     randomize: bool = False
     """Vary the lighting, the table's colour, the cameras' poses and the cubes' size, mass and friction; add noise."""
 
@@ -58,11 +58,11 @@ class ValidationConfig(Settings):
     eval_reconfiguration_freq: Count | None = 0
     """Validation episodes after which ManiSkill builds a scene anew; 0 for never."""
     capture_video: bool = False
-    """Film the first env of each validation, into the run's videos/."""
+    """Record the first env of each validation, into the run's videos/."""
     save_train_video_freq: PositiveCount | None = None
-    """Film the first env of a rollout too, every so many iterations."""
+    """Record the first env of a rollout too, every so many iterations."""
     render_mode: RenderMode = "sensors"
-    """Film the two cameras, a wide view, or all three."""
+    """Record the two cameras, a wide view, or all three."""
     evaluate: bool = False
     """Train nothing, and evaluate --checkpoint on --eval-episodes episodes."""
 
@@ -72,15 +72,15 @@ class NetworkConfig(Settings):
     """The network."""
 
     architecture: Literal["small", "nature"] = "small"
-    """Small towers and a critic on the true state, or the original's NatureCNNs, which actor and critic share."""
+    """Small encoders and a critic on the true state, or the original's NatureCNNs, which actor and critic share."""
     include_state: bool = True
-    """The policy reads the arm's own state beside the pictures."""
+    """The policy reads the arm's own state beside the images."""
     obs_mode: Literal["rgb", "rgb+state"] = "rgb"
     """With rgb+state it reads the cubes' poses too, which no real arm knows."""
     initial_log_std: Annotated[float, Bounds(-5, 2)] = -1.6
     """Log of the exploration noise, before the tanh."""
     offset_loss: NonNegative = 0.5
-    """Weight of the loss for predicting, from the pictures, where the cubes are."""
+    """Weight of the loss for predicting, from the images, where the cubes are."""
 
 
 @dataclass(frozen=True)
@@ -128,11 +128,11 @@ class InspectionConfig(Settings):
     env_id: str = ENV_ID
     """The task, or MODULE:ID for a subclass of it. It is never taken from a checkpoint, since it imports code."""
     render_mode: RenderMode = "all"
-    """Film the two cameras, a wide view, or all three."""
+    """Record the two cameras, a wide view, or all three."""
     videos: Annotated[int, Bounds(0)] = 3
     """Episodes that --out keeps as videos and as ManiSkill trajectories."""
     blank_images: bool = False
-    """Show the policy black pictures, to check that it relies on them."""
+    """Show the policy black images, to check that it relies on them."""
 
 
 @dataclass(frozen=True)
@@ -208,19 +208,19 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     """The defaults that go with the teacher and the budget."""
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if teacher == "ppo":
-        # Steps with no pictures are cheap, so it wants more envs, and a larger share of steps than of minutes.
+        # The state teacher renders nothing, so use more envs, and give it a larger share of steps than of minutes.
         in_steps = {"total_timesteps": 1_000_000, "teacher_share": 0.85} if minutes is None else {}
         return {"num_envs": 32, "num_steps": 16} | in_steps
     if config.network.architecture == "nature":
         return {}
     if teacher == "none":
-        # Until some succeed, all episodes run in step, so a shorter rollout would show only one phase of them.
+        # Until some succeed, all episodes are synchronised, so a shorter rollout would hold only one phase of them.
         whole_episodes = {"num_envs": 32, "num_steps": 64, "train_ep_len": 64, "total_timesteps": 160_000}
-        bolder = {"learning_rate": 5e-4, "final_lr_share": 0.3, "initial_log_std": -0.4, "update_epochs": 4}
-        return whole_episodes | bolder | {"num_minibatches": 8}
+        larger_updates = {"learning_rate": 5e-4, "final_lr_share": 0.3, "initial_log_std": -0.4, "update_epochs": 4}
+        return whole_episodes | larger_updates | {"num_minibatches": 8}
     if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
         # Such a budget leaves PPO the time to become quicker than the expert. At three times this rate it gains more,
         # but forgets how to choose a grasp when the cubes lie close together.
-        bolder = {"learning_rate": 5e-5, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}
-        return bolder | {"imitation_share": 0.65, "eval_episodes": 150, "eval_share": 0.6}
+        larger_updates = {"learning_rate": 5e-5, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}
+        return larger_updates | {"imitation_share": 0.65, "eval_episodes": 150, "eval_share": 0.6}
     return {}

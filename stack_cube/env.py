@@ -70,7 +70,7 @@ class StackCubeEnv(BaseEnv):
         return cpu_scene.snapshot([self.cpu_scene], self.agent.controller.targets)
 
     def batched_snapshot(self) -> Snapshot:
-        """Through ManiSkill's own accessors, which serve both backends."""
+        """Read the scene through ManiSkill's accessors, which serve both backends."""
         controller = self.agent.controller
         return Snapshot(
             kinematics=self.agent.kinematics,
@@ -86,11 +86,12 @@ class StackCubeEnv(BaseEnv):
         )
 
     def reward_terms(self) -> dict[str, Tensor]:
-        """Of the latest step."""
+        """The named reward terms of the latest step."""
         self._terms = self._terms or REWARDS[self.task.reward](self._latest)
         return self._terms
 
     def as_sensed(self, pictures: Tensor) -> Tensor:
+        """Add sensor noise to rendered images, if the task is randomised."""
         return randomization.add_noise(pictures, self._generator) if self.task.randomize else pictures
 
     def hold_still(self) -> None:
@@ -108,13 +109,13 @@ class StackCubeEnv(BaseEnv):
         draws_on_cpu = "rgb" in self.obs_mode and not self.gpu_sim_enabled
         if draws_on_cpu:
             # The driver has a thread of its own, which draws while this one works out the reward and the state.
-            self.cpu_scene.expose()
+            self.cpu_scene.start_render()
             self.reward_terms()
         obs = {"state": scene.state()}
         if "state" in self.obs_mode:
             obs["truth"] = scene.truth()
         if draws_on_cpu:
-            obs |= self.cpu_scene.develop()
+            obs |= self.cpu_scene.read_images()
         elif "rgb" in self.obs_mode:
             obs |= {f"{name}_rgb": self.as_sensed(data["rgb"]) for name, data in self._get_obs_sensor_data().items()}
         return obs
@@ -151,28 +152,28 @@ class StackCubeEnv(BaseEnv):
         self.cube_sides_m = torch.full((self.num_envs, 2), CUBE_M, device=self.device)
         self._generator = torch.Generator(self.device)
         if self.task.randomize:
-            self._vary_cubes()
+            self._randomize_cubes()
 
     def _load_lighting(self, options: dict[str, Any]) -> None:
         add_lights(self.scene)
 
     def _after_reconfigure(self, options: dict[str, Any]) -> None:
         if self.task.randomize:
-            self._vary_looks()
+            self._randomize_visuals()
 
-    def _vary_cubes(self) -> None:
+    def _randomize_cubes(self) -> None:
         cubes, rngs = (self.red_cube, self.green_cube), self._batched_episode_rng.rngs
-        sides_m = [[randomization.vary_cube(cube, index, rng) for cube in cubes] for index, rng in enumerate(rngs)]
+        sides_m = [[randomization.randomize_cube(cube, index, rng) for cube in cubes] for index, rng in enumerate(rngs)]
         self.cube_sides_m = self.cube_sides_m.new_tensor(sides_m)
 
-    def _vary_looks(self) -> None:
+    def _randomize_visuals(self) -> None:
         for index, rng in enumerate(self._batched_episode_rng.rngs):
-            randomization.vary_looks(self.scene.sub_scenes[index], self.table._objs[index], rng)
+            randomization.randomize_visuals(self.scene.sub_scenes[index], self.table._objs[index], rng)
             for camera in self._sensors.values():
-                randomization.vary_camera(camera, index, rng)
+                randomization.randomize_camera(camera, index, rng)
 
     def _end_contacts(self) -> None:
-        """SAPIEN reports a contact until a step ends it: into the next episode, and of a body that no longer exists."""
+        """Part the cubes and step once. SAPIEN would otherwise report the last episode's contacts after a reset."""
         self.red_cube.set_pose(sapien.Pose((0, 0, 2)))
         self.green_cube.set_pose(sapien.Pose((0, 0, 3)))
         self.scene.px.step()
@@ -182,8 +183,8 @@ class StackCubeEnv(BaseEnv):
         if not self.gpu_sim_enabled:
             self._end_contacts()
             if self.task.randomize:
-                self._vary_cubes()
-                self._vary_looks()
+                self._randomize_cubes()
+                self._randomize_visuals()
             self.cpu_scene = cpu_scene.CpuScene(self)
         # The env's own generator, and never torch's global one, which a policy's sampling also draws from.
         self._generator.manual_seed(int(self._episode_rng.randint(2**31)))

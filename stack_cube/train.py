@@ -29,9 +29,9 @@ def _evaluation_settings(config: Config, given: set[str]) -> dict[str, Any]:
     """As in `evaluate`, the task is the checkpoint's but for the flags that were given."""
     values, run = config.flat(), config.run
     names = {"checkpoint", "seed", "env_id", "render_mode", "num_workers"} | (given & config.task.flat().keys())
-    films = config.validation.capture_video
-    out = run.run_dir or (f"{run.save_dir}/{run.exp_name or PROJECT}-evaluation" if films else None)
-    settings = {"episodes": run.eval_episodes, "out": out} | ({} if films else {"videos": 0})
+    records = config.validation.capture_video
+    out = run.run_dir or (f"{run.save_dir}/{run.exp_name or PROJECT}-evaluation" if records else None)
+    settings = {"episodes": run.eval_episodes, "out": out} | ({} if records else {"videos": 0})
     return settings | {name: values[name] for name in names}
 
 

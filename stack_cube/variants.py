@@ -8,7 +8,7 @@ from common.errors import UserError
 from stack_cube.config import ENV_ID
 
 
-def make_task(env_id: str, **kwargs: Any) -> gymnasium.Env:
+def make_env(env_id: str, **kwargs: Any) -> gymnasium.Env:
     """`env_id` is ours, or `MODULE:ID` for a subclass of `StackCubeEnv` that the module registers."""
     from stack_cube.env import StackCubeEnv  # This chooses the Vulkan driver, before a user's module loads SAPIEN.
 

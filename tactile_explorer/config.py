@@ -75,7 +75,7 @@ class TaskConfig(Settings):
 
 @dataclass(frozen=True)
 class MethodConfig(Settings):
-    """Who moves the finger, and who names the part."""
+    """The explorer and the discriminator."""
 
     explorer: ExplorerName = "ppo"
     """What chooses the moves."""
@@ -108,15 +108,15 @@ class RewardConfig(Settings):
     """The explorer's training episodes."""
 
     reward_type: Literal["true_class", "sparse", "dense_linear", "dense_exp"] = "true_class"
-    """Pay for the rise in the true class's probability, or for a new record of the top one."""
+    """Reward the rise in the true class's probability, or a new maximum of the top one."""
     exp_knob: Positive | None = None
     """Steepness of dense_exp."""
     use_correctness: bool = False
-    """Only a right prediction earns."""
+    """Reward only right predictions."""
     step_cost: NonNegative = 0.02
     """Subtracted for each action."""
     contact_bonus: NonNegative = 0.02
-    """Paid for a new contact at first, fading over the first tenth of the budget."""
+    """Reward for a new contact at first, fading over the first tenth of the budget."""
     train_ep_len: PositiveCount | None = 120
     """Cut training episodes here, before --max-ep-len."""
     mask_moves: bool = True
@@ -158,11 +158,11 @@ class CoTrainingConfig(Settings):
     num_rotations: PositiveCount = 1
     """Store each grid in this many even turns."""
     rotate: bool = False
-    """Turn each grid at random when it is read."""
+    """PlacementStep each grid at random when it is read."""
     collect_initial_batch: bool = False
     """Fill the buffer before the explorer starts to learn."""
     initial_batch_policy: Literal["random", "agent"] = "random"
-    """Who fills it: the random explorer, or the untrained one."""
+    """What fills it: the random explorer, or the untrained one."""
     initial_batch_ep_len: PositiveCount = 2000
     """Length of those episodes."""
     multiprocess: bool = False

@@ -24,7 +24,7 @@ class Policy:
 
     def __call__(self, obs: np.ndarray, deterministic: bool = False) -> int:
         probes, agent = self._probes(obs), self._agent
-        belief = agent.discriminator.believe(probes)
+        belief = agent.discriminator.predict(probes)
         if agent.network is not None and agent.network.answers:
             move = self._all_in_one(probes, belief, answer=False)
             return int(move.argmax() if deterministic else move.multinomial(1))
@@ -37,7 +37,7 @@ class Policy:
     def probabilities(self, grid: np.ndarray) -> np.ndarray:
         """[classes], for one grid with or without the finger."""
         probes, agent = self._probes(grid), self._agent
-        belief = agent.discriminator.believe(probes)
+        belief = agent.discriminator.predict(probes)
         if agent.network is not None and agent.network.answers:
             return self._all_in_one(probes, belief, answer=True)[FIRST_ANSWER:].numpy()
         return belief.probabilities[0]
@@ -52,7 +52,7 @@ class Policy:
         return probes
 
     def _recall_last_move(self, probes: Probes) -> None:
-        """The edge follower needs it, and a grid does not show it. One that does not follow on is a new episode's."""
+        """Restore the last move, which the edge follower needs and a grid does not show; or detect a new episode."""
         if self._previous is not None:
             before, move = self._previous
             i, j = before.targets(np.array([move]))[0][0]
@@ -65,7 +65,7 @@ class Policy:
 
     @torch.no_grad()
     def _all_in_one(self, probes: Probes, belief: Belief, answer: bool) -> torch.Tensor:
-        """Its probabilities, given that it must answer, or given that it must move."""
+        """The all-in-one policy's action probabilities, given that it must answer or that it must move."""
         network = self._agent.network
         assert network is not None
         obs = network.observe(probes, belief, open_moves(probes) & (not answer))

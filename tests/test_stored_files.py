@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import cluttergen
-from benchmarks.scene_check import is_sound
+from benchmarks.scene_check import is_stable
 from common.checkpoint import FORMAT
 from common.logs.progress_csv import read_rows
 from common.sim.bullet import Client
@@ -48,4 +48,4 @@ def test_a_stored_scene_loads_where_it_says_and_stays_put(version, tmp_path):
         from_centre_of_mass = pybullet.invertTransform(*client.getDynamicsInfo(body, -1)[3:5])
         origin = pybullet.multiplyTransforms(*client.getBasePositionAndOrientation(body), *from_centre_of_mass)[0]
         np.testing.assert_allclose(origin, entry["position"], atol=1e-5)
-    assert is_sound(path)
+    assert is_stable(path)

@@ -66,7 +66,7 @@ class _Extractor(BaseFeaturesExtractor):
         return self
 
     def forward(self, obs: Observation) -> Tensor:
-        # SB3 moves the colours of a picture to the front.
+        # SB3 moves the colours of an image to the front.
         return self.body({name: group.movedim(1, 3) if "rgb" in name else group for name, group in obs.items()})
 
 

@@ -39,7 +39,7 @@ def _cartpole(count: int) -> Problem:
 
 
 def _tactile(discriminates: bool, count: int) -> Problem:
-    """The `fast` explorer without its move mask: against the shipped discriminator, or paid for each new contact."""
+    """The `fast` explorer without its move mask: against the shipped discriminator, or rewarded for new contacts."""
     from tactile_explorer.assets.parts import built_in_parts
     from tactile_explorer.config import FAST
     from tactile_explorer.models.agent import Agent, load_agent
@@ -69,7 +69,7 @@ def _tactile(discriminates: bool, count: int) -> Problem:
 
 def _clutter(count: int) -> Problem:
     """SB3 has no distribution that picks a cell and then a pose, so this is an MLP on the map of free space."""
-    from cluttergen.assets.pool import Inventory
+    from cluttergen.assets.pool import AssetPool
     from cluttergen.config import FAST
     from cluttergen.env import Stage, build_envs
     from cluttergen.task.observations import ACTION_SIZE, CONTEXT_SIZE, RESTING_ACTION
@@ -98,35 +98,35 @@ def _clutter(count: int) -> Problem:
             self._obs = step.obs
             return step
 
-    env = Centred(build_envs(FAST, Inventory.load(FAST.task), count))
-    env.call("configure", Stage(check_sound=False, shortcuts=True))
+    env = Centred(build_envs(FAST, AssetPool.load(FAST.task), count))
+    env.call("configure", Stage(check_stability=False, shortcuts=True))
     return Problem(env, spaces.Box(-1, 1, (ACTION_SIZE,)), FreeSpace())
 
 
 def _stack(count: int) -> Problem:
-    """The `fast` policy's towers, shared with the critic."""
+    """The `fast` policy's encoders, shared with the critic."""
     from stack_cube.assets.built_in import built_in_arm
     from stack_cube.config import FAST
     from stack_cube.models.camera_policy import CAMERAS
-    from stack_cube.models.encoders import SmallTower
+    from stack_cube.models.encoders import SmallEncoder
     from stack_cube.task.control import ACTION_SIZES
     from stack_cube.task.episode_rules import EpisodeRules
     from stack_cube.task.rules import STATE_SIZE
-    from stack_cube.training.cpu_vec_env import LeanEnvs
+    from stack_cube.training.cpu_vec_env import CpuVecEnv
 
     class Cameras(Body):
         size = 256
 
         def __init__(self) -> None:
             super().__init__()
-            self.towers = torch.nn.ModuleList(SmallTower(FAST.task.image_size) for _ in CAMERAS)
-            self.trunk = mlp([len(CAMERAS) * SmallTower.size + STATE_SIZE, 256, self.size], output_gain=2**0.5)
+            self.encoders = torch.nn.ModuleList(SmallEncoder(FAST.task.image_size) for _ in CAMERAS)
+            self.trunk = mlp([len(CAMERAS) * SmallEncoder.size + STATE_SIZE, 256, self.size], output_gain=2**0.5)
 
         def forward(self, obs: Observation) -> Tensor:
-            seen = [tower(obs[camera]) for tower, camera in zip(self.towers, CAMERAS, strict=True)]
+            seen = [encoder(obs[camera]) for encoder, camera in zip(self.encoders, CAMERAS, strict=True)]
             return self.trunk(torch.cat([*seen, obs["state"]], 1)).relu()
 
-    env = LeanEnvs(FAST.task, built_in_arm(), 0.0, count)
+    env = CpuVecEnv(FAST.task, built_in_arm(), 0.0, count)
     env.configure(EpisodeRules(steps=32))
     return Problem(env, spaces.Box(-1, 1, (ACTION_SIZES[FAST.task.control_mode],)), Cameras())
 

@@ -26,13 +26,13 @@ _URDF = """<robot name="item"><link name="body">
 
 
 @dataclass(frozen=True, eq=False)
-class Item:
+class ObjectAsset:
     """Lengths are in metres, in the body frame: at the centre of mass, with z up as the item is released."""
 
     name: str
     mass_kg: float
     centre_of_mass_m: np.ndarray
-    """In the source's frame."""
+    """The centre of mass in the source's frame."""
     source_hulls: list[np.ndarray]
     """The vertices of each convex shape that PyBullet makes of the source."""
     prepared_hull: np.ndarray
@@ -54,7 +54,7 @@ class Item:
     is_steady: bool = True
     """Whether the source then stays put."""
 
-    def for_physics(self, physics: Physics) -> "Item":
+    def for_physics(self, physics: Physics) -> "ObjectAsset":
         """Prepared physics releases an item as it rests, and source physics as its file has it."""
         return self if self.is_resting == (physics == "prepared") else self._retilted
 
@@ -70,7 +70,7 @@ class Item:
 
     @functools.cached_property
     def centre(self) -> np.ndarray:
-        """Of the bounding box. This is the point that an action places."""
+        """The centre of the bounding box, which is the point that an action places."""
         return self.bounds.mean(0)
 
     @functools.cached_property
@@ -79,7 +79,7 @@ class Item:
 
     @functools.cached_property
     def radius(self) -> float:
-        """About `centre`, as seen from above."""
+        """The radius about `centre`, as seen from above."""
         return float(np.linalg.norm((np.vstack(self.source_hulls) - self.centre)[:, :2], axis=1).max())
 
     @property
@@ -115,7 +115,7 @@ class Item:
         return cls(**fields)
 
     @functools.cached_property
-    def _retilted(self) -> "Item":
+    def _retilted(self) -> "ObjectAsset":
         turn = self.resting_from_source if self.is_resting else self.resting_from_source.T
         return dataclasses.replace(
             self,

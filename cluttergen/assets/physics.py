@@ -1,14 +1,14 @@
-"""The physics that every PyBullet world here has, and the limits within which a scene is sound."""
+"""The physics that every PyBullet world here has, and the limits within which a scene is stable."""
 
 from common.sim.bullet import Client
 
 RATE_HZ = 240
 GRAVITY = 9.8
-SOUND_OVERLAP_M, SOUND_DRIFT_M, SOUND_WAIT_S = 0.003, 0.005, 2.0
+STABLE_OVERLAP_M, STABLE_DRIFT_M, STABLE_WAIT_S = 0.003, 0.005, 2.0
 
 
 def clear(client: Client) -> None:
-    """Empty a world. It has no floor, so what falls off is never calm."""
+    """Empty a world. It has no floor, so what falls off is never settled."""
     client.resetSimulation()
     client.setGravity(0, 0, -GRAVITY)
     client.setPhysicsEngineParameter(fixedTimeStep=1 / RATE_HZ, deterministicOverlappingPairs=1)

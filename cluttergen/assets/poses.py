@@ -1,4 +1,4 @@
-"""Where an item is."""
+"""Rigid poses."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Pose(NamedTuple):
-    """Of a body frame in the world, as PyBullet gives it."""
+    """The pose of a body frame in the world, as PyBullet gives it."""
 
     position: tuple[float, ...]
     quaternion_xyzw: tuple[float, ...]

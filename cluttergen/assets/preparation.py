@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cluttergen.assets.household import household_objects
-from cluttergen.assets.object_asset import Item
+from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.resting import UnloadableError, find_rest
 from cluttergen.assets.simplification import foot_points, simplified_hull, surface_points
 from cluttergen.assets.sources import ObjectFile, Source, convex_hull, find_objects
@@ -26,7 +26,7 @@ _NOTABLE_TILT = math.radians(20)
 _VISUAL_TRIANGLES = 1500
 
 
-def load_pool(task: TaskConfig) -> list[Item]:
+def load_pool(task: TaskConfig) -> list[ObjectAsset]:
     """The objects that the task names. Each is prepared once, and then cached by its content."""
     if task.objects is None:
         return prepare_all(household_objects())
@@ -50,7 +50,7 @@ def load_pool(task: TaskConfig) -> list[Item]:
     return pool
 
 
-def prepare_all(sources: dict[str, Source]) -> list[Item]:
+def prepare_all(sources: dict[str, Source]) -> list[ObjectAsset]:
     """Objects of our own making."""
     return [
         _cached(name, content_hash(obj_bytes(source.pieces)), functools.partial(prepare, name, source))
@@ -58,7 +58,7 @@ def prepare_all(sources: dict[str, Source]) -> list[Item]:
     ]
 
 
-def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 1.0) -> Item:
+def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 1.0) -> ObjectAsset:
     """`urdf` is the user's own file, if scenes will refer to it."""
     hulls = [np.array(convex_hull(piece.vertices - source.centre_of_mass_m).vertices) for piece in source.pieces]
     try:
@@ -67,7 +67,7 @@ def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 
         return prepare(name, source)
     hulls = [hull @ tilt.T for hull in hulls]
     surface, visual = join(source.pieces), decimate(source.visual, _VISUAL_TRIANGLES)
-    return Item(
+    return ObjectAsset(
         name=name,
         mass_kg=float(source.mass_kg),
         centre_of_mass_m=np.array(source.centre_of_mass_m),
@@ -86,7 +86,7 @@ def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 
     )
 
 
-def _load(file: ObjectFile) -> Item:
+def _load(file: ObjectFile) -> ObjectAsset:
     urdf = file.path.resolve() if file.loads_in_pybullet() else None
     fingerprint = f"{file.fingerprint()} {urdf is None}"
     item = _cached(file.name, fingerprint, lambda: prepare(file.name, file.read(), urdf, file.scale))
@@ -94,10 +94,10 @@ def _load(file: ObjectFile) -> Item:
     return item if item.source_urdf is None else dataclasses.replace(item, source_urdf=str(urdf))
 
 
-def _cached(name: str, fingerprint: str, make: Callable[[], Item]) -> Item:
+def _cached(name: str, fingerprint: str, make: Callable[[], ObjectAsset]) -> ObjectAsset:
     path = cache_folder("items") / f"{content_hash(_VERSION, fingerprint.encode())}.pt"
     try:
-        return dataclasses.replace(Item.from_state(load_checkpoint(path, PROJECT).policy), name=name)
+        return dataclasses.replace(ObjectAsset.from_state(load_checkpoint(path, PROJECT).policy), name=name)
     except UserError:  # Not cached yet, or damaged.
         item = make()
     Checkpoint(PROJECT, {}, item.to_state(), {}).save(path)

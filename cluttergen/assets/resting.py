@@ -8,7 +8,7 @@ import pybullet
 from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.object_asset import MARGIN_M, rigid_urdf
-from cluttergen.assets.physics import SOUND_DRIFT_M, SOUND_WAIT_S, clear, run_for
+from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_WAIT_S, clear, run_for
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.sources import Source
 from common.cli.stdout import quiet_stdout
@@ -17,7 +17,7 @@ from common.sim.bullet import Client
 _ROUNDS = 4
 _LEVEL_M = 0.0002
 """An object whose points move less than this stands as it is."""
-_STEADY_M = 0.6 * SOUND_DRIFT_M
+_STEADY_M = 0.6 * STABLE_DRIFT_M
 """With room to spare, since how far an object creeps changes with its place and yaw."""
 
 
@@ -50,7 +50,7 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
                 body = _load(client, urdf, Pose(centre - tilt @ source.centre_of_mass_m, quaternion), scale, source)
             turn, drift_m = _watch(client, body, corners @ tilt.T + centre)
             tried.append((drift_m, tilt))
-            if drift_m < _LEVEL_M or (len(tried) > 1 and drift_m < SOUND_DRIFT_M / 3):
+            if drift_m < _LEVEL_M or (len(tried) > 1 and drift_m < STABLE_DRIFT_M / 3):
                 break
             up_in_source = (turn @ tilt)[2]
             tilt = Rotation.align_vectors([[0, 0, 1]], [up_in_source])[0].as_matrix()
@@ -83,7 +83,7 @@ def _watch(client: Client, body: int, corners: np.ndarray) -> tuple[np.ndarray, 
         return Pose(*client.getBasePositionAndOrientation(body)), np.reshape(links, (-1, 3))
 
     before, links_before = state()
-    run_for(client, SOUND_WAIT_S)
+    run_for(client, STABLE_WAIT_S)
     after, links_after = state()
     moves = [after.apply((corners - before.position) @ before.rotation) - corners, links_after - links_before]
     return after.rotation @ before.rotation.T, float(np.linalg.norm(np.vstack(moves), axis=1).max())

@@ -54,7 +54,7 @@ def foot_points(vertices: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def surface_points(mesh: trimesh.Trimesh) -> np.ndarray:
-    """See `Item.points`."""
+    """See `ObjectAsset.points`."""
     import open3d  # It takes seconds to import, and a cached pool does not need it.
 
     vectors = open3d.utility

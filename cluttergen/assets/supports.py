@@ -10,7 +10,7 @@ import numpy as np
 import trimesh
 
 from cluttergen.assets.convex_decomposition import Block, convex_blocks, floors_under, is_convex
-from cluttergen.assets.object_asset import MARGIN_M, Item
+from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.simplification import spread_from_above
 from cluttergen.assets.sources import ObjectFile, Source, find_objects, object_file
 from cluttergen.config import TaskConfig
@@ -47,7 +47,7 @@ class Support:
     levels: list[Level]
     inside: bool = False
     """Whether the region is its own bounding box, or rises from its top."""
-    shape: Item | None = None
+    shape: ObjectAsset | None = None
     """With the world's frame as its body frame. None for a box."""
 
     @staticmethod
@@ -72,7 +72,9 @@ class Support:
         levels = [
             Level(height, headroom, share, np.asarray(points)) for height, headroom, share, points in state["levels"]
         ]
-        return cls(state["half_extents"], levels, state["inside"], state["shape"] and Item.from_state(state["shape"]))
+        return cls(
+            state["half_extents"], levels, state["inside"], state["shape"] and ObjectAsset.from_state(state["shape"])
+        )
 
 
 def load_supports(task: TaskConfig) -> list[Support]:
@@ -94,7 +96,7 @@ def make_support(name: str, source: Source, inside: bool) -> Support:
     origin, half_extents = np.array([*(low + high)[:2] / 2, low[2]]), (high - low) / 2
     blocks = [block for piece in source.pieces for block in convex_blocks(piece.copy().apply_translation(-origin))]
     visual = decimate(source.visual, _VISUAL_TRIANGLES)
-    shape = Item(
+    shape = ObjectAsset(
         name=name,
         mass_kg=0.0,
         centre_of_mass_m=origin,

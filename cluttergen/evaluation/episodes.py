@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from cluttergen.assets.pool import Inventory
+from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.poses import Pose
 from cluttergen.config import Config, TaskConfig
 from cluttergen.env import Stage, build_envs
@@ -21,40 +21,38 @@ from common.evaluation import Report, rows_from_columns, run_episodes
 from common.parallel.hardware import require_memory
 
 _COVERAGE_CELL_M = 0.1
-_PICTURES = 12
+_IMAGES = 12
 _ENV_BYTES = 20_000
 """A lower bound: an env with its latest observations."""
 
 
-def make_envs(config: Config, inventory: Inventory, num_envs: int) -> VecEnv:
+def make_envs(config: Config, assets: AssetPool, num_envs: int) -> VecEnv:
     require_memory(num_envs * _ENV_BYTES, "the envs", "lower --num-envs")
     num_workers = 0 if config.task.rendering else config.workers.num_workers
-    return spread(functools.partial(build_envs, config, inventory), num_envs, num_workers)
+    return spread(functools.partial(build_envs, config, assets), num_envs, num_workers)
 
 
 @dataclass(frozen=True)
 class Episodes:
     task: TaskConfig
-    inventory: Inventory
+    assets: AssetPool
     outcomes: dict[str, Tensor]
 
     def scene(self, episode: int) -> Scene:
         items, poses = (self.outcomes[name][episode].tolist() for name in ("items", "poses"))
         placed = [
-            Placement(self.inventory.pool[int(item)], Pose(tuple(pose[:3]), tuple(pose[3:])))
+            Placement(self.assets.pool[int(item)], Pose(tuple(pose[:3]), tuple(pose[3:])))
             for item, pose in zip(items, poses, strict=True)
             if item >= 0
         ]
-        return Scene(
-            task_sites(self.task, self.inventory.supports)[int(self.outcomes["site"][episode])].support, placed
-        )
+        return Scene(task_sites(self.task, self.assets.supports)[int(self.outcomes["site"][episode])].support, placed)
 
     def report(self) -> Report:
         placed, attempts = self.outcomes["placed"].long(), self.outcomes["length"].long()
-        calm = placed == self.task.num_objects
-        columns = {"success": self.outcomes["success"].bool(), "calm": calm, "placed": placed, "attempts": attempts}
+        settled = placed == self.task.num_objects
+        columns = {"success": self.outcomes["success"].bool(), "calm": settled, "placed": placed, "attempts": attempts}
         figures = {
-            "calm_rate": calm.double().mean().item(),
+            "calm_rate": settled.double().mean().item(),
             "mean_attempts": attempts.double().mean().item(),
             "mean_settle_steps": self.outcomes["settle_steps"].sum().item() / max(placed.sum().item(), 1),
             "coverage": self.coverage(),
@@ -65,21 +63,21 @@ class Episodes:
         return Report(rows_from_columns(columns), figures)
 
     def coverage(self) -> float:
-        """The share of the region's 10 cm cells that an object's centre reaches in sound scenes, over the objects."""
-        sizes_m = 2 * np.array(task_sites(self.task, self.inventory.supports)[0].half_extents)
-        cells, sound = np.ceil(sizes_m / _COVERAGE_CELL_M - 1e-6), self.outcomes["success"].bool()
-        items, spots = self.outcomes["items"][sound].numpy(), self.outcomes["spots"][sound].numpy()
+        """The share of the region's 10 cm cells that an object's centre reaches in stable scenes, over the objects."""
+        sizes_m = 2 * np.array(task_sites(self.task, self.assets.supports)[0].half_extents)
+        cells, stable = np.ceil(sizes_m / _COVERAGE_CELL_M - 1e-6), self.outcomes["success"].bool()
+        items, spots = self.outcomes["items"][stable].numpy(), self.outcomes["spots"][stable].numpy()
         reached = np.column_stack(
             [items.ravel(), (spots.reshape(-1, 2) * sizes_m // _COVERAGE_CELL_M).clip(0, cells - 1)]
         )
         return float(len(np.unique(reached, axis=0)) / max(len(np.unique(items)), 1) / cells.prod())
 
-    def write_pictures(self, path: Path) -> None:
+    def write_images(self, path: Path) -> None:
         """The first few scenes, whatever became of them."""
-        scenes = [self.scene(episode) for episode in range(min(_PICTURES, len(self.outcomes["success"])))]
+        scenes = [self.scene(episode) for episode in range(min(_IMAGES, len(self.outcomes["success"])))]
         captions = [
             f"{episode}: {len(scene.placed)} of {self.task.num_objects} placed"
-            + ", sound" * int(self.outcomes["success"][episode])
+            + ", stable" * int(self.outcomes["success"][episode])
             for episode, scene in enumerate(scenes)
         ]
         write_contact_sheet(path, [render_scene(scene) for scene in scenes], captions)
@@ -89,10 +87,10 @@ def play(
     env: VecEnv,
     act: Callable[[Observation], Tensor],
     task: TaskConfig,
-    inventory: Inventory,
+    assets: AssetPool,
     count: int,
     seed: int,
     show_progress: bool = False,
 ) -> Episodes:
     env.call("configure", Stage())
-    return Episodes(task, inventory, run_episodes(env, act, count, seed, show_progress))
+    return Episodes(task, assets, run_episodes(env, act, count, seed, show_progress))

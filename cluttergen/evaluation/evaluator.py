@@ -1,4 +1,4 @@
-"""The work of `evaluate`."""
+"""Evaluate a checkpoint or a baseline."""
 
 import functools
 from typing import Any
@@ -16,14 +16,14 @@ _ENVS = 32
 def evaluate(**settings: Any) -> Report:
     """Takes the fields of `EvaluateConfig`. The task's come from the checkpoint unless they are given."""
     options, placer = EvaluateConfig().replace(**settings).evaluation, Placer.from_settings(settings)
-    config, inventory = placer.config, placer.inventory
+    config, assets = placer.config, placer.assets
     act = functools.partial(placer.act, deterministic=options.deterministic)
     folder = None if options.out is None else make_folder(options.out)
     seed = derive_seed(Stream.EVALUATION, options.seed)
-    with make_envs(config, inventory, min(_ENVS, options.episodes)) as env:
-        episodes = play(env, act, config.task, inventory, options.episodes, seed, show_progress=True)
+    with make_envs(config, assets, min(_ENVS, options.episodes)) as env:
+        episodes = play(env, act, config.task, assets, options.episodes, seed, show_progress=True)
     report = episodes.report()
     if folder is not None:
         report.write(folder)
-        episodes.write_pictures(folder / "scenes.png")
+        episodes.write_images(folder / "scenes.png")
     return report

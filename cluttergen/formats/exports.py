@@ -7,11 +7,11 @@ import numpy as np
 import trimesh
 
 from cluttergen.assets import supports
-from cluttergen.assets.object_asset import Item
+from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.physics import GRAVITY
 from cluttergen.assets.sources import convex_hull
 from cluttergen.config import Physics
-from cluttergen.formats.scene_files import Asset, words
+from cluttergen.formats.scene_files import AssetFiles, words
 from cluttergen.task.region import Scene
 from common.geometry.meshes import obj_bytes
 
@@ -42,13 +42,13 @@ def write_ply(path: Path, scene: Scene) -> None:
         raise OSError(f"could not write {path}")
 
 
-def write_mjcf_hulls(item: Item, asset: Asset, physics: Physics) -> None:
+def write_mjcf_hulls(item: ObjectAsset, asset: AssetFiles, physics: Physics) -> None:
     """MuJoCo makes one hull of a mesh file, so each convex shape needs its own."""
     for index, hull in enumerate(item.hulls(physics)):
         (asset.folder / f"{physics}_{index}.obj").write_bytes(obj_bytes([convex_hull(hull)]))
 
 
-def write_mjcf(path: Path, scene: Scene, physics: Physics, assets: dict[Item, Asset]) -> None:
+def write_mjcf(path: Path, scene: Scene, physics: Physics, asset_files: dict[ObjectAsset, AssetFiles]) -> None:
     """Each object is one free body, with the shapes that the scene was judged on."""
     root, add = ElementTree.Element("mujoco", model=path.stem), ElementTree.SubElement
     # With one contact point for a pair of meshes, a flat base would rock.
@@ -56,11 +56,11 @@ def write_mjcf(path: Path, scene: Scene, physics: Physics, assets: dict[Item, As
     meshes, world, declared = add(root, "asset"), add(root, "worldbody"), set()
     add(world, "light", pos="0 0 3")
 
-    def add_shapes(body: ElementTree.Element, item: Item) -> None:
+    def add_shapes(body: ElementTree.Element, item: ObjectAsset) -> None:
         shapes = {f"{physics}_{hull}": {"group": "3"} for hull in range(len(item.hulls(physics)))}
         shapes["visual"] = {"contype": "0", "conaffinity": "0", "rgba": words((*item.colour, 1))}
         for shape, attributes in shapes.items():
-            name = (assets[item].folder / shape).relative_to(path.parent).as_posix()
+            name = (asset_files[item].folder / shape).relative_to(path.parent).as_posix()
             if name not in declared:
                 declared.add(name)
                 add(meshes, "mesh", name=name, file=f"{name}.obj", inertia="shell")

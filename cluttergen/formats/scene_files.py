@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import pybullet
 from scipy.spatial.transform import Rotation
 
-from cluttergen.assets.object_asset import Item
+from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.poses import AT_ORIGIN, Pose
 from cluttergen.assets.resting import set_joints
 from cluttergen.assets.sources import convex_hull
 from cluttergen.task.region import Scene
 from common.errors import UserError
 from common.geometry.meshes import obj_bytes
-from common.storage.files import make_folder, replacing
+from common.storage.files import atomic_write, make_folder
 from common.storage.migrations import require_known_format
 
 FORMAT = 1
@@ -33,7 +33,7 @@ _URDF = """<robot name="object"><link name="body">
 
 
 @dataclass(frozen=True)
-class Asset:
+class AssetFiles:
     """How scene files refer to an item."""
 
     folder: Path
@@ -52,9 +52,9 @@ class LoadedScene(NamedTuple):
     objects: list[int]
 
 
-def write_assets(items: list[Item], out: Path) -> dict[Item, Asset]:
+def write_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, AssetFiles]:
     """Scenes refer to a user's own URDF where PyBullet can load it. Any other object gets one beside the scenes."""
-    assets = {}
+    asset_files = {}
     for index, item in enumerate(items):
         # PyBullet misreads paths that are not ASCII.
         folder = make_folder(out / "objects" / f"{index}_{re.sub(r'[^A-Za-z0-9-]+', '_', item.name)[:40]}")
@@ -72,13 +72,13 @@ def write_assets(items: list[Item], out: Path) -> dict[Item, Asset]:
             )
         relative = Path(os.path.relpath(source.resolve(), out.resolve())).as_posix()
         pose = Pose(tuple(tilt.apply(-item.centre_of_mass_m)), tuple(tilt.as_quat()))
-        assets[item] = Asset(folder, relative, scale, joints, pose)
-    return assets
+        asset_files[item] = AssetFiles(folder, relative, scale, joints, pose)
+    return asset_files
 
 
-def write_scene(path: Path, seed: int, scene: Scene, assets: dict[Item, Asset]) -> None:
-    def entry(item: Item, world_from_body: Pose) -> dict[str, Any]:
-        asset = assets[item]
+def write_scene(path: Path, seed: int, scene: Scene, asset_files: dict[ObjectAsset, AssetFiles]) -> None:
+    def entry(item: ObjectAsset, world_from_body: Pose) -> dict[str, Any]:
+        asset = asset_files[item]
         pose = world_from_body.then(asset.body_from_source)
         return {
             "name": item.name,
@@ -97,7 +97,7 @@ def write_scene(path: Path, seed: int, scene: Scene, assets: dict[Item, Asset]) 
         "support": box if shape is None else entry(shape, AT_ORIGIN),
         "objects": [entry(*placement) for placement in scene.placed],
     }
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
 

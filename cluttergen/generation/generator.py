@@ -1,4 +1,4 @@
-"""The work of `generate`: which scenes are still to be written, and by which process."""
+"""Find the scenes that a folder still lacks, and share them among processes."""
 
 import collections
 import contextlib
@@ -21,7 +21,7 @@ from common.logs.console import Progress
 from common.parallel.cluster import ray_cluster
 from common.parallel.hardware import torch_threads, usable_cores
 from common.parallel.workers import Worker
-from common.storage.files import content_hash, make_folder, replacing
+from common.storage.files import atomic_write, content_hash, make_folder
 
 _PREVIEWS = 12
 
@@ -32,13 +32,13 @@ def generate(**settings: Any) -> Path:
     placer = Placer.from_settings(settings)
     out, task = make_folder(job.out), placer.config.task
     _claim(out, job, placer)
-    shapes = [support.shape for support in placer.inventory.supports if support.shape is not None]
-    assets = write_assets([*placer.inventory.pool, *shapes], out)
+    shapes = [support.shape for support in placer.assets.supports if support.shape is not None]
+    asset_files = write_assets([*placer.assets.pool, *shapes], out)
     if "mjcf" in job.formats:
-        for item, asset in assets.items():
+        for item, asset in asset_files.items():
             exports.write_mjcf_hulls(item, asset, task.physics)
     batches = _missing_batches(out, job)
-    build, progress, done = functools.partial(SceneMaker, placer, job, assets), Progress("generating"), 0
+    build, progress, done = functools.partial(SceneMaker, placer, job, asset_files), Progress("generating"), 0
     wanted = usable_cores() if placer.config.workers.num_workers is None else placer.config.workers.num_workers
     num_workers = 0 if task.rendering or job.ray_address else min(wanted, len(batches))
     with contextlib.ExitStack() as stack:
@@ -53,15 +53,15 @@ def generate(**settings: Any) -> Path:
         shown = local.make(list(range(min(_PREVIEWS, job.count))), on_trial=True)
         total = sum(map(len, batches))
         if ray:
-            written = write_remotely(ray, placer, job, assets, batches)
+            written = write_remotely(ray, placer, job, asset_files, batches)
         else:
             written = _in_workers(workers, batches) if workers else map(local.write, batches)
         for count in written:
             done += count
             progress.show(done / total, f"{done} of {total} scenes")
         progress.close()
-    pictures = [render_scene(scene) for scene in shown.values()]
-    write_contact_sheet(out / "previews.png", pictures, [scene_path(out, index).stem for index in shown])
+    images = [render_scene(scene) for scene in shown.values()]
+    write_contact_sheet(out / "previews.png", images, [scene_path(out, index).stem for index in shown])
     return out
 
 
@@ -90,7 +90,7 @@ def _in_workers(workers: list[Worker], batches: list[list[int]]) -> Iterator[int
 def _claim(out: Path, job: JobConfig, placer: Placer) -> None:
     """Carry on only the same job, so that a folder never mixes scenes or loses the objects that they refer to."""
     weights = [] if isinstance(placer.policy, str) else list(placer.policy.state_dict().values())
-    pool, supports = placer.inventory
+    pool, supports = placer.assets
     task = placer.config.task.replace(objects=None, support=None, rendering=False, realtime=False)
     # A setting at its default is left out, so that one added by a later version does not make this another job.
     defaults = TaskConfig().flat()
@@ -106,5 +106,5 @@ def _claim(out: Path, job: JobConfig, placer: Placer) -> None:
         return
     if any(out.glob("scene_*")) or (not record.exists() and (out / "objects").exists()):
         raise UserError(f"{out} holds the scenes of another seed, task, policy or pool; choose another --out")
-    with replacing(record) as temporary:
+    with atomic_write(record) as temporary:
         temporary.write_text(text)

@@ -4,11 +4,11 @@ import collections
 import time
 from pathlib import Path
 
-from cluttergen.assets.object_asset import Item
+from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
 from cluttergen.env import Stage, envs_in
 from cluttergen.formats import exports
-from cluttergen.formats.scene_files import Asset, write_scene
+from cluttergen.formats.scene_files import AssetFiles, write_scene
 from cluttergen.models.placer import Placer
 from cluttergen.sim.world import World
 from cluttergen.task.region import Scene
@@ -21,17 +21,17 @@ BATCH = 16
 """Scenes that are made together, so that the network runs once for all of them."""
 
 _TRIAL_EPISODES, _TRIAL_S = 300, 30.0
-"""A job whose first sound scene takes longer than either is refused."""
+"""A job whose first stable scene takes longer than either is refused."""
 _HOPELESS_EPISODES = 5000
 
 
 class SceneMaker:
     """A scene depends on the job's seed and its own number alone, so it is the same whichever process makes it."""
 
-    def __init__(self, placer: Placer, job: JobConfig, assets: dict[Item, Asset]) -> None:
-        self._placer, self._job, self._assets = placer, job, assets
+    def __init__(self, placer: Placer, job: JobConfig, asset_files: dict[ObjectAsset, AssetFiles]) -> None:
+        self._placer, self._job, self._asset_files = placer, job, asset_files
         self._task, self._world = placer.config.task, World(placer.config.task)
-        self._envs = envs_in(self._world, placer.config, placer.inventory, BATCH)
+        self._envs = envs_in(self._world, placer.config, placer.assets, BATCH)
         for env in self._envs:
             env.configure(Stage(shortcuts=True))
 
@@ -45,12 +45,12 @@ class SceneMaker:
             if "ply" in self._job.formats:
                 exports.write_ply(path.with_suffix(".ply"), scene)
             if "mjcf" in self._job.formats:
-                exports.write_mjcf(path.with_suffix(".xml"), scene, self._task.physics, self._assets)
-            write_scene(path, self._job.seed, scene, self._assets)
+                exports.write_mjcf(path.with_suffix(".xml"), scene, self._task.physics, self._asset_files)
+            write_scene(path, self._job.seed, scene, self._asset_files)
         return len(indices)
 
     def make(self, indices: list[int], on_trial: bool = False) -> dict[int, Scene]:
-        """Sound scenes for some numbers of one batch. The whole batch is played, whichever of it is wanted."""
+        """Stable scenes for some numbers of one batch. The whole batch is played, whichever of it is wanted."""
         first, started = indices[0] - indices[0] % BATCH, time.monotonic()
         # A world remembers old contacts, which would tie a batch to those before it.
         self._world.empty()
@@ -59,7 +59,7 @@ class SceneMaker:
             index: env.reset(seed=derive_seed(Stream.GENERATION, self._job.seed, index), options={"episode": index})[0]
             for index, env in envs.items()
         }
-        setbacks: collections.Counter[str] = collections.Counter()
+        failures: collections.Counter[str] = collections.Counter()
         with seeded_sampling(derive_seed(Stream.GENERATION, self._job.seed, first, BATCH)):
             while playing.keys() & indices:
                 actions = self._placer.act(stack_arrays(list(playing.values()))).numpy()
@@ -67,28 +67,28 @@ class SceneMaker:
                     playing[index], _, over, _, info = envs[index].step(action)
                     if info["success"]:
                         del playing[index]
-                        setbacks.clear()
+                        failures.clear()
                     elif over:
-                        name = self._placer.inventory.pool[info["item"]].name
-                        setbacks[
+                        name = self._placer.assets.pool[info["item"]].name
+                        failures[
                             "the scene did not stay put" if info["calm"] else f"{name} found no place to rest"
                         ] += 1
                         playing[index] = envs[index].reset()[0]
-                failing_trial = on_trial and len(playing) == BATCH and bool(setbacks)
+                failing_trial = on_trial and len(playing) == BATCH and bool(failures)
                 limit = _TRIAL_EPISODES if failing_trial else _HOPELESS_EPISODES
-                if setbacks.total() >= limit or (failing_trial and time.monotonic() - started > _TRIAL_S):
-                    raise self._refusal(setbacks)
+                if failures.total() >= limit or (failing_trial and time.monotonic() - started > _TRIAL_S):
+                    raise self._refusal(failures)
         return {index: envs[index].scene for index in indices}
 
     def close(self) -> None:
         self._world.close()
 
-    def _refusal(self, setbacks: collections.Counter[str]) -> UserError:
+    def _refusal(self, failures: collections.Counter[str]) -> UserError:
         x_m, y_m = self._envs[0].sites[0].half_extents
         larger = "a larger --support" if self._task.support else "larger --table-half-extents"
         return UserError(
-            f"{setbacks.total()} tries gave no sound scene of {self._task.num_objects} objects on {2 * x_m:.2g} × "
-            f"{2 * y_m:.2g} m, most often because {setbacks.most_common(1)[0][0]}; lower --num-objects, give {larger}, "
+            f"{failures.total()} tries gave no stable scene of {self._task.num_objects} objects on {2 * x_m:.2g} × "
+            f"{2 * y_m:.2g} m, most often because {failures.most_common(1)[0][0]}; lower --num-objects, give {larger}, "
             "or check --units and --up-axis"
         )
 

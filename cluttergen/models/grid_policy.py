@@ -122,7 +122,7 @@ class GridPolicy(ActorCritic):
         shape = self.object(obs["object"] / _SCALE_M).max(1).values
         condition = self.condition(torch.cat([shape, sizes, context[:, COUNTS] / 5], 1)).relu()
 
-        maps = [self.scene(obs["scene"], footprint_m), _room(obs["clearance"], context)]
+        maps = [self.scene(obs["scene"], footprint_m), _clearance_features(obs["clearance"], context)]
         grid = torch.cat([*maps, self._nearness_to_edges(footprint_m)], 3)
         grid = grid.permute(0, 3, 1, 2)
         # The object's size decides how far a neighbour must be, so it scales and shifts every layer.
@@ -152,10 +152,10 @@ class GridPolicy(ActorCritic):
         return torch.stack(torch.broadcast_tensors(nearness[:, 0, :, None], nearness[:, 1, None, :]), 3)
 
 
-def _room(ways_m: Tensor, context: Tensor) -> Tensor:
+def _clearance_features(to_obstacle_m: Tensor, context: Tensor) -> Tensor:
     """[B, side, side, 6]: the nearest obstacle's direction and distance, and how that compares with the objects."""
-    distances_m = ways_m.square().sum(3, keepdim=True).sqrt()
+    distances_m = to_obstacle_m.square().sum(3, keepdim=True).sqrt()
     narrowest_m = context[:, OBJECT_HALF_EXTENTS][:, :2].amin(1)
     needs_m = torch.stack([narrowest_m, context[:, OBJECT_RADIUS], context[:, RADII_TO_COME][:, 0]], 1)
     fits = ((distances_m - needs_m[:, None, None]) / _FIT_M).tanh()
-    return torch.cat([ways_m / (distances_m + 0.005), 2 * distances_m / FAR_M, fits], 3)
+    return torch.cat([to_obstacle_m / (distances_m + 0.005), 2 * distances_m / FAR_M, fits], 3)

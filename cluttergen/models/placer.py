@@ -1,11 +1,11 @@
-"""Who places which objects, as the flags of `evaluate` and `generate` say."""
+"""Build the policy and the object pool from the flags of `evaluate` and `generate`."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 from torch import Tensor
 
-from cluttergen.assets.pool import Inventory
+from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.supports import load_supports
 from cluttergen.config import FAST, PROJECT, BaselineConfig, Config
@@ -20,7 +20,7 @@ from common.model import ActorCritic
 @dataclass(frozen=True)
 class Placer:
     config: Config
-    inventory: Inventory
+    assets: AssetPool
     policy: ActorCritic | str
     """A network, or the name of a baseline."""
 
@@ -41,21 +41,21 @@ class Placer:
             fresh |= FAST.env.flat() | FAST.network.flat()
         config = trained.replace(**fresh | changes)
 
-        saved = Inventory.from_state(checkpoint.policy) if checkpoint else None
+        saved = AssetPool.from_state(checkpoint.policy) if checkpoint else None
         before, after = trained.task.flat(), config.task.flat()
         # A folder that is named again is read again: its files may have changed.
         changed = {key for key in after if after[key] != before[key]} | (changes.keys() & {"objects", "support"})
         pool = saved.pool if saved and not changed & {"objects", "units", "up_axis"} else load_pool(config.task)
         other_supports = changed & {"support", "support_region", "fixed_scene_only"}
         supports = saved.supports if saved and not other_supports else load_supports(config.task)
-        inventory = Inventory(pool, supports).for_physics(config.task.physics)
+        assets = AssetPool(pool, supports).for_physics(config.task.physics)
         if name in BASELINES:
-            return cls(config, inventory, name)
+            return cls(config, assets, name)
         with seeded_sampling(0):
             model = build_model(config)
         if checkpoint and name == "learned":
             load_weights(model, checkpoint.policy["model"])
-        return cls(config, inventory, model)
+        return cls(config, assets, model)
 
     def act(self, obs: Observation, deterministic: bool = False) -> Tensor:
         return BASELINES[self.policy](obs) if isinstance(self.policy, str) else self.policy.act(obs, deterministic)

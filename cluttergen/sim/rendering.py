@@ -1,4 +1,4 @@
-"""Pictures of scenes, drawn on the CPU."""
+"""Images of scenes, drawn on the CPU."""
 
 import math
 
@@ -14,7 +14,7 @@ from common.sim.bullet import Client
 
 
 def render_scene(scene: Scene, size: tuple[int, int] = (400, 300)) -> np.ndarray:
-    """An RGB picture [height, width, 3] from above and to the side, or for a shelf from its most open side."""
+    """An RGB image [height, width, 3] from above and to the side, or for a shelf from its most open side."""
     support, client = scene.support, Client(pybullet)
     x_m, y_m, half_height_m = support.half_extents
     try:

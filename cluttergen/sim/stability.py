@@ -1,34 +1,34 @@
-"""Judging a whole scene."""
+"""Check that a whole scene is stable."""
 
 import itertools
 
 import numpy as np
 import pybullet
 
-from cluttergen.assets.physics import SOUND_DRIFT_M, SOUND_OVERLAP_M, SOUND_WAIT_S, clear, run_for
+from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_OVERLAP_M, STABLE_WAIT_S, clear, run_for
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.supports import Support
 from cluttergen.config import Physics
 from cluttergen.task.region import Scene
 from common.sim.bullet import Client
 
-_LOOKS = 20
+_CHECKS = 20
 _STILL_M = 5e-5
-"""Between two looks. At this pace a point moves a fifth of the limit in the whole wait."""
+"""Motion between two checks that counts as still. At this speed a point drifts by a fifth of the limit in all."""
 
 
-class Judge:
+class StabilityChecker:
     def __init__(self, physics: Physics) -> None:
         self._physics, self._client = physics, Client(pybullet)
 
-    def is_sound(self, scene: Scene, stop_when_still: bool = False) -> bool:
+    def is_stable(self, scene: Scene, stop_when_still: bool = False) -> bool:
         """In a fresh world with every object free, nothing overlaps by more than 3 mm or moves 5 mm in 2 s."""
         client = self._client
         clear(client)
         support = add_support(client, scene.support)
         bodies = [client.loadURDF(str(item.urdf(self._physics)), *pose) for item, pose in scene.placed]
         if any(
-            client.getClosestPoints(*pair, -SOUND_OVERLAP_M) for pair in itertools.combinations([support, *bodies], 2)
+            client.getClosestPoints(*pair, -STABLE_OVERLAP_M) for pair in itertools.combinations([support, *bodies], 2)
         ):
             return False
 
@@ -40,12 +40,12 @@ class Judge:
             )
 
         start = now = outlines()
-        for look in range(_LOOKS):
-            run_for(client, SOUND_WAIT_S / _LOOKS)
+        for check in range(_CHECKS):
+            run_for(client, STABLE_WAIT_S / _CHECKS)
             before, now = now, outlines()
-            if np.linalg.norm(now - start, axis=1).max() > SOUND_DRIFT_M:
+            if np.linalg.norm(now - start, axis=1).max() > STABLE_DRIFT_M:
                 return False
-            if stop_when_still and look > 0 and np.abs(now - before).max() < _STILL_M:
+            if stop_when_still and check > 0 and np.abs(now - before).max() < _STILL_M:
                 break
         return True
 

@@ -1,4 +1,4 @@
-"""Whether an object stands on its own feet. Its hull spans the gaps between them, and could rest on an edge there."""
+"""Check that an object's real contact points are supported. Its hull spans the gaps, and could rest on an edge."""
 
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
@@ -11,7 +11,7 @@ _ABOVE_M, _BELOW_M = 0.003, 0.005
 _SAFE_M = 0.005
 
 
-def stands_firmly(client: Client, feet: np.ndarray, pose: Pose) -> bool:
+def is_supported(client: Client, feet: np.ndarray, pose: Pose) -> bool:
     """Whether the feet that have something under them surround the centre of mass. The body itself must be away."""
     probes = pose.apply(feet)
     around = probes[:, :2] - pose.position[:2]

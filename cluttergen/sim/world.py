@@ -7,13 +7,13 @@ import time
 import numpy as np
 import pybullet
 
-from cluttergen.assets.object_asset import Item
+from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.physics import RATE_HZ, clear
 from cluttergen.assets.poses import AT_ORIGIN, Pose
 from cluttergen.assets.supports import Support
 from cluttergen.config import TaskConfig
-from cluttergen.sim.stability import Judge, add_support
-from cluttergen.sim.support_contact import stands_firmly
+from cluttergen.sim.stability import StabilityChecker, add_support
+from cluttergen.sim.support_contact import is_supported
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.region import Placement, Scene
 from common.sim.bullet import Client
@@ -28,11 +28,11 @@ class World:
     """One simulation, which any number of envs can take turns in. Each body is loaded once and then moved."""
 
     def __init__(self, task: TaskConfig) -> None:
-        self._task, self.judge = task, Judge(task.physics)
+        self._task, self.stability = task, StabilityChecker(task.physics)
         self._client = Client(pybullet, "--rendering" if task.rendering else None)
         self.empty()
 
-    def attempt(self, scene: Scene, item: Item, pose: Pose, tracked: bool = False) -> Attempt:
+    def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         """Release `item` in the scene, whose objects are back at their poses for the next attempt."""
         support, *others, body = self._arrange(scene.support, [*scene.placed, Placement(item, pose)])
         if self._task.physics == "prepared" and any(
@@ -41,26 +41,26 @@ class World:
             return Attempt(False, pose, 0, 0.0)
         self._set_free({body} if self._task.physics == "prepared" else {body, *others})
         attempt = self._settle(body, tracked)
-        if attempt.calm and self._task.physics == "prepared":
+        if attempt.settled and self._task.physics == "prepared":
             self._park(body)
-            return attempt._replace(calm=stands_firmly(self._client, item.feet, attempt.pose))
+            return attempt._replace(settled=is_supported(self._client, item.feet, attempt.pose))
         return attempt
 
     def empty(self) -> None:
         clear(self._client)
-        self._bodies: dict[tuple[Item, int], int] = {}
+        self._bodies: dict[tuple[ObjectAsset, int], int] = {}
         self._supports: dict[Support, int] = {}
         self._masses: dict[int, float] = {}
         self._poses: dict[int, Pose] = {}
-        """Of the bodies that are not parked."""
+        """The poses of the bodies that are not parked out of the way."""
         self._free: set[int] = set()
 
     def close(self) -> None:
         self._client.close()
-        self.judge.close()
+        self.stability.close()
 
     def _settle(self, body: int, tracked: bool) -> Attempt:
-        """Step until the body has been calm for long enough. Untracked, stop when it no longer can be in time."""
+        """Step until the body has been settled for long enough. Untracked, stop when it no longer can be in time."""
         task, client_id = self._task, self._client.id
         (speed, spin), needed = task.vel_threshold, task.min_continue_stable_steps
         speed_change, spin_change = (limit / RATE_HZ for limit in task.acc_threshold)
@@ -114,7 +114,7 @@ class World:
             self._client.resetDebugVisualizerCamera(distance_m, 60, -40, (0, 0, top_m))
         return self._supports[support]
 
-    def _body(self, item: Item, copy: int) -> int:
+    def _body(self, item: ObjectAsset, copy: int) -> int:
         if (item, copy) not in self._bodies:
             body = self._bodies[item, copy] = self._client.loadURDF(str(item.urdf(self._task.physics)))
             self._client.changeVisualShape(body, -1, rgbaColor=(*item.colour, 1))

@@ -8,7 +8,7 @@ from cluttergen.assets.poses import Pose
 
 
 class Attempt(NamedTuple):
-    calm: bool
+    settled: bool
     pose: Pose
     """Where the object ended."""
     steps: int

@@ -9,7 +9,7 @@ import trimesh
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from cluttergen.assets.object_asset import MARGIN_M, Item
+from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.supports import Level, Support
 from cluttergen.config import EnvConfig, TaskConfig
@@ -29,17 +29,17 @@ FAR_M = 0.3
 REGION_SIZE, ACTION_SIZE, TRACK_WIDTH = 10, 4, 13
 
 _RELEASE_GAP_M = 0.0001
-"""Measured: from just under one step of free fall above the surface, objects are calm soonest and most often."""
+"""Measured: from just under one step of free fall above the surface, objects are settled soonest and most often."""
 
 Arrays = dict[str, np.ndarray]
 
 
-class Turn(NamedTuple):
-    """An object that is to be placed, and its circumstances."""
+class PlacementStep(NamedTuple):
+    """The object that is to be placed, and where."""
 
     scene: Scene
-    item: Item
-    to_come: list[Item]
+    item: ObjectAsset
+    to_come: list[ObjectAsset]
     region: Region
     level: Level
 
@@ -50,7 +50,7 @@ class Observer(Protocol):
     shapes: dict[str, tuple[int, ...]]
     needs_tracks: bool
 
-    def begin(self, now: Turn) -> None: ...
+    def begin(self, now: PlacementStep) -> None: ...
 
     def record(self, action: np.ndarray, release: Pose, attempt: Attempt) -> None: ...
 
@@ -61,7 +61,7 @@ class CompactObserver:
     """Lengths are in the region's frame, with z from the level that the object is meant for.
 
     `scene` has points of the obstacles on that level, and the spots that have failed. `clearance` has, for each cell of
-    the region, the way from its centre to the nearest obstacle. `object` has points about the object's centre.
+    the region, the vector from its centre to the nearest obstacle. `object` has points about the object's centre.
     """
 
     needs_tracks = False
@@ -78,7 +78,7 @@ class CompactObserver:
         }
         self._clouds: list[np.ndarray] = []
 
-    def begin(self, now: Turn) -> None:
+    def begin(self, now: PlacementStep) -> None:
         self._now = now
         self._failed_spots: collections.deque[np.ndarray] = collections.deque(maxlen=self._config.remembered_attempts)
         item, region, level, placed = now.item, now.region, now.level, now.scene.placed
@@ -94,7 +94,7 @@ class CompactObserver:
         self._context = [*region.half_extents, *item.half_extents, item.radius, *radii, resting_action]
 
     def record(self, action: np.ndarray, release: Pose, attempt: Attempt) -> None:
-        if not attempt.calm:
+        if not attempt.settled:
             self._failed_spots.append(self._above_level(release.apply(self._now.item.centre)))
 
     def observe(self) -> Arrays:
@@ -133,7 +133,7 @@ class FullObserver:
         }
         self._history = np.zeros(self.shapes["history"], np.float32)
 
-    def begin(self, now: Turn) -> None:
+    def begin(self, now: PlacementStep) -> None:
         self._now, region, count = now, now.region, self._config.max_num_obj_points
         self._region = np.array(
             [*region.centre, 0, 0, np.sin(region.yaw / 2), np.cos(region.yaw / 2), *region.half_extents]
@@ -174,7 +174,7 @@ def history_shape(task: TaskConfig, config: EnvConfig) -> tuple[int, int]:
     return max(config.remembered_attempts, 1), REGION_SIZE + ACTION_SIZE + task.max_traj_history_len * TRACK_WIDTH
 
 
-def _object_cloud(item: Item, config: EnvConfig) -> np.ndarray:
+def _object_cloud(item: ObjectAsset, config: EnvConfig) -> np.ndarray:
     return (item.points[: 2 * config.max_num_obj_points] - item.centre).astype(np.float32)
 
 
@@ -186,8 +186,8 @@ def _clearance(points: np.ndarray, half_extents: np.ndarray, side: int) -> np.nd
     if not len(points):
         return np.full((side, side, 2), FAR_M, np.float32)
     centres = _cell_centres(side) * half_extents
-    ways = points[cdist(centres, points, "sqeuclidean").argmin(1)] - centres
-    return ways.clip(-FAR_M, FAR_M).astype(np.float32).reshape(side, side, 2)
+    vectors = points[cdist(centres, points, "sqeuclidean").argmin(1)] - centres
+    return vectors.clip(-FAR_M, FAR_M).astype(np.float32).reshape(side, side, 2)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cluttergen.assets.object_asset import Item
+from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.supports import Level, Support
 from cluttergen.config import RegionChange, TaskConfig
@@ -19,7 +19,7 @@ _CHANGES_TABLE_HALF_M, _SHIFT_M, _RESIZE_M = 0.7, 0.15, 0.1
 
 
 class Placement(NamedTuple):
-    item: Item
+    item: ObjectAsset
     pose: Pose
 
 
@@ -39,7 +39,7 @@ class Region:
     def from_world(self, points: np.ndarray) -> np.ndarray:
         return (points - self.centre) @ turn(self.yaw)
 
-    def release_pose(self, item: Item, action: np.ndarray) -> Pose:
+    def release_pose(self, item: ObjectAsset, action: np.ndarray) -> Pose:
         """Where an action in [0, 1]⁴ puts the item: its bounding box's centre in the region, and its yaw."""
         centre = self.centre + turn(self.yaw) @ ((2 * action[:3] - 1) * self.half_extents)
         yaw = self.yaw + 2 * math.pi * float(action[3])
@@ -77,7 +77,7 @@ class Site:
             yaw=self.yaw + rng.uniform(-yaw_range, yaw_range),
         )
 
-    def region(self, item: Item, placed: list[Placement]) -> Region:
+    def region(self, item: ObjectAsset, placed: list[Placement]) -> Region:
         """On a surface, the region is just high enough to put `item` on top of the tallest placed object."""
         if self.support.inside:
             floor_m, half_height_m = 0.0, self.support.half_extents[2]
@@ -90,7 +90,7 @@ class Site:
         centre = np.array([*self.position, floor_m + half_height_m])
         return Region(centre, self.yaw, np.array([*self.half_extents, half_height_m]))
 
-    def draw_level(self, item: Item, rng: np.random.Generator) -> Level:
+    def draw_level(self, item: ObjectAsset, rng: np.random.Generator) -> Level:
         """One of the levels that are high enough for the item, by their areas."""
         levels = self.support.levels
         if len(levels) == 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from cluttergen.assets.pool import Inventory
+from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PROJECT, Config
 from cluttergen.env import Stage
 from cluttergen.evaluation.episodes import make_envs, play
@@ -29,7 +29,7 @@ from common.ppo import PPO
 from common.rollout import Collector, Rollout
 from common.run import Run
 from common.run.validation import ranking
-from common.storage.files import replacing
+from common.storage.files import atomic_write
 
 _SUCCESS_PER_ATTEMPT = 0.002
 _AXES = ("x", "y", "z", "yaw")
@@ -38,9 +38,9 @@ _AXES = ("x", "y", "z", "yaw")
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
-    inventory = Inventory.from_state(run.resumed.policy) if run.resumed else Inventory.load(config.task)
-    with make_envs(config, inventory, config.ppo.num_envs) as env:
-        trainer = SceneTrainer(config, inventory, env, run)
+    assets = AssetPool.from_state(run.resumed.policy) if run.resumed else AssetPool.load(config.task)
+    with make_envs(config, assets, config.ppo.num_envs) as env:
+        trainer = SceneTrainer(config, assets, env, run)
         with run.recording(trainer):
             while run.active:
                 run.record(*trainer.iterate(run.progress))
@@ -48,16 +48,16 @@ def train(config: Config, launch: Launch | None = None) -> Path:
 
 
 class SceneTrainer:
-    """Training skips the check of soundness, which costs as much as many scenes. Validation makes it."""
+    """Training skips the check of stability, which costs as much as many scenes. Validation makes it."""
 
-    def __init__(self, config: Config, inventory: Inventory, env: VecEnv, run: Run) -> None:
-        self._config, self._inventory, self._env, self._run = config, inventory, env, run
+    def __init__(self, config: Config, assets: AssetPool, env: VecEnv, run: Run) -> None:
+        self._config, self._assets, self._env, self._run = config, assets, env, run
         # The paper's policy sees what any placed object does to a falling one, so it gets no shortcut.
-        self._stage = Stage(check_sound=False, shortcuts=config.env.observation == "compact")
+        self._stage = Stage(check_stability=False, shortcuts=config.env.observation == "compact")
         if config.curriculum.variety:
             pool = varied_pool(config.curriculum.variety, config.task.physics)
             self._stage = self._stage._replace(pool=pool, sites=varied_sites())
-        self._pool = self._stage.pool or inventory.pool
+        self._pool = self._stage.pool or assets.pool
         self._model = build_model(config).to(run.device)
         if start := run.resumed or run.warm_start:
             load_weights(self._model, start.policy["model"])
@@ -67,7 +67,7 @@ class SceneTrainer:
         self._curriculum = Curriculum(config)
         self._window = EpisodeWindow(config.run.running_stat_len)
         self._tallies = torch.zeros(2, len(self._pool))
-        """Each object's attempts in this stage, and its calm ones."""
+        """Each object's attempts in this stage, and its settled ones."""
         self._collector: Collector | None = None
         if state := run.learner_state:
             self._ppo.optimizer.load_state_dict(state["optimizer"])
@@ -99,11 +99,11 @@ class SceneTrainer:
         self._collector = None
         self._write_record()
         act = functools.partial(self._model.act, deterministic=self._config.curriculum.deterministic)
-        figures = play(self._env, act, self._config.task, self._inventory, episodes, seed).report().scalars()
+        figures = play(self._env, act, self._config.task, self._assets, episodes, seed).report().scalars()
         return figures | ranking(figures["success_rate"], figures["mean_attempts"], episodes, _SUCCESS_PER_ATTEMPT)
 
     def policy_state(self) -> dict[str, Any]:
-        return {"model": self._model.state_dict()} | self._inventory.to_state()
+        return {"model": self._model.state_dict()} | self._assets.to_state()
 
     def training_state(self) -> dict[str, Any]:
         return {
@@ -133,20 +133,20 @@ class SceneTrainer:
         self._window.add(
             {name: rollout.episodes[name] for name in ("success", "return", "length", "placed") if rollout.episodes}
         )
-        items, calm = rollout.info["item"].flatten().long(), rollout.info["calm"].flatten()
-        self._tallies.index_add_(1, items, torch.stack([torch.ones_like(calm), calm]))
+        items, settled = rollout.info["item"].flatten().long(), rollout.info["calm"].flatten()
+        self._tallies.index_add_(1, items, torch.stack([torch.ones_like(settled), settled]))
 
     def _write_record(self) -> None:
-        if not ranks.is_leader():
+        if not ranks.is_main_process():
             return
-        attempts, calm = self._tallies.tolist()
+        attempts, settled = self._tallies.tolist()
         record = {
             "milestones": self._curriculum.milestones,
             "calm_attempts_by_object": {
-                item.name: round(calm[index] / attempts[index], 3)
+                item.name: round(settled[index] / attempts[index], 3)
                 for index, item in enumerate(self._pool)
                 if attempts[index]
             },
         }
-        with replacing(self._run.folder / "curriculum.json") as temporary:
+        with atomic_write(self._run.folder / "curriculum.json") as temporary:
             temporary.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")

@@ -4,7 +4,7 @@ import numpy as np
 import trimesh
 from trimesh.transformations import rotation_matrix
 
-from cluttergen.assets.object_asset import Item
+from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.preparation import prepare_all
 from cluttergen.assets.shapes import box, can, lathe, vessel, with_handle
 from cluttergen.assets.sources import solid
@@ -16,7 +16,7 @@ from common.geometry.meshes import join
 _TABLES, _ROUND_TABLES, _BINS, _MOVING_REGIONS = 24, 3, 6, 7
 
 
-def varied_pool(count: int, physics: Physics) -> list[Item]:
+def varied_pool(count: int, physics: Physics) -> list[ObjectAsset]:
     sources = {f"generated_{index}": solid([_shape(np.random.default_rng(index))]) for index in range(count)}
     return [item.for_physics(physics) for item in prepare_all(sources) if item.is_steady]
 

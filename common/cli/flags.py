@@ -55,7 +55,7 @@ def read_flags(argv: Sequence[str], old_flags: OldFlags | None = None) -> Flags:
     return flags
 
 
-def truth(values: list[str]) -> bool:
+def parse_bool(values: list[str]) -> bool:
     word = " ".join(values).lower()
     if word not in ("", "true", "t", "yes", "y", "on", "1", "false", "f", "no", "n", "off", "0"):
         raise UserError(f"{word!r} follows a switch; give true, false or nothing")
@@ -64,7 +64,7 @@ def truth(values: list[str]) -> bool:
 
 def switch(on: Mapping[str, str], off: Mapping[str, str] | None = None) -> Callable[[list[str]], Flags]:
     """The meaning of an old switch that became a value of other settings."""
-    return lambda values: {name: [value] for name, value in (on if truth(values) else off or {}).items()}
+    return lambda values: {name: [value] for name, value in (on if parse_bool(values) else off or {}).items()}
 
 
 def optional_target_kl(values: list[str]) -> Flags:
@@ -85,7 +85,7 @@ def apply_flags(defaults: S, flags: Flags, program: str, description: str = "") 
     present, argv = defaults.flat(), []
     for name, values in flags.items():
         if isinstance(present.get(name), bool):
-            argv.append(flag(name if truth(values) else f"no_{name}"))
+            argv.append(flag(name if parse_bool(values) else f"no_{name}"))
         else:
             argv += [flag(name), *values]
     markers: Any = (tyro.conf.OmitArgPrefixes, tyro.conf.AvoidSubcommands)

@@ -63,7 +63,7 @@ class VecEnv(abc.ABC):
 
 
 class Wrapper(VecEnv):
-    """Passes everything on to `env`, which its maker closes."""
+    """Passes every call on to `env`. It does not close `env`."""
 
     def __init__(self, env: VecEnv) -> None:
         self.env, self.num_envs, self.has_workers = env, env.num_envs, env.has_workers

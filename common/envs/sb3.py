@@ -90,5 +90,5 @@ def _box(example: np.ndarray) -> spaces.Space:
 
 
 def _arrays(groups: Observation) -> dict[str, np.ndarray]:
-    """Without the empty groups, which SB3 cannot reshape."""
+    """Convert groups to arrays, leaving out the empty ones, which SB3 cannot reshape."""
     return {name: group.cpu().numpy() for name, group in groups.items() if group.numel()}

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from common.logs.metrics import Metrics
-from common.storage.files import replacing
+from common.storage.files import atomic_write
 
 _PANELS = {
     "Success rate": {"success_rate": "training", "validation/success_rate": "validation, full task"},
@@ -38,5 +38,5 @@ def plot_curves(rows: list[Metrics], path: Path, title: str) -> None:
         if len(series) > 1:
             axes.set_ylim(-0.02, 1.02)
             axes.legend(loc="lower right")
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         figure.savefig(temporary, format="png", dpi=90)

@@ -13,7 +13,7 @@ from common.logs.console import Progress
 from common.logs.curves import plot_curves
 from common.logs.metrics import Metrics
 from common.logs.progress_csv import CsvOutput, read_rows
-from common.logs.tensorboard import BoardOutput
+from common.logs.tensorboard import TensorBoardOutput
 from common.logs.tracking import WandbOutput
 
 
@@ -33,7 +33,7 @@ class RunLog:
         self._outputs = [
             CsvOutput(folder / "progress.csv", rows),
             dowel.TextOutput(str(folder / "log.txt")),
-            BoardOutput(folder / "tensorboard", rows),
+            TensorBoardOutput(folder / "tensorboard", rows),
         ]
         if config.run.track:
             self._outputs.append(WandbOutput(folder, config))

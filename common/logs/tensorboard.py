@@ -12,7 +12,7 @@ from common.logs.metrics import Metrics
 from common.storage.files import make_folder
 
 
-class BoardOutput(dowel.LogOutput):
+class TensorBoardOutput(dowel.LogOutput):
     """Writes each row at once. dowel's own output leaves that to a thread, and hangs when a full disk ends it."""
 
     types_accepted = (dowel.TabularInput,)

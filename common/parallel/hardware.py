@@ -18,13 +18,13 @@ _CACHED_KERNELS = 128
 
 
 def usable_cores() -> int:
-    """This process's share of them, where several ranks run on one machine."""
+    """Count the cores that this process may use: its share, where several ranks run on one machine."""
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
     return max(cores // ranks.on_this_machine(), 1)
 
 
-def claim_hardware(config: RunConfig) -> torch.device:
+def configure_hardware(config: RunConfig) -> torch.device:
     """Apply the run's core and GPU settings, join any other ranks, and return the device for its networks."""
     if config.cpus:
         try:
@@ -66,7 +66,7 @@ def require_memory(size_bytes: int, what: str, cure: str) -> None:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps the pages that a burst of work has freed, if anything that was allocated after them lives on."""
+    """Give freed heap pages back to the system. glibc keeps them while any later allocation lives."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)
 

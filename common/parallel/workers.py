@@ -32,7 +32,7 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end,), name=name, daemon=True)
-        with _ctrl_c_held_back():
+        with _sigint_blocked():
             self._process.start()
         far_end.close()
         # A large message waits for the worker to finish its imports.
@@ -79,8 +79,8 @@ def call_all(workers: Sequence[Worker], method: str, arguments: Sequence[Sequenc
 
 
 @contextlib.contextmanager
-def _ctrl_c_held_back() -> Iterator[None]:
-    """A process that starts meanwhile inherits the mask, so Ctrl-C cannot break into its imports with a traceback."""
+def _sigint_blocked() -> Iterator[None]:
+    """Block SIGINT. A process started meanwhile inherits that, so Ctrl-C cannot interrupt its imports."""
     resource_tracker.ensure_running()  # Starting that would lift the mask.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:

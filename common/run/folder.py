@@ -17,7 +17,7 @@ import filelock
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import RUN_FORMAT, RunConfig, TrainConfig
 from common.errors import UserError
-from common.storage.files import make_folder, replacing
+from common.storage.files import atomic_write, make_folder
 
 _RECORDED_PACKAGES = ("tabletop-rl", "torch", "numpy", "gymnasium", "mani_skill", "sapien", "pybullet", "numba")
 
@@ -48,12 +48,12 @@ def _creatable(folder: Path) -> Path:
 def stopped_folder_path(config: RunConfig) -> Path:
     if config.run_dir is None or not Path(config.run_dir, "config.json").is_file():
         raise UserError(f"there is no run to resume in {config.run_dir}; name a run folder")
-    with occupy(Path(config.run_dir)):
+    with lock_folder(Path(config.run_dir)):
         return Path(config.run_dir)
 
 
 def last_checkpoint(folder: Path, project: str) -> Checkpoint | None:
-    """None for a run that was killed before its first checkpoint, which comes before its first log."""
+    """Load last.pt, or return None for a run that was killed before it had saved or logged anything."""
     path = folder / "checkpoints" / "last.pt"
     if not path.exists() and not (folder / "progress.csv").exists():
         return None
@@ -64,7 +64,7 @@ def last_checkpoint(folder: Path, project: str) -> Checkpoint | None:
 
 
 @contextlib.contextmanager
-def occupy(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Make the folder, and keep other processes out of it."""
     lock = filelock.FileLock(make_folder(folder) / ".lock")
     try:
@@ -97,7 +97,7 @@ def write_config(folder: Path, project: str, config: TrainConfig, command: str) 
         "versions": versions,
         "settings": config.to_dict(),
     }
-    with replacing(folder / "config.json") as temporary:
+    with atomic_write(folder / "config.json") as temporary:
         temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 

@@ -14,11 +14,11 @@ from common.config import Launch, TrainConfig
 from common.errors import UserError, notice
 from common.logs.metrics import Metrics
 from common.logs.run_log import RunLog
-from common.parallel.hardware import claim_hardware, memory_in_use_mb, return_freed_memory
+from common.parallel.hardware import configure_hardware, memory_in_use_mb, return_freed_memory
 from common.run import folder as run_folder
 from common.run.budget import Budget
 from common.run.seeds import Stream, derive_seed, restore_torch_random_state, seed_everything, torch_random_state
-from common.run.signals import explaining_a_full_disk, stop_requests
+from common.run.signals import catch_stop_signals, reporting_full_disk
 from common.run.validation import validate_within
 
 _SAVE_INTERVAL_S = 45.0
@@ -51,14 +51,14 @@ class Run:
 
     def __init__(self, project: str, config: TrainConfig, launch: Launch | None = None) -> None:
         launch, settings = launch or Launch(), config.run
-        self.project, self.config, self.device = project, config, claim_hardware(settings)
+        self.project, self.config, self.device = project, config, configure_hardware(settings)
         self.resumed: Checkpoint | None = None
         self.warm_start: Checkpoint | None = None
         if launch.resume:
-            self.folder = ranks.from_leader(lambda: run_folder.stopped_folder_path(settings))
+            self.folder = ranks.from_main_process(lambda: run_folder.stopped_folder_path(settings))
             self.resumed = run_folder.last_checkpoint(self.folder, project)
         else:
-            self.folder = ranks.from_leader(lambda: run_folder.new_folder_path(project, settings))
+            self.folder = ranks.from_main_process(lambda: run_folder.new_folder_path(project, settings))
         if self.resumed is None and settings.checkpoint is not None:
             self.warm_start = load_checkpoint(settings.checkpoint, project)
         saved, self._training = self.resumed.run if self.resumed else {}, self._own_training_state()
@@ -101,15 +101,15 @@ class Run:
         self._learner, resume = learner, f"python -m {self.project}.train --resume {self.folder}"
         self._pending: dict[str, list[float]] = collections.defaultdict(list)
         self._log: RunLog | None = None
-        with explaining_a_full_disk(resume), stop_requests() as self._stop, contextlib.ExitStack() as stack:
-            if ranks.is_leader():
-                stack.enter_context(run_folder.occupy(self.folder))
+        with reporting_full_disk(resume), catch_stop_signals() as self._stop, contextlib.ExitStack() as stack:
+            if ranks.is_main_process():
+                stack.enter_context(run_folder.lock_folder(self.folder))
                 run_folder.write_config(self.folder, self.project, self.config, self._command)
             if self.resumed:
                 restore_torch_random_state(self._training["torch_random"])
             else:
                 self._save([])
-            if ranks.is_leader():
+            if ranks.is_main_process():
                 start = self._budget.steps, self._text_bytes, self.progress
                 self._log = RunLog(self.folder, self.config, self.project, *start)
                 stack.callback(self._log.close)
@@ -133,7 +133,7 @@ class Run:
         self.iteration += steps > 0
         budget.advance(steps * ranks.count(), time.monotonic() - self._iteration_started)
         budget.interrupted |= any(ranks.gather(self._stop.is_set()))
-        for key, value in metrics.items() if ranks.is_leader() else ():
+        for key, value in metrics.items() if ranks.is_main_process() else ():
             self._pending[key].append(value)
 
         def every(interval: int) -> bool:
@@ -164,8 +164,8 @@ class Run:
         """Save the present policy as `checkpoints/NAME.pt`."""
         own = {"learner": self._learner.training_state(), "torch_random": torch_random_state()}
         # Rank 0 has no use for a copy of its own.
-        others = ranks.gather(None if ranks.is_leader() else own)[1:]
-        if ranks.is_leader():
+        others = ranks.gather(None if ranks.is_main_process() else own)[1:]
+        if ranks.is_main_process():
             counters = {
                 "global_step": self._budget.steps,
                 "iteration": self.iteration,
@@ -202,7 +202,9 @@ class Run:
 
     def _validate(self) -> Metrics:
         allowance = self._budget.validation_allowance
-        validation = ranks.from_leader(lambda: validate_within(allowance, self._learner.validate, self.config.run))
+        validation = ranks.from_main_process(
+            lambda: validate_within(allowance, self._learner.validate, self.config.run)
+        )
         return_freed_memory()
         self._validations = int(self.progress / self.config.run.eval_share)
         self._budget.closing_s = validation["time/evaluation_s"]

@@ -1,4 +1,4 @@
-"""What breaks into a run from outside: signals, and a full disk."""
+"""Handle signals and a full disk."""
 
 import contextlib
 import errno
@@ -10,8 +10,8 @@ from common.errors import RunError
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """Meanwhile Ctrl-C and SIGTERM only set the event. A second one raises `KeyboardInterrupt`."""
+def catch_stop_signals() -> Iterator[threading.Event]:
+    """Make Ctrl-C and SIGTERM only set the event. A second one raises `KeyboardInterrupt`."""
     requested = threading.Event()
 
     def handle(number: int, frame: object) -> None:
@@ -27,7 +27,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
 
 @contextlib.contextmanager
-def explaining_a_full_disk(resume_command: str) -> Iterator[None]:
+def reporting_full_disk(resume_command: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

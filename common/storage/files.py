@@ -13,7 +13,7 @@ from common.errors import UserError
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name, and move what was written there to `path` in one step."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -58,14 +58,14 @@ def files_with_suffix(folder: Path, suffixes: Collection[str]) -> list[Path]:
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], first_columns: Sequence[str] = ()) -> list[str]:
     """Write rows under the union of their keys, which it returns. Text that a spreadsheet would run is quoted."""
     columns = list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)]))
-    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+    with atomic_write(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns)
         writer.writeheader()
-        writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+        writer.writerows({key: _escape_formula(value) for key, value in row.items()} for row in rows)
     return columns
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
@@ -83,6 +83,6 @@ def cached_files(kind: str, files: Mapping[str, bytes]) -> Path:
         # The names can come from a checkpoint, so they must not lead out of the folder.
         path = folder / Path(name).name
         if not path.exists():
-            with replacing(path) as temporary:
+            with atomic_write(path) as temporary:
                 temporary.write_bytes(content)
     return folder

@@ -49,7 +49,7 @@ def prepare_arm(urdf: Urdf, full_meshes: bool = False) -> ArmModel:
         by_colour: dict[Colour, list[trimesh.Trimesh]] = {}
         for geometry in urdf.geometries(link, "visual"):
             triangles = _HAND_TRIANGLES if link in finger_axes else _PRINTED_TRIANGLES
-            mesh = join(geometry.pieces) if full_meshes else _lighten(join(geometry.pieces), triangles)
+            mesh = join(geometry.pieces) if full_meshes else _simplify(join(geometry.pieces), triangles)
             by_colour.setdefault(geometry.colour or (0.7, 0.7, 0.7), []).append(mesh)
         visuals[link] = {colour: join(meshes) for colour, meshes in by_colour.items()}
     for link, axis in finger_axes.items():
@@ -60,7 +60,7 @@ def prepare_arm(urdf: Urdf, full_meshes: bool = False) -> ArmModel:
     return assemble(urdf.xml, visuals, collisions)
 
 
-def _lighten(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:
+def _simplify(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:
     """A part that nearly fills its hull, such as a servo, is drawn as that; its screw holes would use the budget."""
     hull = mesh.convex_hull
     return decimate(hull, triangles // 6) if abs(mesh.volume) > 0.8 * hull.volume else decimate(mesh, triangles)

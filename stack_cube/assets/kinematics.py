@@ -18,7 +18,7 @@ _LARGEST_STEP_RAD = 0.25
 
 
 class Tool(NamedTuple):
-    """In the base's frame, which is the world's."""
+    """The tool's pose and Jacobian in the base's frame, which is the world's."""
 
     position: Tensor
     """[B, 3]."""

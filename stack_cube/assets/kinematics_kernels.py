@@ -40,7 +40,7 @@ def forward(
 def limited_change(
     jacobians: np.ndarray, wanted: np.ndarray, down: np.ndarray, up: np.ndarray, damping: float, largest: float
 ) -> np.ndarray:
-    """As `kinematics.limited_change`."""
+    """One step of damped least squares within joint limits; the compiled `kinematics.limited_change`."""
     changes = np.zeros((len(wanted), 5), np.float32)
     for arm in range(len(wanted)):
         jacobian, rest, change = jacobians[arm].copy(), wanted[arm].copy(), changes[arm]

@@ -1,4 +1,4 @@
-"""The work of `export`."""
+"""Export a policy to ONNX."""
 
 import importlib.util
 import json
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from common.checkpoint import load_checkpoint
 from common.errors import UserError
-from common.storage.files import make_folder, replacing
+from common.storage.files import atomic_write, make_folder
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
 from stack_cube.config import FAST, PROJECT, ExportConfig, TaskConfig
 from stack_cube.models.camera_policy import CAMERAS, CameraPolicy
@@ -22,7 +22,7 @@ from stack_cube.task.rules import CONTROL_HZ, STATE_PARTS, STATE_SIZE
 _INPUTS = (*CAMERAS, "state")
 
 
-class _Deployed(nn.Module):
+class _ExportedPolicy(nn.Module):
     def __init__(self, model: CameraPolicy) -> None:
         super().__init__()
         self.model = model
@@ -43,10 +43,10 @@ def export_onnx(config: ExportConfig) -> Path:
     if "truth" in model.inputs:
         raise UserError("this policy reads the cubes' poses, which no real arm knows; train one with --obs-mode rgb")
     make_folder(path.parent)
-    pictures = [torch.zeros(1, task.image_size, task.image_size, 3, dtype=torch.uint8) for _ in CAMERAS]
+    images = [torch.zeros(1, task.image_size, task.image_size, 3, dtype=torch.uint8) for _ in CAMERAS]
     program = torch.onnx.export(
-        _Deployed(model).eval(),
-        (*pictures, torch.zeros(1, STATE_SIZE)),
+        _ExportedPolicy(model).eval(),
+        (*images, torch.zeros(1, STATE_SIZE)),
         input_names=_INPUTS,
         output_names=["action"],
         dynamo=True,
@@ -54,10 +54,10 @@ def export_onnx(config: ExportConfig) -> Path:
     )
     assert program is not None
     program.model.metadata_props.update({key: json.dumps(value) for key, value in _metadata(task).items()})
-    # They hold tracebacks, with this machine's paths.
+    # A node's metadata holds a traceback, with the user's paths.
     for node in program.model.graph:
         node.metadata_props.clear()
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(program.model_proto.SerializeToString())
     return path
 

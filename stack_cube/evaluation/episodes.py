@@ -12,12 +12,12 @@ from common.envs.parallel import JoinedEnv
 from common.evaluation import Report, rows_from_columns
 from stack_cube.config import ENV_ID
 from stack_cube.task.rules import CONFIRM_STEPS
-from stack_cube.variants import make_task
+from stack_cube.variants import make_env
 
 _INFO_KEYS = ("success", "grasped", "start_m", "off_centre_m")
 
 
-class TowerMustStand(gymnasium.Wrapper):
+class ConfirmSuccess(gymnasium.Wrapper):
     """At a success, hold the arm still for a second, and keep `success` only if the tower is still there."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
@@ -40,9 +40,9 @@ class TowerMustStand(gymnasium.Wrapper):
         return obs, reward, terminated, truncated, info | extra
 
 
-def judged_envs(env_kwargs: dict[str, Any], count: int, env_id: str = ENV_ID) -> VecEnv:
+def evaluation_envs(env_kwargs: dict[str, Any], count: int, env_id: str = ENV_ID) -> VecEnv:
     """`count` envs on the CPU backend."""
-    envs = [TowerMustStand(make_task(env_id, **env_kwargs)) for _ in range(count)]
+    envs = [ConfirmSuccess(make_env(env_id, **env_kwargs)) for _ in range(count)]
     return JoinedEnv([ManiSkillEnv(env, info_keys=_INFO_KEYS) for env in envs])
 
 

@@ -1,4 +1,4 @@
-"""The work of `evaluate`."""
+"""Evaluate a checkpoint."""
 
 import functools
 from collections.abc import Callable
@@ -15,15 +15,15 @@ from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.config import FAST, PROJECT, EvaluateConfig
-from stack_cube.evaluation.episodes import judged_envs, report
+from stack_cube.evaluation.episodes import evaluation_envs, report
 from stack_cube.evaluation.failure_map import draw_failure_map
-from stack_cube.evaluation.recording import film_episodes
+from stack_cube.evaluation.recording import record_episodes
 from stack_cube.models.camera_policy import CAMERAS
 from stack_cube.policy import Policy
 from stack_cube.sim.vulkan import require_vulkan
 
 _ENVS = 4
-"""The same whatever the number of cores, so that a seed gives the same episodes everywhere."""
+"""Independent of the number of cores, so that a seed gives the same episodes everywhere."""
 
 
 def evaluate(**settings: Any) -> Report:
@@ -44,9 +44,9 @@ def evaluate(**settings: Any) -> Report:
     require_vulkan()
     act = functools.partial(policy, deterministic=options.deterministic)
     if config.inspection.blank_images:
-        act = functools.partial(_in_the_dark, act)
+        act = functools.partial(_with_blank_images, act)
     seed = derive_seed(Stream.EVALUATION, options.seed)
-    build = functools.partial(judged_envs, env_kwargs, env_id=config.inspection.env_id)
+    build = functools.partial(evaluation_envs, env_kwargs, env_id=config.inspection.env_id)
     with spread(build, min(_ENVS, options.episodes), config.workers.num_workers) as env:
         result = report(run_episodes(env, act, options.episodes, seed, show_progress=True))
     if folder is not None:
@@ -54,9 +54,9 @@ def evaluate(**settings: Any) -> Report:
         draw_failure_map(result.rows, folder / "failure_map.png")
         if videos := min(config.inspection.videos, options.episodes):
             with seeded_sampling(seed):
-                film_episodes(act, config, env_kwargs, range(seed, seed + videos), folder)
+                record_episodes(act, config, env_kwargs, range(seed, seed + videos), folder)
     return result
 
 
-def _in_the_dark(act: Callable[[Observation], Tensor], obs: Observation) -> Tensor:
+def _with_blank_images(act: Callable[[Observation], Tensor], obs: Observation) -> Tensor:
     return act(obs | {camera: 0 * obs[camera] for camera in CAMERAS})

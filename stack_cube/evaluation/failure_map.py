@@ -14,7 +14,7 @@ _OUTCOMES: dict[str, dict[str, Any]] = {
 
 
 def draw_failure_map(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """Each episode's starting places, from above, with the arm's base below the picture."""
+    """Each episode's starting places, from above, with the arm's base below the image."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     titles = "Red cube", "Green cube", "Green, from red"
     panels = [figure.add_subplot(1, 3, index + 1, title=title) for index, title in enumerate(titles)]

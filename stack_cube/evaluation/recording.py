@@ -12,14 +12,14 @@ from common.envs.base import Observation
 from stack_cube.config import EvaluateConfig
 from stack_cube.evaluation.video import frame
 from stack_cube.task.rules import CONFIRM_STEPS, CONTROL_HZ
-from stack_cube.variants import make_task
+from stack_cube.variants import make_env
 
 
-def film_episodes(
+def record_episodes(
     act: Callable[[Observation], Tensor], config: EvaluateConfig, env_kwargs: dict[str, Any], seeds: range, folder: Path
 ) -> None:
     """Write `trajectories.h5`, and `episode_0.mp4` and on, which end with the second that the tower must stand."""
-    plain = make_task(config.inspection.env_id, **env_kwargs, render_mode="rgb_array")
+    plain = make_env(config.inspection.env_id, **env_kwargs, render_mode="rgb_array")
     # Only now, since making the env has chosen the Vulkan driver.
     from mani_skill.utils.wrappers.record import RecordEpisode
 
@@ -27,14 +27,14 @@ def film_episodes(
         # The record of the env's arguments is JSON, so it names the arm by its file.
         env._json_data["env_info"]["env_kwargs"]["robot_urdf"] = config.task.robot_urdf
         task: Any = env.unwrapped
-        picture = functools.partial(frame, config.inspection.render_mode, wide_view=lambda: task.render()[0])
+        image = functools.partial(frame, config.inspection.render_mode, wide_view=lambda: task.render()[0])
         for index, seed in enumerate(seeds):
             with imageio.get_writer(folder / f"episode_{index}.mp4", fps=CONTROL_HZ) as video:
                 (obs, _), over = env.reset(seed=seed), False
                 while not over:
-                    video.append_data(picture(obs))
+                    video.append_data(image(obs))
                     obs, _, terminated, truncated, _ = env.step(act(obs))
                     over = terminated or truncated
                 for _ in range(CONFIRM_STEPS):
                     task.hold_still()
-                    video.append_data(picture(task.get_obs()))
+                    video.append_data(image(task.get_obs()))

@@ -17,7 +17,7 @@ _CAMERA_PIXELS = 256
 def frame(mode: RenderMode, obs: Observation, wide_view: Callable[[], Tensor]) -> np.ndarray:
     parts = [] if mode == "sensors" else [wide_view().cpu().numpy()]
     if mode != "rgb_array":
-        pictures = [Image.fromarray(obs[camera][0].cpu().numpy()) for camera in CAMERAS]
-        enlarged = [picture.resize((_CAMERA_PIXELS,) * 2, Image.Resampling.NEAREST) for picture in pictures]
-        parts.append(np.vstack([np.asarray(picture) for picture in enlarged]))
+        images = [Image.fromarray(obs[camera][0].cpu().numpy()) for camera in CAMERAS]
+        enlarged = [image.resize((_CAMERA_PIXELS,) * 2, Image.Resampling.NEAREST) for image in images]
+        parts.append(np.vstack([np.asarray(image) for image in enlarged]))
     return np.hstack(parts)

@@ -11,20 +11,20 @@ from common.envs.base import Observation
 from common.model import ActorCritic, Prediction, mlp, orthogonal
 from common.normalizer import Normalizer
 from stack_cube.config import Config
-from stack_cube.models.encoders import NatureTower, SmallTower
+from stack_cube.models.encoders import NatureCNN, SmallEncoder
 from stack_cube.task.control import ACTION_SIZES
 from stack_cube.task.rules import OFFSETS, STATE_SIZE, TRUTH_SIZE
 
 CAMERAS = ("base_rgb", "wrist_rgb")
 _RELU_GAIN = 2**0.5
 _LARGEST_LABEL = 0.98
-"""The expert's full steps would lie at infinity before the tanh."""
+"""Scales the teacher's actions, since ±1 would be infinite before the tanh."""
 
 
 class CameraPolicy(ActorCritic):
     """The actor reads the cameras and, by default, `state`. `inputs` names those groups.
 
-    The original's critic shares its features. Ours, which only training uses, reads `truth` instead of pictures. While
+    The original's critic shares its features. Ours, which only training uses, reads `truth` instead of images. While
     the policy has a `teacher`, PPO also minimises the loss of imitating that.
     """
 
@@ -33,16 +33,17 @@ class CameraPolicy(ActorCritic):
         self._offset_loss, self._imitation_loss = config.network.offset_loss, config.warm_start.imitation_loss
         self._is_original, actions = config.network.architecture == "nature", ACTION_SIZES[config.task.control_mode]
         self.teacher: Callable[[Observation], Tensor] | None = None
-        tower = NatureTower if self._is_original else SmallTower
-        self.towers = nn.ModuleList(tower(config.task.image_size) for _ in CAMERAS)
+        encoder = NatureCNN if self._is_original else SmallEncoder
+        # One image encoder for each camera. Checkpoints store their weights under this name.
+        self.towers = nn.ModuleList(encoder(config.task.image_size) for _ in CAMERAS)
         self.normalizer = Normalizer("state", STATE_SIZE, min_std=1e-3)
         self.truth_normalizer = Normalizer("truth", TRUTH_SIZE, min_std=1e-3)
         self._known = [self.normalizer] * config.network.include_state
         self._known += [self.truth_normalizer] * (config.network.obs_mode == "rgb+state")
         self.inputs = (*CAMERAS, *(normalizer.group for normalizer in self._known))
         if self._known:
-            self.state = mlp([sum(len(known.mean) for known in self._known), tower.size], output_gain=_RELU_GAIN)
-        size = (len(CAMERAS) + bool(self._known)) * tower.size
+            self.state = mlp([sum(len(known.mean) for known in self._known), encoder.size], output_gain=_RELU_GAIN)
+        size = (len(CAMERAS) + bool(self._known)) * encoder.size
         if self._is_original:
             self.trunk = nn.Sequential()
             self.actor = mlp([size, 512, actions], output_gain=0.01 * _RELU_GAIN)
@@ -55,10 +56,10 @@ class CameraPolicy(ActorCritic):
         self.log_std = nn.Parameter(torch.full((actions,), config.network.initial_log_std))
 
     def distribution(self, obs: Observation) -> Distribution:
-        return SquashedGaussian(self.actor(self._look(obs)), self.log_std)
+        return SquashedGaussian(self.actor(self._encode(obs)), self.log_std)
 
     def forward(self, obs: Observation) -> Prediction:
-        features, extra_loss = self._look(obs), None
+        features, extra_loss = self._encode(obs), None
         mean = self.actor(features).float()
         if torch.is_grad_enabled():
             extra_loss = self._offset_loss * self._offset_error(features, obs)
@@ -73,16 +74,16 @@ class CameraPolicy(ActorCritic):
             return torch.atanh(_LARGEST_LABEL * self.teacher(obs))
 
     def imitation_losses(self, frames: Observation) -> dict[str, Tensor]:
-        """For observations with a `label` and a `return`. The critic learns too, so that PPO starts with a good one."""
-        features = self._look(frames)
+        """The losses on frames with a `label` and a `return`. The critic learns too, so PPO starts with a good one."""
+        features = self._encode(frames)
         action_loss = _action_error(self.actor(features).float(), frames["label"])
         offset_loss = self._offset_error(features, frames)
         value_loss = functional.smooth_l1_loss(self._value(features, frames).float(), frames["return"])
         loss = action_loss + self._offset_loss * offset_loss + 0.1 * value_loss
         return {"loss": loss, "action_loss": action_loss, "offset_loss": offset_loss, "value_loss": value_loss}
 
-    def _look(self, obs: Observation) -> Tensor:
-        seen = [tower(obs[camera]) for tower, camera in zip(self.towers, CAMERAS, strict=True)]
+    def _encode(self, obs: Observation) -> Tensor:
+        seen = [encoder(obs[camera]) for encoder, camera in zip(self.towers, CAMERAS, strict=True)]
         if self._known:
             seen.append(self.state(torch.cat([known(obs[known.group]) for known in self._known], 1)).relu())
         return self.trunk(torch.cat(seen, 1)).relu()
@@ -93,10 +94,10 @@ class CameraPolicy(ActorCritic):
         return self.critic(features)[:, 0]
 
     def _offset_error(self, features: Tensor, obs: Observation) -> Tensor:
-        """Of where the policy thinks the cubes are."""
+        """The auxiliary loss for predicting the cubes' offsets from the tool."""
         return functional.smooth_l1_loss(self.offsets(features).float(), obs["truth"][:, OFFSETS], beta=0.2)
 
 
 def _action_error(mean: Tensor, label: Tensor) -> Tensor:
-    """Absolute, so that where the expert could go either way the policy picks one, and not their middle."""
+    """An L1 loss: where the expert could go either way, the policy then picks one and not their mean."""
     return functional.smooth_l1_loss(mean, label, beta=0.2)

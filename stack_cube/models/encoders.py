@@ -1,4 +1,4 @@
-"""Networks from one camera's uint8 pictures [B, side, side, 3] to `size` features."""
+"""Networks from one camera's uint8 images [B, side, side, 3] to `size` features."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from common.model import channels_last, orthogonal
 
 
-class SmallTower(nn.Module):
+class SmallEncoder(nn.Module):
     size = 128
 
     def __init__(self, image_size: int) -> None:
@@ -17,14 +17,14 @@ class SmallTower(nn.Module):
         self._side = image_size // 4
         self.summary = _summary(64 * ((self._side + 3) // 4) ** 2, self.size)
 
-    def forward(self, pictures: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         side = self._side
-        patches = pictures[:, : 4 * side, : 4 * side].reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
+        patches = images[:, : 4 * side, : 4 * side].reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
         grid = self.patches(_floats(patches).sub_(128).div_(64)).relu_()
         return self.summary(self.convolutions(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1))
 
 
-class NatureTower(nn.Module):
+class NatureCNN(nn.Module):
     """After Mnih et al. (2015), as the original has it."""
 
     size = 256
@@ -35,8 +35,8 @@ class NatureTower(nn.Module):
         side = ((image_size - 8) // 4 + 1 - 4) // 2 + 1 - 2
         self.summary = _summary(64 * side**2, self.size)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        grid = self.convolutions(_floats(pictures).div_(255).permute(0, 3, 1, 2))
+    def forward(self, images: Tensor) -> Tensor:
+        grid = self.convolutions(_floats(images).div_(255).permute(0, 3, 1, 2))
         return self.summary(grid.permute(0, 2, 3, 1).flatten(1))
 
 
@@ -51,6 +51,6 @@ def _summary(inputs: int, size: int) -> nn.Sequential:
     return nn.Sequential(orthogonal(nn.Linear(inputs, size)), nn.LayerNorm(size), nn.ReLU())
 
 
-def _floats(pictures: Tensor) -> Tensor:
-    device = pictures.device.type
-    return pictures.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32)
+def _floats(images: Tensor) -> Tensor:
+    device = images.device.type
+    return images.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32)

@@ -27,11 +27,11 @@ class Expert:
     def __call__(self, obs: Observation) -> Tensor:
         state, truth = obs["state"], obs["truth"]
         targets, red, green = state[:, TARGETS], truth[:, RED], truth[:, GREEN]
-        # It steers the commanded tool. Steering the real one, which lags, would overshoot.
+        # Control the commanded tool pose: the measured one lags, and would overshoot.
         tool = self._kinematics.forward(targets)
         lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
         height = red[:, 2] - green[:, 2] - truth[:, RISE]
-        # Once it has begun to let go, it goes on even if the cube slips a little.
+        # Hysteresis: once the gripper is opening, keep opening even if the cube slips a little.
         tolerance_m = torch.where(targets[:, 5] > 0.1, 0.013, 0.007)
         placed = (height.abs() < 0.0015) & ((red - green)[:, :2].norm(dim=1) < tolerance_m)
         held = (truth[:, GRASPING] > 0)[:, None]
@@ -53,7 +53,7 @@ class Expert:
 
 
 def _fetch(tool: Tool, roll: Tensor, red: Tensor, red_yaw: Tensor, green: Tensor) -> Tensor:
-    """[B, 5]: the shift and the turn that are still to go, and the gripper's target. It comes down in a funnel."""
+    """Plan the approach, down a funnel to the red cube: [B, 5], the shift and turn left and the gripper's target."""
     jaw_yaw = torch.atan2(tool.rotation[:, 1, 0], tool.rotation[:, 0, 0])
     turn = _best_turn(jaw_yaw, roll, red_yaw, green - red)
     # A little towards the fixed finger, which has less room than the open jaw.
@@ -84,7 +84,7 @@ def _best_turn(jaw_yaw: Tensor, roll: Tensor, red_yaw: Tensor, to_green: Tensor)
 
 
 def _carry(red: Tensor, lag: Tensor, green: Tensor, height: Tensor) -> Tensor:
-    """As `_fetch`, with the red cube in the hand, `height` above its goal: up, across and down."""
+    """Plan as `_fetch` does, with the red cube in the hand and `height` above its goal: up, across and down."""
     across, gap_m = (green - red - lag)[:, :2], height + lag[:, 2]
     distance_m = (green - red)[:, :2].norm(dim=1)
     wanted_gap_m = (2 * (distance_m - 0.004)).clamp(-0.002, _CARRY_M)

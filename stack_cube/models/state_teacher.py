@@ -29,7 +29,7 @@ class StateTeacher(SeparateActorCritic):
     def value(self, obs: Observation) -> Tensor:
         return self.critic(self._inputs(obs))[:, 0]
 
-    def advise(self, obs: Observation) -> Tensor:
+    def label(self, obs: Observation) -> Tensor:
         return self.act(obs, deterministic=True)
 
     def _inputs(self, obs: Observation) -> Tensor:
@@ -37,7 +37,7 @@ class StateTeacher(SeparateActorCritic):
 
 
 def teacher_ppo(config: Config) -> PPOConfig:
-    """The run's PPO settings polish a warm start. Learning from nothing needs larger batches and bolder steps."""
+    """The teacher's PPO settings. The run's own only fine-tune; learning from scratch needs larger updates."""
     return config.ppo.replace(
         num_steps=config.warm_start.teacher_num_steps,
         learning_rate=config.warm_start.teacher_lr,

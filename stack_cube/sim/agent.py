@@ -26,7 +26,7 @@ _ARM_ARMATURE, _GRIPPER_ARMATURE = 0.028, 0.005
 
 
 class TargetController(BaseController):
-    """ManiSkill's own inverse kinematics wants an exact six-axis answer, and for this arm silently holds still."""
+    """Turn actions into joint targets. ManiSkill's own IK needs six axes, and silently holds this arm still."""
 
     config: "TargetControllerConfig"
     sets_target_qpos, sets_target_qvel = True, False
@@ -67,7 +67,7 @@ class TargetController(BaseController):
             self.drive(self.targets[0].tolist())
 
     def drive(self, targets: list[float]) -> None:
-        """On the CPU backend."""
+        """Set the joints' drive targets on the CPU backend."""
         for joint, target in zip(self.joints, targets, strict=True):
             joint._objs[0].set_drive_target(target)
 

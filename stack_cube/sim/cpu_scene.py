@@ -11,7 +11,7 @@ from stack_cube.task.rules import CONTROL_HZ, PHYSICS_HZ, Snapshot
 
 
 class CpuScene:
-    """Make a new one for each episode, since randomising gives the cubes new bodies."""
+    """One env's bodies and cameras. Make one for each episode, since randomising gives the cubes new bodies."""
 
     def __init__(self, env: Any) -> None:
         self.env, agent = env, env.agent
@@ -27,7 +27,7 @@ class CpuScene:
             self._physics.step()
 
     def read(self) -> np.ndarray:
-        """The tensors of a `Snapshot` but for its targets, end to end."""
+        """Read the fields of a `Snapshot`, except its targets, into one flat array."""
         forces = np.zeros((3, 3), np.float32)
         for contact in self._physics.get_contacts():
             first, second = contact.bodies
@@ -38,12 +38,12 @@ class CpuScene:
         cubes = red.p, red.q, self._red.linear_velocity, self._green.entity_pose.p
         return np.concatenate([*joints, *cubes, *forces, self._sides])
 
-    def expose(self) -> None:
+    def start_render(self) -> None:
         self._scene.update_render()
         for camera in self._cameras.values():
             camera.take_picture()
 
-    def develop(self) -> dict[str, Tensor]:
+    def read_images(self) -> dict[str, Tensor]:
         return {
             f"{name}_rgb": self.env.as_sensed(torch.from_numpy(camera.get_picture("Color")[None, ..., :3].copy()))
             for name, camera in self._cameras.items()

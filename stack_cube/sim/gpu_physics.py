@@ -6,7 +6,7 @@ from common.errors import UserError
 
 
 def require_gpu_physics() -> None:
-    """Call this before anything else in the process uses PhysX."""
+    """Start PhysX on the GPU. Call this before anything else in the process uses PhysX."""
     from sapien import physx
 
     try:

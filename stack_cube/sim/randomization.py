@@ -19,7 +19,7 @@ _CAMERA_SHIFT_M, _CAMERA_TURN_RAD = 0.01, math.radians(2)
 _NOISE_LEVELS = 10
 
 
-def vary_cube(cube: Any, index: int, rng: np.random.RandomState) -> float:
+def randomize_cube(cube: Any, index: int, rng: np.random.RandomState) -> float:
     """Give the cube of scene `index` a new size, mass and friction. Returns its side."""
     side_m = CUBE_M * rng.uniform(*_SIZE)
     builder = cube_builder(cube.scene, cube.name, side_m, rng.uniform(*_DENSITY), rng.uniform(*_FRICTION))
@@ -32,7 +32,7 @@ def vary_cube(cube: Any, index: int, rng: np.random.RandomState) -> float:
     return side_m
 
 
-def vary_looks(scene: sapien.Scene, table: sapien.Entity, rng: np.random.RandomState) -> None:
+def randomize_visuals(scene: sapien.Scene, table: sapien.Entity, rng: np.random.RandomState) -> None:
     scene.ambient_light = AMBIENT_LIGHT * rng.uniform(*_BRIGHTNESS) * np.ones(3)
     lamps = [entity.find_component_by_type(sapien.render.RenderDirectionalLightComponent) for entity in scene.entities]
     for lamp, (direction, strength) in zip(filter(None, lamps), LAMPS, strict=True):
@@ -43,15 +43,13 @@ def vary_looks(scene: sapien.Scene, table: sapien.Entity, rng: np.random.RandomS
     top.material.base_color = [*(rng.uniform(*_TABLE_GREY) * rng.uniform(*_TABLE_TINT, 3)), 1]
 
 
-def vary_camera(camera: Any, index: int, rng: np.random.RandomState) -> None:
+def randomize_camera(camera: Any, index: int, rng: np.random.RandomState) -> None:
     """`camera` is one of ManiSkill's sensors."""
     turn = Rotation.from_rotvec(rng.uniform(-_CAMERA_TURN_RAD, _CAMERA_TURN_RAD, 3)).as_quat(scalar_first=True)
     error = sapien.Pose(rng.uniform(-_CAMERA_SHIFT_M, _CAMERA_SHIFT_M, 3), turn)
     camera.camera._render_cameras[index].local_pose = camera.config.pose[0].sp * error
 
 
-def add_noise(pictures: Tensor, generator: torch.Generator) -> Tensor:
-    noise = torch.empty_like(pictures, dtype=torch.int16).random_(
-        -_NOISE_LEVELS, _NOISE_LEVELS + 1, generator=generator
-    )
-    return noise.add_(pictures).clamp_(0, 255).byte()
+def add_noise(images: Tensor, generator: torch.Generator) -> Tensor:
+    noise = torch.empty_like(images, dtype=torch.int16).random_(-_NOISE_LEVELS, _NOISE_LEVELS + 1, generator=generator)
+    return noise.add_(images).clamp_(0, 255).byte()

@@ -21,14 +21,14 @@ sapien.render.RenderMaterial()
 
 def require_vulkan() -> None:
     """Choose a driver and try it in a child process. Call this before importing SAPIEN."""
-    # Pictures this small are drawn soonest on the driver's own thread, with none beside it to hand them to.
+    # Images this small are drawn soonest on the driver's own thread, with none beside it to hand them to.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     warnings.filterwarnings("ignore", "Failed to find system libvulkan|pinnochio package is not installed")
     if os.environ.get(_CHECKED):
         return
     chosen = os.environ.get("VK_ICD_FILENAMES") or os.environ.get("VK_DRIVER_FILES")
     software = [str(path) for path in sorted(Path(sys.prefix, "share/vulkan/icd.d").glob("lvp_icd*.json"))]
-    # None stands for the drivers that the loader finds by itself, which come first where there is a GPU.
+    # None stands for the mixture that the loader finds by itself, which come first where there is a GPU.
     candidates = [None] if chosen else [None, *software] if shutil.which("nvidia-smi") else [*software, None]
     for driver in candidates:
         choice = {} if driver is None else {"VK_ICD_FILENAMES": driver}

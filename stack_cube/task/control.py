@@ -10,7 +10,7 @@ from stack_cube.config import ControlMode
 
 SHIFT_M, TURN_RAD, JOINT_RAD = 0.005, 0.1, 0.05
 GRIPPER_RAD = {"top_down": 0.2, "pd_ee_delta_pose": 0.4, "pd_joint_delta_pos": 0.2}
-"""The largest steps."""
+"""The change that an action of 1 makes."""
 
 _SHIFTS = dict.fromkeys(("x", "y", "z"), SHIFT_M)
 _ARM_ACTIONS = {
@@ -22,14 +22,14 @@ ACTIONS = {mode: arm | {"gripper": GRIPPER_RAD[mode]} for mode, arm in _ARM_ACTI
 """Each mode's actions in order, with the step that an action of 1 makes. Shifts and turns are in the world's axes."""
 ACTION_SIZES = {mode: len(actions) for mode, actions in ACTIONS.items()}
 
-_LEASH_RAD = (0.3, 0.3, 0.3, 0.3, 0.3, 0.45)
+_MAX_TARGET_ERROR_RAD = (0.3, 0.3, 0.3, 0.3, 0.3, 0.45)
 """A target stays this near to its joint, so that it cannot run away while the arm is blocked."""
-LEASH_M = 0.01
-"""And the commanded tool this near to the real one. The joints' leash alone would let it sink 7 cm into the table."""
+MAX_TARGET_ERROR_M = 0.01
+"""The same for the tool's target. The joints' limit alone would let it sink 7 cm into the table."""
 
 
 def next_targets(kinematics: Kinematics, mode: ControlMode, targets: Tensor, joints: Tensor, actions: Tensor) -> Tensor:
-    """Steps add to the targets [B, 6] and not to the measured `joints`, so the gripper keeps squeezing a cube."""
+    """Add the actions to the targets [B, 6], not to the measured `joints`, so that the gripper keeps squeezing."""
     actions = actions.detach().clamp(-1, 1)
     if mode == "pd_joint_delta_pos":
         arm = targets[:, :5] + JOINT_RAD * actions[:, :5]
@@ -37,11 +37,11 @@ def next_targets(kinematics: Kinematics, mode: ControlMode, targets: Tensor, joi
         tool = kinematics.forward(targets)
         turn = top_down_turn(tool.rotation, actions[:, 3]) if mode == "top_down" else TURN_RAD * actions[:, 3:6]
         lag = tool.position - kinematics.forward(joints).position
-        shift = (lag + SHIFT_M * actions[:, :3]).clamp(-LEASH_M, LEASH_M) - lag
+        shift = (lag + SHIFT_M * actions[:, :3]).clamp(-MAX_TARGET_ERROR_M, MAX_TARGET_ERROR_M) - lag
         arm = kinematics.move(targets, tool, shift.clamp(-SHIFT_M, SHIFT_M), turn)
     wanted = torch.cat([arm, targets[:, 5:] + GRIPPER_RAD[mode] * actions[:, -1:]], 1)
-    leash = targets.new_tensor(_LEASH_RAD)
-    return wanted.clamp(joints - leash, joints + leash).clamp(kinematics.lower, kinematics.upper)
+    max_error = targets.new_tensor(_MAX_TARGET_ERROR_RAD)
+    return wanted.clamp(joints - max_error, joints + max_error).clamp(kinematics.lower, kinematics.upper)
 
 
 def top_down_turn(rotation: Tensor, yaw_action: Tensor) -> Tensor:

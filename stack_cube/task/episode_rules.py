@@ -7,7 +7,7 @@ from stack_cube.config import EPISODE_STEPS
 
 class EpisodeRules(NamedTuple):
     steps: int = EPISODE_STEPS
-    pictures: bool = True
+    images: bool = True
     ends_at_success: bool = True
     """Off, every episode runs to `steps`, and counts if it succeeded at any time."""
     reconfiguration_freq: int = 0

@@ -1,7 +1,7 @@
 """A reward for each step's progress, which a teacher that learns by PPO gets on top of the task's.
 
-The task's reward pays for where things are, so a good step earns only a little, spread over many later ones, and less
-than the noise in those. A learner then presses the cube to the table for a long time, where it cannot be dropped.
+The task's reward depends on the state, so the gain from one good action is spread over many later steps and drowned in
+their noise. Without this shaping, a policy long keeps the cube pressed to the table, where it cannot be dropped.
 """
 
 from typing import NamedTuple
@@ -13,39 +13,38 @@ from common.envs.base import Observation, Step, Wrapper
 from stack_cube.task.control import SHIFT_M
 from stack_cube.task.rules import CUBE_M, GRASPING, GREEN, LAG, RED, RISE, TOOL
 
-_PAY = 0.1
-"""For one full step of progress."""
+_REWARD_PER_STEP = 0.1
 _CLEARANCE_M, _PLACED_M = 0.008, 0.003
 _CARRYING, _LETTING_GO = 1, 2
 
 
-class Standing(NamedTuple):
+class TaskProgress(NamedTuple):
     stage: Tensor
-    """0 while reaching."""
+    """0 while reaching, 1 while carrying, 2 while letting go."""
     steps: Tensor
-    """About how many are left of the stage's way."""
+    """The estimated steps to the end of the stage."""
     looseness: Tensor
     """From 0 to 2, as a carried cube hangs further from the middle of the hand."""
 
 
-class PaidForProgress(Wrapper):
+class ProgressReward(Wrapper):
     def reset(self, seed: int) -> Observation:
         obs = self.env.reset(seed)
-        self._standing = standing(obs)
+        self._progress = task_progress(obs)
         return obs
 
     def step(self, actions: Tensor) -> Step:
         step = self.env.step(actions)
-        before, self._standing = self._standing, standing(step.obs)
-        stage, steps, looseness = self._standing
+        before, self._progress = self._progress, task_progress(step.obs)
+        stage, steps, looseness = self._progress
         progress = (before.steps - steps).clamp(-2, 2) * ((stage == before.stage) & ~step.done)
-        # By the action: while the jaw's target is at its stop, a weaker squeeze changes nothing that could be paid for.
+        # Reward the gripper action itself: at the joint limit the target does not move, so it shows no progress.
         progress += (before.stage == _LETTING_GO) * actions[:, -1].to(progress)
-        return step._replace(reward=step.reward + _PAY * (progress - looseness))
+        return step._replace(reward=step.reward + _REWARD_PER_STEP * (progress - looseness))
 
 
-def standing(obs: Observation) -> Standing:
-    """It goes by the commanded tool, which answers an action at once, even where the real one is blocked."""
+def task_progress(obs: Observation) -> TaskProgress:
+    """Measure progress by the commanded tool pose, which follows an action at once even if the arm is blocked."""
     state, truth = obs["state"], obs["truth"]
     red, green, tool, lag = truth[:, RED], truth[:, GREEN], state[:, TOOL], state[:, LAG]
     height_m = red[:, 2] - green[:, 2] - truth[:, RISE]
@@ -56,4 +55,4 @@ def standing(obs: Observation) -> Standing:
     carry_m = across_m + 1.5 * (height_m + lag[:, 2] - wanted_height_m).abs()
     steps = torch.where(stage > 0, carry_m, (red - lag - tool).norm(dim=1)) / SHIFT_M
     looseness = (((red - tool).norm(dim=1) - 0.005) / 0.01).clamp(0, 2)
-    return Standing(stage, steps, (stage == _CARRYING) * looseness)
+    return TaskProgress(stage, steps, (stage == _CARRYING) * looseness)

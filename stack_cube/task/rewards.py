@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from stack_cube.task.control import LEASH_M
+from stack_cube.task.control import MAX_TARGET_ERROR_M
 from stack_cube.task.rules import CUBE_M, OPEN_RAD, Snapshot
 
 _SHUT_RAD, _WIDE_RAD = -0.2, OPEN_RAD + 0.2
@@ -13,15 +13,15 @@ _EASING_RAD = 0.1
 
 
 def staged(scene: Snapshot) -> dict[str, Tensor]:
-    """Every stage pays more than the one before, and letting go pays more than holding on."""
+    """Each stage has a higher reward than the one before, and letting go a higher one than holding on."""
     lift, to_goal = scene.lift, scene.goal - scene.red
     resting = scene.stacked & (to_goal[:, :2].norm(dim=1) < CUBE_M / 2) & ~scene.success
     held = scene.grasping & ~resting & ~scene.success
-    # By the command, since the jaw itself does not move until the squeeze is undone, and can be prised open.
+    # Measure opening by the gripper's target: the jaw stays put until the squeeze is undone, and can be prised open.
     opening = ((scene.targets[:, 5] - _SHUT_RAD) / (_WIDE_RAD - _SHUT_RAD)).clamp(0, 1)
-    # A hand that presses down falls on the tower as it opens, and so would never learn to.
-    gentleness = (1 + scene.lag[:, 2] / LEASH_M).clamp(0, 1)
-    # Any squeeze or closing costs at once. Else a learner keeps pulling the jaw back, and never finds how wide to go.
+    # Penalise pressing down: such a hand falls on the tower as it opens, so the policy would never learn to open it.
+    gentleness = (1 + scene.lag[:, 2] / MAX_TARGET_ERROR_M).clamp(0, 1)
+    # Penalise any squeeze at once, or the policy keeps closing the jaw again before it is wide enough to succeed.
     easing = (1 + (scene.targets[:, 5] - scene.joints[:, 5]) / _EASING_RAD).clamp(0, 1)
     terms = {
         "reach": ~(held | resting | scene.success) * _nearness((scene.red - scene.tool.position).norm(dim=1), 15),
@@ -33,7 +33,7 @@ def staged(scene: Snapshot) -> dict[str, Tensor]:
 
 
 def original(scene: Snapshot) -> dict[str, Tensor]:
-    """Letting go loses this reward before it earns any, which is why the original forced the gripper open."""
+    """The original's reward. Letting go first lowers it, which is why the original forced the gripper open."""
     grasp, lift_m = scene.grasping.float(), scene.lift
     across_m = (scene.red - scene.green)[:, :2].norm(dim=1)
     lift = grasp * _nearness((lift_m - lift_m.clamp(0.03, 0.05)).abs(), 20)

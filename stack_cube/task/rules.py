@@ -80,7 +80,7 @@ class Snapshot:
 
     @property
     def lift(self) -> Tensor:
-        """Of the red cube's bottom above the table."""
+        """The height of the red cube's bottom above the table."""
         return self.red[:, 2] - self.sides[:, 0] / 2
 
     @cached_property
@@ -97,7 +97,7 @@ class Snapshot:
 
     @cached_property
     def lag(self) -> Tensor:
-        """From the tool to where it is commanded to be."""
+        """The tool's tracking error: its commanded position less its real one."""
         return self.kinematics.forward(self.targets).position - self.tool.position
 
     @cached_property
@@ -122,7 +122,7 @@ class Snapshot:
     def truth(self) -> Tensor:
         """What only a teacher or a critic may see.
 
-        It begins with what the policy should work out from its pictures: both cubes' offsets from the tool, squashed so
+        It begins with what the policy should work out from its images: both cubes' offsets from the tool, squashed so
         that millimetres count most when they are near, and the red cube's yaw against the tool's.
         """
         w, x, y, z = self.red_pose[:, 3:].unbind(1)

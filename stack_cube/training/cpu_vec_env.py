@@ -13,11 +13,11 @@ from stack_cube.task.control import next_targets
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rewards import REWARDS, total
 from stack_cube.task.rules import CONFIRM_STEPS, Snapshot
-from stack_cube.variants import make_task
+from stack_cube.variants import make_env
 
 
-class LeanEnvs(VecEnv):
-    """On a CPU, ManiSkill holds one scene and spends most of a step on tiny tensors. This shares that cost.
+class CpuVecEnv(VecEnv):
+    """Step SAPIEN scenes directly. On a CPU, ManiSkill holds one scene and spends most of a step on tiny tensors.
 
     It has the same scenes, controller, rules and rewards. Observations are those of `obs_mode="rgb+state"`. A success
     counts, and earns `success_bonus`, only if the tower stands a second later.
@@ -26,7 +26,7 @@ class LeanEnvs(VecEnv):
     def __init__(self, task: TaskConfig, arm: ArmModel, success_bonus: float, count: int, env_id: str = ENV_ID) -> None:
         self.num_envs, self._task, self._success_bonus = count, task, success_bonus
         settings: dict[str, Any] = task.flat() | {"robot_urdf": arm, "obs_mode": "state_dict"}
-        self._envs = [cast(Any, make_task(env_id, **settings).unwrapped) for _ in range(count)]
+        self._envs = [cast(Any, make_env(env_id, **settings).unwrapped) for _ in range(count)]
         self._kinematics = self._envs[0].agent.kinematics
         self.configure(EpisodeRules())
 
@@ -49,15 +49,15 @@ class LeanEnvs(VecEnv):
         return self._observe(torch.arange(self.num_envs), snapshot)
 
     def step(self, actions: Tensor) -> Step:
-        everyone = torch.arange(self.num_envs)
+        all_rows = torch.arange(self.num_envs)
         self._targets = next_targets(
             self._kinematics, self._task.control_mode, self._targets, self._angles, actions.cpu()
         )
         for env, targets in zip(self._envs, self._targets.tolist(), strict=True):
             env.agent.controller.drive(targets)
             env.cpu_scene.advance(1)
-        snapshot = self._snapshot(everyone)
-        obs, self._angles = self._observe(everyone, snapshot), snapshot.joints.clone()
+        snapshot = self._snapshot(all_rows)
+        obs, self._angles = self._observe(all_rows, snapshot), snapshot.joints.clone()
         self._lengths += 1
         self._grasped |= snapshot.grasping
         terminated = snapshot.success & self._rules.ends_at_success
@@ -101,9 +101,9 @@ class LeanEnvs(VecEnv):
 
     def _observe(self, rows: Tensor, snapshot: Snapshot) -> Observation:
         obs = {"state": snapshot.state(), "truth": snapshot.truth()}
-        if self._rules.pictures:
+        if self._rules.images:
             scenes = [self._envs[row].cpu_scene for row in rows.tolist()]
             for scene in scenes:
-                scene.expose()
-            obs |= concatenate([scene.develop() for scene in scenes])
+                scene.start_render()
+            obs |= concatenate([scene.read_images() for scene in scenes])
         return obs

@@ -1,4 +1,4 @@
-"""The envs that training steps: one batch on ManiSkill's GPU backend, or lean scenes in worker processes."""
+"""The envs that training steps: one batch on ManiSkill's GPU backend, or CPU scenes in worker processes."""
 
 import contextlib
 import functools
@@ -18,9 +18,9 @@ from common.parallel.hardware import usable_cores
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.config import EPISODE_STEPS, Config
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.training.cpu_vec_env import LeanEnvs
-from stack_cube.training.video_recorder import Filmed
-from stack_cube.variants import make_task
+from stack_cube.training.cpu_vec_env import CpuVecEnv
+from stack_cube.training.video_recorder import VideoRecorder
+from stack_cube.variants import make_env
 
 _VALIDATION_ENVS = 8
 # Measured, and rounded up.
@@ -30,32 +30,32 @@ _WORKER_BYTES, _SCENE_BYTES = 750e6, 5e6
 class TrainingEnvs(NamedTuple):
     """Both have `configure(rules)`. They can be the same envs."""
 
-    training: Filmed
-    validation: Filmed
+    training: VideoRecorder
+    validation: VideoRecorder
 
 
 @contextlib.contextmanager
 def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[TrainingEnvs]:
-    # Where success ends the episode, it is paid as if it lasted for ever; else hovering just short would earn more.
+    # If success ends the episode, reward it as if it lasted for ever, or hovering just short of it would earn more.
     gamma, lasts = config.ppo.gamma, config.ppo.bootstrap_terminal or not config.simulation.partial_reset
     bonus = 0.0 if lasts else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
-    # Where letting go must be discovered, it has to pay even while towers fall. A teacher is also paid for opening its
-    # hand, and with more than this it drops the cube from a height to save time.
+    # A policy that must discover letting go needs a bonus that outweighs its early fallen towers. The state teacher
+    # also has the progress reward, and with a larger bonus it drops the cube from a height to save time.
     bonus *= {"scripted": 1, "ppo": 1.2, "none": 3}[config.warm_start.teacher]
-    lean = functools.partial(LeanEnvs, config.task, arm, bonus, env_id=config.simulation.env_id)
+    build = functools.partial(CpuVecEnv, config.task, arm, bonus, env_id=config.simulation.env_id)
     count, workers = config.validation.num_eval_envs, config.workers.num_workers
     with contextlib.ExitStack() as stack:
 
-        def opened(env: VecEnv) -> Filmed:
-            return Filmed(stack.enter_context(env), config.validation.render_mode)
+        def opened(env: VecEnv) -> VideoRecorder:
+            return VideoRecorder(stack.enter_context(env), config.validation.render_mode)
 
         if config.simulation.gpu_sim and device.type == "cuda":
             # A batch on the GPU cannot hold single envs still for a second, so validation stays on the CPU.
-            validation = opened(spread(lean, count or _VALIDATION_ENVS, workers or usable_cores()))
+            validation = opened(spread(build, count or _VALIDATION_ENVS, workers or usable_cores()))
             training = opened(BatchedEnvs(config, arm, bonus))
         else:
-            training = opened(spread(lean, _affordable_envs(config), workers))
-            validation = opened(spread(lean, count, workers)) if count else training
+            training = opened(spread(build, _affordable_envs(config), workers))
+            validation = opened(spread(build, count, workers)) if count else training
         # A worker that cannot make its envs says so now, before the run has a folder.
         validation.call("configure", EpisodeRules())
         yield TrainingEnvs(training, validation)
@@ -69,13 +69,13 @@ class BatchedEnvs(ManiSkillEnv):
         if simulation.reconfiguration_freq and simulation.partial_reset:
             raise UserError("a GPU rebuilds all scenes together; add --no-partial-reset to --reconfiguration-freq")
         settings: dict[str, Any] = config.task.flat() | {"robot_urdf": arm, "num_envs": config.ppo.num_envs}
-        env = make_task(simulation.env_id, obs_mode="rgb+state", **settings)
+        env = make_env(simulation.env_id, obs_mode="rgb+state", **settings)
         self._episodes = _TrainingEpisodes(env, success_bonus)
         super().__init__(self._episodes, info_keys=self._episodes.info_keys)
 
     def configure(self, rules: EpisodeRules) -> None:
         self._episodes.rules, self.env.unwrapped.reconfiguration_freq = rules, rules.reconfiguration_freq
-        self.env.unwrapped._obs_mode = "rgb+state" if rules.pictures else "state_dict"
+        self.env.unwrapped._obs_mode = "rgb+state" if rules.images else "state_dict"
 
     def wide_view(self) -> torch.Tensor:
         return self.env.unwrapped.render_rgb_array()[0]

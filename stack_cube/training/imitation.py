@@ -19,13 +19,13 @@ from stack_cube.models.camera_policy import CameraPolicy
 _HANDOVER = 0.3
 """The share of the stage over which the student takes over from the expert."""
 _EXPERT_LOG_STD = -0.7
-"""The expert drives with this much noise, to show how to recover from mistakes."""
+"""The expert acts with this much noise, so that the data shows recoveries."""
 _QUIET_LOG_STD = -5.0
 _WARM_UP = 0.02
 
 
 class Imitation:
-    """The frames are not saved with a run, for their size. A resumed run gathers new ones."""
+    """The imitation stage. Its replay buffer is too large to save, so a resumed run fills a new one."""
 
     def __init__(self, model: CameraPolicy, ppo: PPO, config: Config) -> None:
         self._model, self._ppo, self._config = model, ppo, config.warm_start
@@ -36,8 +36,8 @@ class Imitation:
     def iterate(self, collector: Collector, progress: float) -> tuple[Rollout, Metrics]:
         """Gather a rollout and learn from the replay. `progress` is through this stage."""
         started, config = time.perf_counter(), self._config
-        drivers = _Drivers(self._model, expert_share=max(1 - progress / _HANDOVER, 0.0))
-        rollout = collector.collect(drivers, self._ppo.config.num_steps, self._model.device, self.optimizer.autocast)
+        mixture = _MixedPolicy(self._model, expert_share=max(1 - progress / _HANDOVER, 0.0))
+        rollout = collector.collect(mixture, self._ppo.config.num_steps, self._model.device, self.optimizer.autocast)
         batch, collected = self._ppo.prepare(rollout), time.perf_counter()
         self._store(batch.obs | {"label": self._model.label(batch.obs), "return": batch.values + batch.advantages})
         self._model.update_normalizers(batch.obs)
@@ -45,9 +45,9 @@ class Imitation:
         count = max(1, round(config.imitation_reuse * rollout.size / config.imitation_batch_size))
         metrics = prefixed("supervised", fit(self.optimizer, self._model.imitation_losses, self._minibatches(count)))
         times = {"time/rollout_s": collected - started, "time/supervised_s": time.perf_counter() - collected}
-        return rollout, metrics | times | {"expert_share": drivers.expert_share}
+        return rollout, metrics | times | {"expert_share": mixture.expert_share}
 
-    def forget_frames(self) -> None:
+    def clear_replay(self) -> None:
         self._frames, self._added = {}, 0
 
     def _store(self, frames: Observation) -> None:
@@ -66,7 +66,7 @@ class Imitation:
             yield to_device(select(self._frames, rows), self._model.device)
 
 
-class _Drivers(ActorCritic):
+class _MixedPolicy(ActorCritic):
     """The expert in some of the envs, and the student in the others."""
 
     def __init__(self, student: CameraPolicy, expert_share: float) -> None:
@@ -80,7 +80,7 @@ class _Drivers(ActorCritic):
         envs = torch.arange(count, device=self.device)[:, None]
         by_expert = envs < self.expert_share * count
         mean = torch.where(by_expert, self.student.label(obs), own.mean) if self.expert_share else own.mean
-        # Noise shakes a student out of the states in which it stalls, so half of the envs go without, to find those.
+        # Action noise hides the states in which the student would stall, so half of the envs have almost none.
         log_std = torch.where(envs % 2 == 0, own.log_std, _QUIET_LOG_STD)
         return prediction._replace(
             distribution=SquashedGaussian(mean, torch.where(by_expert, _EXPERT_LOG_STD, log_std))

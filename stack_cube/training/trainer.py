@@ -27,7 +27,7 @@ from stack_cube.models.state_teacher import StateTeacher, teacher_ppo
 from stack_cube.policy import saved_arm
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.task.progress_reward import PaidForProgress
+from stack_cube.task.progress_reward import ProgressReward
 from stack_cube.training.envs import TrainingEnvs, open_envs
 from stack_cube.training.imitation import Imitation
 
@@ -68,7 +68,7 @@ class StackTrainer:
             self._model.teacher = Expert(Kinematics(arm, run.device), config.task.control_mode)
         elif self._config.teacher == "ppo":
             teacher = StateTeacher(config).to(run.device)
-            self._stages["teacher"], self._model.teacher = PPO(teacher, teacher_ppo(config)), teacher.advise
+            self._stages["teacher"], self._model.teacher = PPO(teacher, teacher_ppo(config)), teacher.label
             self._ends["teacher"] = self._config.teacher_share
         if self._config.teacher != "none" and self._config.imitation_share:
             self._stages["imitation"] = Imitation(self._model, ppo, config)
@@ -87,16 +87,14 @@ class StackTrainer:
         if self._stage != "ppo" and self._iterations and progress >= self._ends[self._stage]:
             self._begin_next_stage(progress)
         if self._collector is None:
-            steps, pictures = min(self._config.train_ep_len, EPISODE_STEPS), self._stage != "teacher"
+            steps, images = min(self._config.train_ep_len, EPISODE_STEPS), self._stage != "teacher"
             rebuilds = self._simulation.reconfiguration_freq or 0
-            self._envs.training.call(
-                "configure", EpisodeRules(steps, pictures, self._simulation.partial_reset, rebuilds)
-            )
-            env = PaidForProgress(self._envs.training) if self._stage == "teacher" else self._envs.training
+            self._envs.training.call("configure", EpisodeRules(steps, images, self._simulation.partial_reset, rebuilds))
+            env = ProgressReward(self._envs.training) if self._stage == "teacher" else self._envs.training
             self._collector = Collector(env, self._run.env_seed)
         schedule = stage_progress(progress, self._began, self._ends[self._stage])
         interval = self._validation.save_train_video_freq
-        with self._envs.training.filming(
+        with self._envs.training.recording(
             self._video("training", bool(interval and self._run.iteration % interval == 0))
         ):
             rollout, metrics = self._stages[self._stage].iterate(self._collector, schedule)
@@ -113,7 +111,7 @@ class StackTrainer:
         rebuilds = settings.eval_reconfiguration_freq or 0
         env.call("configure", EpisodeRules(settings.num_eval_steps, True, settings.eval_partial_reset, rebuilds))
         act = functools.partial(self._model.act, deterministic=True)
-        with env.filming(self._video("validation", settings.capture_video)):
+        with env.recording(self._video("validation", settings.capture_video)):
             figures = report(run_episodes(env, act, episodes, seed)).scalars()
         return figures | ranking(figures["success_rate"], figures["mean_steps"], episodes, _SUCCESS_PER_STEP)
 
@@ -134,7 +132,7 @@ class StackTrainer:
     def _video(self, kind: str, wanted: bool) -> Path | None:
         return (
             self._run.folder / "videos" / f"{kind}_{self._run.global_step:010d}.mp4"
-            if wanted and ranks.is_leader()
+            if wanted and ranks.is_main_process()
             else None
         )
 
@@ -142,7 +140,7 @@ class StackTrainer:
         names, finished = list(self._stages), self._stages[self._stage]
         if isinstance(finished, Imitation):
             self._run.keep("warm_start")
-            finished.forget_frames()
+            finished.clear_replay()
         else:
             self._collector = None
             self._window.clear()

@@ -16,7 +16,7 @@ from stack_cube.models.camera_policy import CAMERAS
 from stack_cube.task.rules import CONTROL_HZ
 
 
-class Filmed(Wrapper):
+class VideoRecorder(Wrapper):
     """Training envs, whose steps can be written to a video."""
 
     def __init__(self, env: VecEnv, mode: RenderMode) -> None:
@@ -25,8 +25,8 @@ class Filmed(Wrapper):
         self._video: Any = None
 
     @contextlib.contextmanager
-    def filming(self, path: Path | None) -> Iterator[None]:
-        """With None, film nothing."""
+    def recording(self, path: Path | None) -> Iterator[None]:
+        """With None, record nothing."""
         if path is not None:
             self._video = imageio.get_writer(make_folder(path.parent) / path.name, fps=CONTROL_HZ)
         try:
@@ -39,7 +39,7 @@ class Filmed(Wrapper):
     def step(self, actions: Tensor) -> Step:
         step = self.env.step(actions)
         if self._video is not None:
-            # A teacher's envs take no pictures.
+            # A teacher's envs take no images.
             mode = self._mode if CAMERAS[0] in step.obs else "rgb_array"
             self._video.append_data(frame(mode, step.obs, lambda: self.call("wide_view")[0]))
         return step

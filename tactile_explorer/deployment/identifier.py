@@ -43,7 +43,7 @@ class Identifier:
                 break
         with seeded_sampling(seed):
             for actions in range(task.max_ep_len + 1):
-                belief = agent.discriminator.believe(probes)
+                belief = agent.discriminator.predict(probes)
                 action = int(agent.decide(probes, belief, rng)[0])
                 if action >= FIRST_ANSWER or actions == task.max_ep_len:
                     break

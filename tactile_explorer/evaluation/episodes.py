@@ -101,7 +101,7 @@ def _play_batch(
     progress: Progress | None,
 ) -> None:
     probes, scenes, end = episodes.starts[rows], episodes.scenes[rows], rows[-1] + 1
-    belief, limit = agent.discriminator.believe(probes, scenes), simulator.task.max_ep_len
+    belief, limit = agent.discriminator.predict(probes, scenes), simulator.task.max_ep_len
     for step in range(limit + 1):
         actions = agent.decide(probes, belief, rng, scenes, deterministic)
         seen = np.ones(len(rows)), belief.confidence, belief.prediction == scenes.objects
@@ -124,6 +124,6 @@ def _play_batch(
         # The features that a network reads depend on where the finger is, too.
         changed |= agent.network is not None and agent.discriminator.feature_size > 0
         if changed.any():
-            belief[changed] = agent.discriminator.believe(probes[changed], scenes[changed])
+            belief[changed] = agent.discriminator.predict(probes[changed], scenes[changed])
         if progress is not None:
             progress.show((end - len(rows)) / len(episodes.cut))

@@ -1,4 +1,4 @@
-"""The work of `evaluate`."""
+"""Evaluate a checkpoint or a baseline."""
 
 import contextlib
 from typing import Any

@@ -49,11 +49,11 @@ def _episode_table(episodes: Episodes, report: Report, maps: np.ndarray) -> str:
         episodes.ends.images(),
     )
     for index in np.argsort(episodes.success, kind="stable"):
-        row, picture = report.rows[index], io.BytesIO()
-        Image.fromarray(touch_map(images[index, 0], maps[index])).save(picture, "png")
+        row, image = report.rows[index], io.BytesIO()
+        Image.fromarray(touch_map(images[index, 0], maps[index])).save(image, "png")
         cells = [index, row["object"], row["prediction"] or "none", f"{row['confidence']:.3f}", row["actions"]]
         text = "".join(f"<td>{escape(str(cell))}</td>" for cell in cells)
-        image = f'<td><img alt="Touch map" src="{_data_url(picture)}"></td>'
+        image = f'<td><img alt="Touch map" src="{_data_url(image)}"></td>'
         lines.append(f'<tr class="{"right" if row["success"] else "wrong"}">{text}{image}</tr>')
     return "\n".join(lines)
 
@@ -80,9 +80,9 @@ def _calibration_plot(calibration: np.ndarray) -> str:
     axes.plot(stated / seen, right / seen, "o-", label="measured")
     axes.legend()
     axes.grid(alpha=0.3)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png")
-    return _data_url(picture)
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return _data_url(image)
 
 
 def _header(cells: Iterable[str]) -> str:

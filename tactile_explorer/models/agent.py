@@ -12,7 +12,7 @@ from common.checkpoint import Checkpoint, load_checkpoint, load_weights
 from common.errors import UserError
 from tactile_explorer.assets.parts import Parts, load_parts
 from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config
-from tactile_explorer.models.baselines import RULES, Situation
+from tactile_explorer.models.baselines import RULES, ExplorerInput
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
 from tactile_explorer.models.discriminators.bounds import Dummy, GroundTruth
@@ -77,16 +77,16 @@ class Agent:
         deterministic: bool = False,
     ) -> np.ndarray:
         if self.network is None:
-            return RULES[self.config.method.explorer](Situation(probes, self.discriminator, scenes, rng))
+            return RULES[self.config.method.explorer](ExplorerInput(probes, self.discriminator, scenes, rng))
         if self.guide is not self.discriminator:
-            belief = self.guide.believe(probes, scenes)
+            belief = self.guide.predict(probes, scenes)
         moves = productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
         return self.network.act(self.network.observe(probes, belief, moves), deterministic).cpu().numpy()
 
     def policy_state(self) -> dict[str, Any]:
         return {"parts": self.parts.to_state()} | {role: module.state_dict() for role, module in self.modules.items()}
 
-    def take_weights(self, checkpoint: Checkpoint, roles: tuple[str, ...] = ("explorer", "discriminator")) -> None:
+    def load_weights_from(self, checkpoint: Checkpoint, roles: tuple[str, ...] = ("explorer", "discriminator")) -> None:
         """Load the networks of those `roles` that both this agent and the checkpoint have; there must be one."""
         shared = [role for role in roles if role in self.modules and role in checkpoint.policy]
         if not shared:
@@ -149,7 +149,7 @@ def _share_torchs_threads() -> None:
 
 
 def _with_weights(agent: Agent, checkpoint: Checkpoint) -> Agent:
-    agent.take_weights(checkpoint)
+    agent.load_weights_from(checkpoint)
     return agent
 
 

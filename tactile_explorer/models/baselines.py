@@ -10,7 +10,7 @@ from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.grid import CONTACT, UNKNOWN, Probes
 
 
-class Situation(NamedTuple):
+class ExplorerInput(NamedTuple):
     probes: Probes
     discriminator: Discriminator
     scenes: Scenes | None
@@ -18,34 +18,34 @@ class Situation(NamedTuple):
     rng: np.random.Generator
 
 
-def random(situation: Situation) -> np.ndarray:
-    return situation.rng.integers(4, size=len(situation.probes))
+def random(inputs: ExplorerInput) -> np.ndarray:
+    return inputs.rng.integers(4, size=len(inputs.probes))
 
 
-def not_go_back(situation: Situation) -> np.ndarray:
+def not_go_back(inputs: ExplorerInput) -> np.ndarray:
     """Any unknown neighbour, or else any move."""
-    return _any_of(situation.probes.neighbours()[1] == UNKNOWN, situation.rng)
+    return _any_of(inputs.probes.neighbours()[1] == UNKNOWN, inputs.rng)
 
 
-def info_gain(situation: Situation) -> np.ndarray:
+def info_gain(inputs: ExplorerInput) -> np.ndarray:
     """The unknown neighbour whose reading is expected to leave the least entropy, or else any move."""
-    probes, discriminator, scenes, rng = situation
+    probes, discriminator, scenes, rng = inputs
     cells, readings = probes.neighbours()
     unknown = readings == UNKNOWN
     entropies = np.where(unknown, discriminator.expected_entropies(probes.grids, cells, unknown, scenes), np.inf)
     return _any_of(entropies <= entropies.min(1, keepdims=True) + 1e-9, rng)
 
 
-def edge(situation: Situation) -> np.ndarray:
-    """Turn clockwise after a contact and anticlockwise after a free move, then clockwise past known contacts."""
-    probes = situation.probes
+def edge(inputs: ExplorerInput) -> np.ndarray:
+    """Follow the outline: turn clockwise after a contact, else anticlockwise, and skip known contacts."""
+    probes = inputs.probes
     first = probes.last_moves + np.where(probes.last_touched, 1, -1)
     in_turn = (first[:, None] + np.arange(4)) % 4
     is_open = np.take_along_axis(probes.neighbours()[1], in_turn, 1) != CONTACT
     return (first + is_open.argmax(1)) % 4
 
 
-RULES: dict[str, Callable[[Situation], np.ndarray]] = {
+RULES: dict[str, Callable[[ExplorerInput], np.ndarray]] = {
     "random": random,
     "not_go_back": not_go_back,
     "info_gain": info_gain,

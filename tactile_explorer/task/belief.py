@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass
 class Belief:
-    """What a discriminator makes of N grids."""
+    """A discriminator's class probabilities for N grids."""
 
     probabilities: np.ndarray
     """[N, classes] float32."""

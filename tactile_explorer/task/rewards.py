@@ -1,4 +1,4 @@
-"""What a belief is worth to the explorer. Its reward is the rise of this level."""
+"""The explorer's reward, which is the rise of a level that depends on the discriminator's belief."""
 
 import numpy as np
 
@@ -24,5 +24,5 @@ def reward_level(
         level = share
     if config.use_correctness:
         level = level * (belief.prediction == objects)
-    # The paper pays for new records only.
+    # The paper rewards only a rise above the episode's highest level so far.
     return np.maximum(before, level)

@@ -14,11 +14,11 @@ COLOURS = {
 
 
 def touch_map(image: np.ndarray, contact_map: np.ndarray | None = None) -> np.ndarray:
-    """An RGB picture of one grid [cells, cells], over the true contact map if that is given."""
-    picture = np.full((*image.shape, 3), COLOURS["unknown"], np.uint8)
+    """An RGB image of one grid [cells, cells], over the true contact map if that is given."""
+    image = np.full((*image.shape, 3), COLOURS["unknown"], np.uint8)
     if contact_map is not None:
-        picture[contact_map] = COLOURS["where the finger would touch"]
-    picture[image == FREE] = COLOURS["free"]
-    picture[image == CONTACT] = COLOURS["contact"]
-    picture[(image == FINGER) | (image == FINGER_ON_CONTACT)] = COLOURS["finger"]
-    return picture
+        image[contact_map] = COLOURS["where the finger would touch"]
+    image[image == FREE] = COLOURS["free"]
+    image[image == CONTACT] = COLOURS["contact"]
+    image[(image == FINGER) | (image == FINGER_ON_CONTACT)] = COLOURS["finger"]
+    return image

@@ -25,7 +25,7 @@ class ExplorationEnv(VecEnv):
         self._task, self._reward = simulator.task, agent.config.reward
         self.contact_bonus = 0.0
         self.filling = False
-        """While the buffer is first filled, nothing is believed, and episodes have a fixed length."""
+        """While the buffer is first filled, the discriminator is not run, and episodes have a fixed length."""
 
     def reset(self, seed: int) -> Observation:
         self.rng = np.random.default_rng(seed)
@@ -43,7 +43,7 @@ class ExplorationEnv(VecEnv):
         if self._buffer is not None:
             kept = self.rng.random(self.num_envs) < (1.0 if self.filling else self._agent.config.cotraining.add_prob)
             self._buffer.add(np.flatnonzero(found & kept), self.probes.grids, objects, self._episode_keys)
-        self.belief = self._believe(self.probes, self.scenes)
+        self.belief = self._predict(self.probes, self.scenes)
 
         before, self._levels = self._levels, self._level(self.belief, objects, self._levels)
         success = np.where(answered, chosen - FIRST_ANSWER, self.belief.prediction) == objects
@@ -90,13 +90,13 @@ class ExplorationEnv(VecEnv):
     def _start(self, count: int) -> tuple[Scenes, Probes, Belief, np.ndarray]:
         scenes = self._simulator.sample_scenes(count, self.rng)
         probes = self._simulator.start(scenes, self.rng)
-        belief = self._believe(probes, scenes)
+        belief = self._predict(probes, scenes)
         return scenes, probes, belief, self._level(belief, scenes.objects, np.zeros(count, np.float32))
 
-    def _believe(self, probes: Probes, scenes: Scenes) -> Belief:
+    def _predict(self, probes: Probes, scenes: Scenes) -> Belief:
         discriminator, classes = self._agent.discriminator, len(self._agent.parts)
         if not self.filling:
-            return discriminator.believe(probes, scenes)
+            return discriminator.predict(probes, scenes)
         uniform = np.full((len(probes), classes), 1 / classes, np.float32)
         return Belief(uniform, np.zeros((len(probes), discriminator.feature_size), np.float32))
 

@@ -58,10 +58,10 @@ class CoTrainer:
         self._agent, self._simulator, self._config, self._folder = agent, simulator, config.cotraining, run.folder
         self._ppo = None if agent.network is None else PPO(agent.network, config.ppo)
         self._buffer: GridBuffer | None = None
-        self._supervisor: DiscriminatorTrainer | None = None
+        self._discriminator: DiscriminatorTrainer | None = None
         if isinstance(agent.discriminator, Learned) and self._config.train_discriminator:
             self._buffer = GridBuffer(self._config, config.task.cells)
-            self._supervisor = DiscriminatorTrainer(agent.discriminator.network, self._buffer, config)
+            self._discriminator = DiscriminatorTrainer(agent.discriminator.network, self._buffer, config)
         elif self._ppo is None:
             raise UserError("neither this explorer nor this discriminator learns; run evaluate on them instead")
         self._env = ExplorationEnv(agent, simulator, config.ppo.num_envs, self._buffer)
@@ -80,21 +80,21 @@ class CoTrainer:
 
     def iterate(self, progress: float) -> tuple[int, Metrics]:
         """One rollout of the explorer's turn, or one slice of the discriminator's."""
-        if self._supervisor is not None and self._supervisor.busy:
-            return 0, self._supervisor.work()
+        if self._discriminator is not None and self._discriminator.busy:
+            return 0, self._discriminator.work()
         steps, filling = self._agent.config.ppo.batch_size, self._env.filling
         self._env.contact_bonus = self._agent.config.reward.contact_bonus * max(1 - progress / _BONUS_SHARE, 0.0)
         if self._ppo is None or filling:
             metrics = self._follow_rule()
         else:
-            in_rounds = self._config.restart_each_round and self._supervisor is not None
+            in_rounds = self._config.restart_each_round and self._discriminator is not None
             schedule = self._turn_steps / self._config.explorer_steps if in_rounds else progress
             rollout, metrics = self._ppo.iterate(self._collector, schedule)
             self._window.add(rollout.episodes)
         self._turn_steps += steps
         if filling or self._turn_steps >= self._config.explorer_steps:
             self._end_turn(progress)
-        rounds = {} if self._supervisor is None else {"round": self._supervisor.rounds}
+        rounds = {} if self._discriminator is None else {"round": self._discriminator.rounds}
         return steps, metrics | self._window.means() | rounds
 
     def validate(self, episodes: int, seed: int) -> Metrics:
@@ -113,27 +113,27 @@ class CoTrainer:
         env, agent, started = self._env, self._agent, time.perf_counter()
         for _ in range(agent.config.ppo.num_steps):
             if env.filling and self._config.initial_batch_policy == "random" and agent.network is not None:
-                moves = baselines.random(baselines.Situation(env.probes, agent.discriminator, None, env.rng))
+                moves = baselines.random(baselines.ExplorerInput(env.probes, agent.discriminator, None, env.rng))
             else:
                 moves = agent.explore(env.probes, env.belief, env.rng, env.scenes)
             self._window.add(self._collector.step(torch.from_numpy(moves))[1])
         return {"time/rollout_s": time.perf_counter() - started}
 
     def _end_turn(self, progress: float) -> None:
-        if self._supervisor is None or self._buffer is None or not all(ranks.gather(self._buffer.full)):
+        if self._discriminator is None or self._buffer is None or not all(ranks.gather(self._buffer.full)):
             return
         if self._env.filling:
             self._env.filling = False
             self._window.clear()
             self._collector.restart(int(self._env.rng.integers(2**28)))
-        if self._config.save_discriminator_data and ranks.is_leader():
+        if self._config.save_discriminator_data and ranks.is_main_process():
             self._buffer.export(
-                make_folder(self._folder / "discriminator_data" / f"round_{self._supervisor.rounds + 1}")
+                make_folder(self._folder / "discriminator_data" / f"round_{self._discriminator.rounds + 1}")
             )
         if self._ppo is not None and self._config.restart_each_round:
             self._ppo.optimizer.restart()
         self._turn_steps = 0
-        self._supervisor.begin_turn(progress)
+        self._discriminator.begin_turn(progress)
 
     def _stateful(self) -> dict[str, Any]:
         parts = {
@@ -142,7 +142,7 @@ class CoTrainer:
             "window": self._window,
             "optimizer": self._ppo and self._ppo.optimizer,
             "buffer": self._buffer,
-            "supervisor": self._supervisor,
+            "supervisor": self._discriminator,
         }
         return {name: part for name, part in parts.items() if part is not None}
 
@@ -161,17 +161,17 @@ def _open_contacts(parts: Parts, config: Config) -> Contacts:
 def _starting_agent(config: Config, run: Run) -> Agent:
     if run.resumed is not None:
         agent = Agent(config, Parts.from_state(run.resumed.policy["parts"]))
-        agent.take_weights(run.resumed)
+        agent.load_weights_from(run.resumed)
     else:
         parts = load_parts(config.task)
         check_parts(parts, config.task)
         agent = Agent(config, parts)
         if run.warm_start is not None:
-            agent.take_weights(run.warm_start)
+            agent.load_weights_from(run.warm_start)
         sources = {"explorer": config.cotraining.explorer_path, "discriminator": config.cotraining.discriminator_path}
         for role, source in sources.items():
             if source is not None:
-                agent.take_weights(load_checkpoint(source, PROJECT), (role,))
+                agent.load_weights_from(load_checkpoint(source, PROJECT), (role,))
         has_weights = run.warm_start is not None or sources["discriminator"] is not None
         if "discriminator" in agent.modules and not (config.cotraining.train_discriminator or has_weights):
             raise UserError("the discriminator would stay untrained; add --discriminator-path or --train-discriminator")

@@ -7,7 +7,7 @@ import pytest
 import trimesh
 
 import cluttergen
-from benchmarks.scene_check import is_sound
+from benchmarks.scene_check import is_stable
 from cluttergen import generate
 from common.errors import UserError
 from common.sim.bullet import Client
@@ -27,9 +27,9 @@ def scenes(tmp_path_factory):
     return run(tmp_path_factory.mktemp("scenes"), "--count", 10, "--num-workers", 0, "--formats", "glb", "ply", "mjcf")
 
 
-def test_scenes_are_sound_when_loaded_from_their_files(scenes):
+def test_scenes_are_stable_when_loaded_from_their_files(scenes):
     assert len(scenes) == 10
-    assert all(map(is_sound, scenes))
+    assert all(map(is_stable, scenes))
     assert len({path.read_text() for path in scenes}) == 10
 
 
@@ -38,27 +38,27 @@ def test_the_independent_check_can_fail(scenes):
     for height_m in (0.008, -0.005):
         first = scene["objects"][0] | {"position": np.add(scene["objects"][0]["position"], (0, 0, height_m)).tolist()}
         spoiled.write_text(json.dumps(scene | {"objects": [first]}))
-        assert not is_sound(spoiled)
+        assert not is_stable(spoiled)
 
 
-def test_laptops_lamps_and_staplers_are_sound_with_their_own_files(tmp_path):
+def test_laptops_lamps_and_staplers_are_stable_with_their_own_files(tmp_path):
     paths = run(tmp_path / "out", "--count", 20, "--objects", write_jointed_pool(tmp_path / "pool"), "--num-workers", 0)
     entries = {entry["name"]: entry for entry in json.loads(paths[0].read_text())["objects"]}
     assert entries["lamp_0"]["joints"] == pytest.approx({"joint_1": -0.6, "joint_2": 0.2 * 0.16, "joint_3": 0})
     assert np.abs(entries["stapler_0"]["quaternion_xyzw"][:2]).max() > 0.02
-    assert sum(map(is_sound, paths)) >= 19
+    assert sum(map(is_stable, paths)) >= 19
 
 
-def test_scanned_objects_are_sound_with_their_own_meshes(reference_data, tmp_path):
+def test_scanned_objects_are_stable_with_their_own_meshes(reference_data, tmp_path):
     paths = run(tmp_path, "--count", 4, "--objects", reference_data / "clutter/ycb", "--num-objects", 10)
     assert json.loads(paths[0].read_text())["objects"][0]["source"].endswith("mobility.urdf")
-    assert all(map(is_sound, paths))
+    assert all(map(is_stable, paths))
 
 
 def test_a_scaled_articulated_object_with_its_mass_off_centre_carries_over(tmp_path):
     write_laptop(tmp_path / "pool")
     (path,) = run(tmp_path / "out", "--count", 1, "--objects", tmp_path / "pool", "--num-objects", 2)
-    assert is_sound(path)
+    assert is_stable(path)
     client = Client(pybullet)
     assert [client.getJointState(body, 0)[0] for body in cluttergen.load_scene(path, client.id).objects] == [1.2, 1.2]
     (tmp_path / "pool").rename(tmp_path / "moved")
@@ -71,7 +71,7 @@ def test_a_urdf_that_pybullet_refuses_gets_a_stand_in(tmp_path):
     urdf.write_text(urdf.read_text().replace("<limit", "<no_limit"))
     (path,) = run(tmp_path / "out", "--count", 1, "--objects", tmp_path / "pool", "--num-objects", 2)
     assert json.loads(path.read_text())["objects"][0]["source"] == "objects/0_laptop_7/model.urdf"
-    assert is_sound(path)
+    assert is_stable(path)
 
 
 def test_workers_and_a_stop_change_no_scene(scenes, tmp_path):
@@ -101,7 +101,7 @@ def test_odd_names_stay_text_and_odd_paths_work(tmp_path):
     (pool / f"{name}.STL").write_bytes(trimesh.creation.box((0.04, 0.05, 0.06)).export(file_type="stl"))
     (scene,) = run(tmp_path / "out put", "--objects", pool, "--count", 1, "--num-workers", 0, "--formats", "mjcf")
     assert mujoco.MjModel.from_xml_path(str(scene.with_suffix(".xml"))).body(1).name == f"0_{name}"
-    assert is_sound(scene)
+    assert is_stable(scene)
 
 
 def test_the_meshes_stand_on_the_table_in_their_formats_axes(scenes):

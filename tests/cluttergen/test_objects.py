@@ -85,7 +85,7 @@ def test_plain_meshes_take_their_units_and_up_axis_and_are_cached(tmp_path, monk
         pool_in(tmp_path)
     (item,) = pool_in(tmp_path, units="mm", up_axis="y")
     assert item.half_extents == pytest.approx([0.02, 0.03, 0.1])
-    assert World(TaskConfig()).attempt(TABLE, item, Pose((0, 0, 0.801), (0, 0, 0, 1))).calm
+    assert World(TaskConfig()).attempt(TABLE, item, Pose((0, 0, 0.801), (0, 0, 0, 1))).settled
     monkeypatch.setattr(preparation, "prepare", None)
     (tmp_path / "Tälle box.STL").rename(tmp_path / "renamed.stl")
     (cached,) = pool_in(tmp_path, units="mm", up_axis="y")
@@ -113,7 +113,7 @@ def test_the_scanned_objects_rest_when_prepared(reference_data):
     assert len(pool) == 10
     for item in pool:
         assert item.mass_kg == pytest.approx(0.1)
-        assert world.attempt(TABLE, item, Pose((0, 0, 0.701 - item.bounds[0, 2]), (0, 0, 0, 1))).calm, item.name
+        assert world.attempt(TABLE, item, Pose((0, 0, 0.701 - item.bounds[0, 2]), (0, 0, 0, 1))).settled, item.name
 
 
 def test_an_object_that_cannot_stand_is_placed_as_it_falls(tmp_path, caplog):
@@ -126,12 +126,13 @@ def test_an_object_that_cannot_stand_is_placed_as_it_falls(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(("x_m", "calm"), [(0.2, True), (0.27, False)])
-def test_the_gap_between_two_feet_does_not_rest_on_the_tables_edge(tmp_path, x_m, calm):
+def test_the_gap_between_two_feet_does_not_rest_on_the_tables_edge(tmp_path, x_m, settled):
     legs = [box(0.02, 0.06, 0.02, (side * 0.07, 0, 0)) for side in (-1, 1)]
     join([*legs, box(0.16, 0.06, 0.01, (0, 0, 0.02))]).export(tmp_path / "bridge.obj")
     (item,) = pool_in(tmp_path)
     assert (
-        World(TaskConfig()).attempt(TABLE, item, Pose((x_m, 0, 0.7011 - item.bounds[0, 2]), (0, 0, 0, 1))).calm == calm
+        World(TaskConfig()).attempt(TABLE, item, Pose((x_m, 0, 0.7011 - item.bounds[0, 2]), (0, 0, 0, 1))).settled
+        == settled
     )
 
 

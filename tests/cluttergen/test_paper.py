@@ -5,7 +5,7 @@ import torch
 
 import cluttergen
 from cluttergen import train
-from cluttergen.assets.pool import Inventory
+from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PAPER
 from cluttergen.env import build_envs
 from cluttergen.models import pointnet
@@ -72,7 +72,7 @@ def test_the_ablations_see_less(household, observation):
 )
 def test_every_network_reads_the_history_and_trains_all_but_the_pointnet(household, settings):
     config = SMALL.replace(**settings)
-    env, model = build_envs(config, Inventory(list(household.values()), []), 3), build_model(config)
+    env, model = build_envs(config, AssetPool(list(household.values()), []), 3), build_model(config)
     obs = env.step(model.act(env.reset(0))).obs
     distribution, value, _ = model(obs)
     torch.testing.assert_close(model(model.encode_clouds(obs)).value, value)

@@ -28,9 +28,9 @@ def world(request):
     world.close()
 
 
-def test_an_object_set_down_on_the_table_is_calm(world, household):
+def test_an_object_set_down_on_the_table_is_settled(world, household):
     attempt = world.attempt(Scene(TABLE, [resting(household["mug"], 0.2)]), *resting(household["meat_tin"]))
-    assert attempt.calm
+    assert attempt.settled
     assert 20 <= attempt.steps <= 60
     assert attempt.pose.position == pytest.approx(resting(household["meat_tin"]).pose.position, abs=0.001)
 
@@ -43,28 +43,30 @@ def test_an_object_set_down_on_the_table_is_calm(world, household):
 def test_an_attempt_fails(world, household, where):
     assert not world.attempt(
         Scene(TABLE, [resting(household["pitcher"])]), *resting(household["soup_can"], **where)
-    ).calm
+    ).settled
 
 
 def test_placed_objects_hold_others_up_and_return_to_their_poses(world, household):
     tin, box = resting(household["meat_tin"]), household["tea_box"]
     on_top = resting(box, above=2 * tin.item.half_extents[2] + 2 * MARGIN_M)
-    assert not world.attempt(Scene(TABLE, [tin]), *resting(box, 0.02, above=0.01)).calm
+    assert not world.attempt(Scene(TABLE, [tin]), *resting(box, 0.02, above=0.01)).settled
     attempt = world.attempt(Scene(TABLE, [tin]), *on_top)
-    assert attempt.calm
+    assert attempt.settled
     assert attempt.pose.position == pytest.approx(on_top.pose.position, abs=0.002)
     # Another env's scene leaves nothing behind in the shared world.
-    assert world.attempt(Scene(TABLE, []), *resting(box)).calm
+    assert world.attempt(Scene(TABLE, []), *resting(box)).settled
 
 
 @pytest.mark.parametrize("stop_when_still", [False, True])
-def test_soundness(world, household, stop_when_still):
+def test_stability(world, household, stop_when_still):
     tin, can = household["meat_tin"], household["soup_can"]
     touching_m = tin.half_extents[0] + can.half_extents[0] + 2 * MARGIN_M
-    assert world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, touching_m + 0.001)]), stop_when_still)
-    assert not world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, touching_m - 0.004)]), stop_when_still)
-    assert not world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, 0.2, above=0.008)]), stop_when_still)
-    assert not world.judge.is_sound(Scene(TABLE, [resting(tin), resting(can, 0.305)]), stop_when_still)
+    assert world.stability.is_stable(Scene(TABLE, [resting(tin), resting(can, touching_m + 0.001)]), stop_when_still)
+    assert not world.stability.is_stable(
+        Scene(TABLE, [resting(tin), resting(can, touching_m - 0.004)]), stop_when_still
+    )
+    assert not world.stability.is_stable(Scene(TABLE, [resting(tin), resting(can, 0.2, above=0.008)]), stop_when_still)
+    assert not world.stability.is_stable(Scene(TABLE, [resting(tin), resting(can, 0.305)]), stop_when_still)
 
 
 def test_an_action_places_the_bounding_box_in_a_turned_region(household):
@@ -120,7 +122,7 @@ def test_five_failures_end_the_episode(household):
     assert not steps[-1][4]["success"]
 
 
-def test_a_calm_scene_that_is_not_sound_is_no_success():
+def test_a_settled_scene_that_is_not_stable_is_no_success():
     """While a plank is fixed, it can hold a weight out beyond the table's edge."""
     pool = prepare_all({"plank": solid([box(0.3, 0.1, 0.005)]), "weight": solid([box(0.08, 0.08, 0.08)])})
     env = gymnasium.make(

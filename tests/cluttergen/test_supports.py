@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from benchmarks.scene_check import is_sound
+from benchmarks.scene_check import is_stable
 from cluttergen import generate
 from cluttergen.assets.supports import load_supports
 from cluttergen.config import TaskConfig
@@ -30,14 +30,14 @@ def test_a_bin_of_one_mesh_is_hollow(tmp_path, household):
     region = Site.whole(support).region(can, [])
     assert (*region.centre, *region.half_extents) == pytest.approx((0, 0, 0.1, 0.25, 0.3, 0.1))
     on_floor, in_wall = (region.release_pose(can, np.array([x, 0.5, 0.058 / 0.2, 0])) for x in (0.5, 0.98))
-    assert world.attempt(Scene(support, []), can, on_floor).calm
-    assert not world.attempt(Scene(support, []), can, in_wall).calm
+    assert world.attempt(Scene(support, []), can, on_floor).settled
+    assert not world.attempt(Scene(support, []), can, in_wall).settled
 
 
 def test_scenes_in_a_bin_hold_up_in_pybullet_and_mujoco(tmp_path):
     flags = "--units", "mm", "--support-region", "in", "--formats", "mjcf", "glb"
     paths = scenes_on(write_bin(tmp_path / "bin.stl"), tmp_path / "out", *flags)
-    assert all(map(is_sound, paths))
+    assert all(map(is_stable, paths))
     scene = json.loads(paths[0].read_text())
     assert scene["support"]["position"] == pytest.approx([-0.3, 0.1, -0.05])
     assert all(entry["position"][2] < 0.02 for entry in scene["objects"])
@@ -53,7 +53,7 @@ def test_a_shelf_is_filled_on_each_board_or_on_its_top(tmp_path, flags, heights)
     scenes = [json.loads(path.read_text()) for path in paths]
     assert scenes[0]["support"]["source"] == "../shelf/mobility.urdf"
     assert {round(entry["position"][2], 2) for scene in scenes for entry in scene["objects"]} == heights
-    assert all(map(is_sound, paths))
+    assert all(map(is_stable, paths))
 
 
 def test_a_support_with_no_flat_surface_is_named(tmp_path, mistake):

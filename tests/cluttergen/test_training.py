@@ -9,7 +9,7 @@ from PIL import Image
 
 import cluttergen
 from cluttergen import evaluate, train
-from cluttergen.assets.pool import Inventory
+from cluttergen.assets.pool import AssetPool
 from cluttergen.config import FAST
 from cluttergen.env import build_envs
 from cluttergen.evaluation.evaluator import evaluate as evaluate_in_python
@@ -35,8 +35,8 @@ def trained(tmp_path_factory):
 def test_the_policy_learns_through_the_curriculum(trained):
     rows = read_rows(trained / "progress.csv")
     assert (rows[0]["objects"], rows[-1]["objects"]) == (2, 4)
-    calm = [row["calm_attempts"] for row in rows if row["objects"] == 4]
-    assert statistics.fmean(calm[-3:]) > statistics.fmean(calm[:3]) + 0.15
+    settled = [row["calm_attempts"] for row in rows if row["objects"] == 4]
+    assert statistics.fmean(settled[-3:]) > statistics.fmean(settled[:3]) + 0.15
     record = json.loads((trained / "curriculum.json").read_text())
     assert [milestone["objects"] for milestone in record["milestones"]] == [2]
     assert len(record["calm_attempts_by_object"]) == 10
@@ -97,7 +97,7 @@ def test_the_baselines_rank_as_they_should():
 
 @pytest.mark.parametrize("distribution", ["beta", "normal"])
 def test_the_policy_ignores_the_order_of_points_and_acts_in_its_cell(household, distribution):
-    env = build_envs(FAST, Inventory(list(household.values()), []), 8)
+    env = build_envs(FAST, AssetPool(list(household.values()), []), 8)
     model, obs = build_model(FAST.replace(distribution=distribution)), env.reset(0)
     for _ in range(4):
         obs = env.step(model.act(obs)).obs

@@ -94,7 +94,7 @@ def test_resuming_never_starts_again_over_a_runs_history(tmp_path):
 
 def test_a_second_process_is_refused_before_it_builds_anything(tmp_path):
     train_toy(toy_config(tmp_path))
-    with run_folder.occupy(tmp_path), pytest.raises(UserError, match="another process"):
+    with run_folder.lock_folder(tmp_path), pytest.raises(UserError, match="another process"):
         Run("toy", toy_config(tmp_path, total_timesteps=256), RESUME)
 
 

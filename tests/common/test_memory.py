@@ -12,9 +12,9 @@ from tests.common.toys import ToyLearner, toy_config, train_toy
 MANY_BATCH_SIZES = """
 import torch
 from common.config import RunConfig
-from common.parallel.hardware import claim_hardware
+from common.parallel.hardware import configure_hardware
 
-claim_hardware(RunConfig(cuda=False))
+configure_hardware(RunConfig(cuda=False))
 for size in (*range(2, 200), 2):
     torch.conv2d(torch.zeros(size, 4, 8, 8), torch.zeros(4, 4, 3, 3))
 """

@@ -14,7 +14,7 @@ from common.logs.progress_csv import read_rows
 from common.run import budget
 from common.run import folder as run_folder
 from common.run.seeds import Stream, derive_seed
-from common.storage.files import replacing
+from common.storage.files import atomic_write
 from tests.common.toys import ToyLearner, toy_config, train_toy
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -76,7 +76,11 @@ def test_seed_zero_is_a_seed_like_any_other(tmp_path):
 
 
 def test_a_second_process_is_kept_out(tmp_path):
-    with run_folder.occupy(tmp_path), pytest.raises(UserError, match="another process"), run_folder.occupy(tmp_path):
+    with (
+        run_folder.lock_folder(tmp_path),
+        pytest.raises(UserError, match="another process"),
+        run_folder.lock_folder(tmp_path),
+    ):
         pass
 
 
@@ -147,7 +151,7 @@ def test_bad_checkpoints_are_named_and_never_run(tmp_path):
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "last.pt"
     path.write_text("good")
-    with pytest.raises(OSError, match="full"), replacing(path) as temporary:
+    with pytest.raises(OSError, match="full"), atomic_write(path) as temporary:
         temporary.write_text("half")
         raise OSError("the disk is full")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["good"]

@@ -8,11 +8,11 @@ from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config import ENV_ID, FAST, TaskConfig
-from stack_cube.evaluation.episodes import TowerMustStand, judged_envs
+from stack_cube.evaluation.episodes import ConfirmSuccess, evaluation_envs
 from stack_cube.models.expert import Expert
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.task.progress_reward import PaidForProgress
-from stack_cube.training.cpu_vec_env import LeanEnvs
+from stack_cube.task.progress_reward import ProgressReward
+from stack_cube.training.cpu_vec_env import CpuVecEnv
 from stack_cube.training.envs import BatchedEnvs
 
 pytestmark = pytest.mark.usefixtures("vulkan")
@@ -23,7 +23,7 @@ def expert(mode="top_down"):
 
 
 def expert_outcomes(episodes, mode="top_down", arm=None):
-    with judged_envs({"obs_mode": "state_dict", "control_mode": mode, "robot_urdf": arm}, 1) as env:
+    with evaluation_envs({"obs_mode": "state_dict", "control_mode": mode, "robot_urdf": arm}, 1) as env:
         return run_episodes(env, expert(mode), episodes, seed=0)
 
 
@@ -71,7 +71,7 @@ def test_a_new_episode_does_not_begin_with_the_last_ones_grasp():
 def test_a_tower_that_falls_within_a_second_does_not_count():
     import sapien
 
-    with TowerMustStand(gymnasium.make(ENV_ID, obs_mode="state_dict")) as env:
+    with ConfirmSuccess(gymnasium.make(ENV_ID, obs_mode="state_dict")) as env:
         for overhang_m, stands in [(0.005, True), (0.0158, False)]:
             env.reset(seed=0)
             env.unwrapped.green_cube.set_pose(sapien.Pose((0.3, 0.1, 0.015)))
@@ -81,7 +81,7 @@ def test_a_tower_that_falls_within_a_second_does_not_count():
             assert info["success"] == stands
 
 
-def test_the_policy_gets_two_lit_pictures_and_no_cube_pose():
+def test_the_policy_gets_two_lit_images_and_no_cube_pose():
     with gymnasium.make(ENV_ID, obs_mode="rgb") as env:
         obs, _ = env.reset(seed=0)
         assert {name: (*group.shape, group.dtype) for name, group in obs.items()} == {
@@ -106,11 +106,11 @@ def test_an_episode_is_cut_at_200_steps_and_keeps_its_final_observation():
 
 
 @pytest.mark.parametrize("randomize", [False, True])
-def test_the_lean_path_steps_as_the_maniskill_env_does(randomize):
+def test_the_cpu_vec_env_steps_as_the_maniskill_env_does(randomize):
     act, ended = expert(), 0
     with (
-        judged_envs({"obs_mode": "rgb+state", "randomize": randomize}, 2) as full,
-        LeanEnvs(TaskConfig(randomize=randomize), built_in_arm(), 0.0, 2) as lean,
+        evaluation_envs({"obs_mode": "rgb+state", "randomize": randomize}, 2) as full,
+        CpuVecEnv(TaskConfig(randomize=randomize), built_in_arm(), 0.0, 2) as lean,
     ):
         obs = full.reset(5)
         torch.testing.assert_close(lean.reset(5), obs)
@@ -140,7 +140,7 @@ def test_the_accessors_that_a_gpu_uses_read_the_same_scene():
 
 def test_the_gpu_paths_wrapper_on_one_cpu_env():
     with BatchedEnvs(FAST.replace(num_envs=1), built_in_arm(), success_bonus=100.0) as env:
-        env.configure(EpisodeRules(pictures=False))
+        env.configure(EpisodeRules(images=False))
         assert "base_rgb" not in env.reset(0)
         outcomes = run_episodes(env, expert(), 1, seed=0)
         assert outcomes["success"] and outcomes["grasped"] and outcomes["reward/success"] == 1
@@ -151,11 +151,11 @@ def test_the_gpu_paths_wrapper_on_one_cpu_env():
         assert outcomes["length"] == 5 and not outcomes["grasped"]
 
 
-def test_a_teacher_is_paid_for_the_experts_way_and_not_for_standing_still():
+def test_a_teacher_is_rewarded_for_the_experts_path_and_not_for_standing_still():
     def pay(act):
-        with LeanEnvs(TaskConfig(), built_in_arm(), 0.0, 2) as env:
-            env.configure(EpisodeRules(steps=70, pictures=False))
-            paid, plain = (run_episodes(each, act, 2, seed=0)["return"] for each in (PaidForProgress(env), env))
+        with CpuVecEnv(TaskConfig(), built_in_arm(), 0.0, 2) as env:
+            env.configure(EpisodeRules(steps=70, images=False))
+            paid, plain = (run_episodes(each, act, 2, seed=0)["return"] for each in (ProgressReward(env), env))
         return paid - plain
 
     assert (pay(expert()) > 2).all()

@@ -16,7 +16,7 @@ from stack_cube.config import FAST, TaskConfig
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.expert import Expert
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.training.cpu_vec_env import LeanEnvs
+from stack_cube.training.cpu_vec_env import CpuVecEnv
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 
@@ -28,7 +28,7 @@ def run_train(folder, flags):
     train.main([*TINY.split(), *flags.split(), "--run-dir", str(folder)])
 
 
-def test_validation_and_rollouts_are_filmed(tmp_path):
+def test_validation_and_rollouts_are_recorded(tmp_path):
     run_train(tmp_path, "--capture_video --save_train_video_freq 2 --render_mode all --num_eval_envs 1")
     videos = {path.name: imageio.mimread(path) for path in tmp_path.glob("videos/*")}
     assert {name: len(frames) for name, frames in videos.items()} == {
@@ -57,8 +57,8 @@ def test_a_variant_of_the_task_is_trained_on_and_another_task_refused(tmp_path, 
 
 def test_without_partial_reset_an_episode_outlasts_its_success():
     expert = Expert(Kinematics(built_in_arm()), "top_down")
-    with LeanEnvs(TaskConfig(), built_in_arm(), 0.0, 1) as env:
-        env.configure(EpisodeRules(steps=80, pictures=False, ends_at_success=False))
+    with CpuVecEnv(TaskConfig(), built_in_arm(), 0.0, 1) as env:
+        env.configure(EpisodeRules(steps=80, images=False, ends_at_success=False))
         obs, steps = env.reset(0), []
         for _ in range(81):
             steps.append(env.step(expert(obs)))

@@ -7,7 +7,7 @@ from common.evaluation import run_episodes
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config import ENV_ID
-from stack_cube.evaluation.episodes import judged_envs
+from stack_cube.evaluation.episodes import evaluation_envs
 from stack_cube.models.expert import Expert
 
 pytestmark = pytest.mark.usefixtures("vulkan")
@@ -48,5 +48,5 @@ def test_each_episode_varies_within_the_stated_ranges():
 
 
 def test_the_expert_stacks_cubes_of_any_size():
-    with judged_envs({"obs_mode": "state_dict", "randomize": True}, 1) as env:
+    with evaluation_envs({"obs_mode": "state_dict", "randomize": True}, 1) as env:
         assert run_episodes(env, Expert(Kinematics(built_in_arm()), "top_down"), 8, seed=0)["success"].all()

@@ -85,7 +85,7 @@ def test_ppo_can_start_from_nothing(tmp_path):
     assert row["reward/reach"] > 0
 
 
-def test_evaluate_prints_json_alone_and_films(trained, tmp_path, capfd):
+def test_evaluate_prints_json_alone_and_records_videos(trained, tmp_path, capfd):
     capfd.readouterr()
     evaluate.main(["--episodes", "1", "--json", "--checkpoint", str(trained), "--out", str(tmp_path)])
     summary = json.loads(capfd.readouterr().out)

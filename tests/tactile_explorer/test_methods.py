@@ -39,7 +39,7 @@ def drawn(*rows, copies=1):
 
 
 def moves(rule, probes, discriminator=None):
-    return set(rule(baselines.Situation(probes, discriminator, None, np.random.default_rng(0))).tolist())
+    return set(rule(baselines.ExplorerInput(probes, discriminator, None, np.random.default_rng(0))).tolist())
 
 
 @pytest.mark.parametrize(("poses", "cells"), [(64, 60), (640, 60), (9024, 24)])

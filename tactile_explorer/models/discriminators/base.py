@@ -18,8 +18,8 @@ class Discriminator(abc.ABC):
     @abc.abstractmethod
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray: ...
 
-    def believe(self, probes: Probes, scenes: Scenes | None = None) -> Belief:
-        """The features may depend on where the fingers are; the probabilities never do."""
+    def predict(self, probes: Probes, scenes: Scenes | None = None) -> Belief:
+        """Classify the probes' grids. The features may depend on where the fingers are; the probabilities never do."""
         probabilities = self.probabilities(probes.grids, scenes).astype(np.float32)
         return Belief(probabilities, np.zeros((len(probes), 0), np.float32))
 
@@ -40,7 +40,7 @@ class Discriminator(abc.ABC):
         return entropies
 
 
-def share_among(candidates: np.ndarray) -> np.ndarray:
+def uniform_over(candidates: np.ndarray) -> np.ndarray:
     """Equal probabilities for the candidates [N, classes], or for all classes where there is none."""
     candidates = candidates | ~candidates.any(1, keepdims=True)
     return candidates / candidates.sum(1, keepdims=True)

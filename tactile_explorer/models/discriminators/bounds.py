@@ -3,7 +3,7 @@
 import numpy as np
 
 from common.errors import UserError
-from tactile_explorer.models.discriminators.base import Discriminator, share_among
+from tactile_explorer.models.discriminators.base import Discriminator, uniform_over
 from tactile_explorer.sim.contact import Contacts, Scenes
 from tactile_explorer.task.grid import CONTACT, UNKNOWN
 
@@ -24,7 +24,7 @@ class GroundTruth(Discriminator):
             each_reading.objects[:] = part
             wrong = self._contacts.touches(each_reading, cells)[:, 0] != touched
             agrees[:, part] = np.bincount(rows[wrong], minlength=len(grids)) == 0
-        return share_among(agrees)
+        return uniform_over(agrees)
 
 
 class Dummy(Discriminator):

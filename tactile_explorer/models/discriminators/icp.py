@@ -7,7 +7,7 @@ import numpy as np
 import open3d
 from scipy import ndimage, spatial
 
-from tactile_explorer.models.discriminators.base import Discriminator, share_among
+from tactile_explorer.models.discriminators.base import Discriminator, uniform_over
 from tactile_explorer.sim.contact import Contacts, Scenes
 from tactile_explorer.task.grid import CONTACT
 
@@ -39,7 +39,7 @@ class ICP(Discriminator):
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
         touched = np.packbits(grids == CONTACT, axis=2)
         errors = np.array([self._cached_errors(bits.tobytes(), len(bits)) for bits in touched])
-        probabilities = share_among(errors <= _MATCH_CELLS)
+        probabilities = uniform_over(errors <= _MATCH_CELLS)
         probabilities[np.arange(len(grids)), errors.argmin(1)] += 1e-6 * np.isfinite(errors[:, 0])
         return probabilities / probabilities.sum(1, keepdims=True)
 

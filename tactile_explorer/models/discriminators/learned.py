@@ -18,8 +18,10 @@ from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, STEPS, Probes
 
 _LEVELS, _ODDS = 4, 0.03
-_LOOKOUTS = np.array([*STEPS, *(STEPS + np.roll(STEPS, 1, 0)), *(3 * STEPS), *(3 * (STEPS + np.roll(STEPS, 1, 0)))])
-"""The cells, relative to the finger, of which the explorer is told what the discriminator expects."""
+_QUERY_OFFSETS = np.array(
+    [*STEPS, *(STEPS + np.roll(STEPS, 1, 0)), *(3 * STEPS), *(3 * (STEPS + np.roll(STEPS, 1, 0)))]
+)
+"""The cells, relative to the finger, for which the explorer gets the discriminator's expected reading."""
 
 
 class Classifier(nn.Module):
@@ -71,7 +73,7 @@ class MatchClassifier(Classifier):
     gap between the sampled poses or the wrong part, in proportions that depend on how the explorer moves.
     """
 
-    feature_size = 3 * len(_LOOKOUTS) + 2
+    feature_size = 3 * len(_QUERY_OFFSETS) + 2
     largest_batch = 4096
 
     def __init__(self, table: PoseTable, members: int) -> None:
@@ -82,7 +84,7 @@ class MatchClassifier(Classifier):
         return self._match(grids, None)[0]
 
     def forward(self, grids: Tensor, fingers: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
-        described, touching = self._match(grids, None if fingers is None else fingers[:, None] + _LOOKOUTS)
+        described, touching = self._match(grids, None if fingers is None else fingers[:, None] + _QUERY_OFFSETS)
         probabilities = self._logits(described).softmax(2).mean(0)
         touches = (probabilities[..., None] * touching).sum(1)
         doubt = _entropy(touches)
@@ -91,9 +93,9 @@ class MatchClassifier(Classifier):
         overall = torch.stack([probabilities.amax(1), entr(probabilities).sum(1)], 1)
         return probabilities, torch.cat([2 * touches - 1, 2 * doubt, 4 * information.clamp(min=0).sqrt(), overall], 1)
 
-    def imagine(self, grids: np.ndarray, cells: np.ndarray) -> Tensor:
+    def predict_after_move(self, grids: np.ndarray, cells: np.ndarray) -> Tensor:
         """[free or contact, B, K, classes]: the probabilities after reading each unknown cell of `cells` [B, K, 2]."""
-        fewest, poses = self._table.imagine(grids, _LEVELS, cells)
+        fewest, poses = self._table.predict_after_move(grids, _LEVELS, cells)
         described = self._describe(fewest, poses, (_contacts(grids) + np.array([[0], [1]]))[..., None])
         return self._logits(described.flatten(0, 2)).softmax(2).mean(0).view(fewest.shape)
 
@@ -118,7 +120,7 @@ class Learned(Discriminator):
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
         return self._classify(grids, None)[0]
 
-    def believe(self, probes: Probes, scenes: Scenes | None = None) -> Belief:
+    def predict(self, probes: Probes, scenes: Scenes | None = None) -> Belief:
         return Belief(*self._classify(probes.grids, probes.fingers))
 
     @torch.no_grad()
@@ -129,7 +131,7 @@ class Learned(Discriminator):
         if not isinstance(self.network, MatchClassifier) or not rows.any():
             return super().expected_entropies(grids, cells, wanted, scenes)
         entropies = np.zeros(wanted.shape)
-        entropies[rows] = entr(self.network.imagine(grids[rows], cells[rows])).sum(3).mean(0).cpu().numpy()
+        entropies[rows] = entr(self.network.predict_after_move(grids[rows], cells[rows])).sum(3).mean(0).cpu().numpy()
         return entropies
 
     @torch.no_grad()
@@ -147,6 +149,6 @@ def _contacts(grids: np.ndarray) -> np.ndarray:
 
 
 def _entropy(probability: Tensor) -> Tensor:
-    """Of a yes or no."""
+    """The entropy of a Bernoulli variable."""
     probability = probability.clamp(1e-6, 1 - 1e-6)
     return -probability * probability.log() - (1 - probability) * (1 - probability).log()

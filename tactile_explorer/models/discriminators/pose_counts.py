@@ -42,7 +42,7 @@ class ContactMaps(NamedTuple):
 
 
 class SparseMap(NamedTuple):
-    """Of one part."""
+    """The compressed contact maps of one part."""
 
     kinds: np.ndarray
     """[cells, blocks] uint8."""

@@ -69,7 +69,7 @@ class PoseTable:
         cells = np.zeros((len(grids), 0, 2), np.int64) if cells is None else cells.clip(0, self._side - 1)
         return Matches(*pose_counts.match(self._maps, self._listed(grids, cells), odds ** np.arange(levels)))
 
-    def imagine(self, grids: np.ndarray, levels: int, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict_after_move(self, grids: np.ndarray, levels: int, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `fewest` and `poses` that `match` would give after reading each unknown cell of `cells` [N, K, 2].
 
         Both begin with the axes [free or contact, N, K]. It costs one match and not 2K.
