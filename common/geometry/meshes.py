@@ -3,16 +3,57 @@
 import codecs
 import io
 import logging
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import trimesh
 
 from common.errors import UserError
+from common.geometry.colours import linear_to_srgb as linear_to_srgb
+from common.geometry.colours import srgb_to_linear as srgb_to_linear
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 MAX_MESH_BYTES = 500_000_000
+MESH_SUFFIXES = (".obj", ".stl", ".ply", ".glb", ".gltf", ".dae", ".3mf", ".step", ".stp")
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a mesh file holds, in its own axes and units."""
+
+    pieces: list[trimesh.Trimesh]
+    """One for each object or group."""
+    metres_per_unit: float | None = None
+    """As the file or its format states it."""
+    up_axis: Literal["x", "y", "z"] | None = None
+    colour: tuple[float, float, float] | None = None
+    """The main plain colour, in sRGB."""
+
+    def shapes(self) -> list[trimesh.Trimesh]:
+        """New copies of the pieces with no look, and with the vertices that texture seams split welded again."""
+        shapes = [trimesh.Trimesh(piece.vertices.copy(), piece.faces.copy(), process=False) for piece in self.pieces]
+        for shape in shapes:
+            shape.merge_vertices()
+        return shapes
+
+
+def read_model(path: Path) -> Model:
+    """Read a mesh file of any format in `MESH_SUFFIXES`."""
+    return Model(read_pieces(path), *((1.0, "y") if path.suffix.lower() in (".glb", ".gltf") else ()))
+
+
+def model_files(path: Path) -> list[Path]:
+    """The file, and the side files that decide its shape or look."""
+    check_size(path)
+    return [path]
+
+
+def check_size(path: Path) -> None:
+    """Refuse a file that is past the size limit, without reading it."""
+    if path.is_file() and path.stat().st_size > MAX_MESH_BYTES:
+        raise UserError(f"{path} is larger than {MAX_MESH_BYTES // 10**6} MB; decimate it")
 
 
 def read_pieces(path: Path) -> list[trimesh.Trimesh]:
@@ -90,8 +131,7 @@ def units_that_fit(size: float, smallest_m: float, largest_m: float) -> list[str
 
 def _read(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_MESH_BYTES:
-            raise UserError(f"{path} is larger than {MAX_MESH_BYTES // 10**6} MB; decimate it")
+        check_size(path)
         content = path.read_bytes()
     except OSError as error:
         raise UserError(f"cannot read the mesh {path} ({error.strerror}); check the path") from error
