@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from common.cli.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share, flag
+from pydantic import Field
+
+from common.cli.settings import Count, NonNegative, Positive, PositiveCount, Settings, Share, flag
 from common.config import EvaluationConfig, TrainConfig, Units, WorkerConfig
 from common.errors import UserError
 
@@ -26,7 +28,7 @@ class TaskConfig(Settings):
     """The axis that points up in plain meshes. Default: y in GLB, as glTF has it, and else z."""
     physics: Physics = "prepared"
     """Simplified shapes with placed objects fixed, or the source's own shapes with all objects free."""
-    num_objects: Annotated[int, Bounds(1, 100)] = 10
+    num_objects: Annotated[int, Field(ge=1, le=100)] = 10
     """Objects in a scene, drawn from the pool."""
     random_select_placing: bool = True
     """Place objects in random order, not in the pool's."""
@@ -88,15 +90,15 @@ class EnvConfig(Settings):
 
     observation: Literal["compact", "full"] = "compact"
     """Small clouds and a clearance map for the grid policy, or the paper's clouds and tracks for its networks."""
-    grid_cells: Annotated[int, Bounds(2, 64)] = 12
+    grid_cells: Annotated[int, Field(ge=2, le=64)] = 12
     """Compact: cells on each side of the grid from which the policy picks one."""
-    max_num_obj_points: Annotated[int, Bounds(4, 1024)] = 32
+    max_num_obj_points: Annotated[int, Field(ge=4, le=1024)] = 32
     """Points of each placed object in the scene's cloud. The object in hand has twice as many."""
-    max_num_qr_scene_points: Annotated[int, Bounds(4, 100_000)] = 96
+    max_num_qr_scene_points: Annotated[int, Field(ge=4, le=100_000)] = 96
     """Points of the support in the scene's cloud."""
-    max_num_scene_points: Annotated[int, Bounds(16)] = 20_480
+    max_num_scene_points: Annotated[int, Field(ge=16)] = 20_480
     """A larger cloud of the scene is thinned to this."""
-    sequence_len: Annotated[int, Bounds(1, 100)] = 5
+    sequence_len: Annotated[int, Field(ge=1, le=100)] = 5
     """Past attempts that the policy sees."""
     short_memory: bool = False
     """Ablation: it sees only the latest attempt."""
@@ -122,11 +124,11 @@ class NetworkConfig(Settings):
 
     distribution: Literal["beta", "normal"] = "beta"
     """Actions are drawn from a Beta, or from a truncated Normal."""
-    hidden_size: Annotated[int, Bounds(8)] = 64
+    hidden_size: Annotated[int, Field(ge=8)] = 64
     """Width of the actor's and the critic's layers."""
     use_relu: bool = True
     """Those layers use ReLU, or else tanh."""
-    channels: Annotated[int, Bounds(8)] = 32
+    channels: Annotated[int, Field(ge=8)] = 32
     """Compact: features of each cell."""
     drop_range_m: NonNegative = 0.0001
     """Compact: how far above or below its resting height an object can be released."""
@@ -164,7 +166,7 @@ class CurriculumConfig(Settings):
     """Episodes in that running success."""
     rollout_episodes: Count = 0
     """Lengthen a stage's rollouts to hold this many of its longest episodes."""
-    variety: Annotated[int, Bounds(0, 10_000)] = 0
+    variety: Annotated[int, Field(ge=0, le=10_000)] = 0
     """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
     deterministic: bool = False
     """Validate with the policy's most likely actions."""

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,9 +14,10 @@ from torch import nn
 from common.cli.settings import Settings
 from common.errors import UserError
 from common.storage.files import atomic_write
-from common.storage.migrations import require_known_format, require_project
+from common.storage.migrations import Migration, migrate
 
-FORMAT = 1
+MIGRATIONS: list[Migration] = []
+FORMAT = len(MIGRATIONS) + 1
 
 S = TypeVar("S", bound=Settings)
 
@@ -65,8 +67,7 @@ def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:
     foreign = UserError(f"{path} is not a tabletop-rl checkpoint; use one that {project}.train wrote")
     if not isinstance(content, dict) or not isinstance(content.get("format"), int) or "project" not in content:
         raise foreign
-    require_known_format(path, content["format"], FORMAT)
-    require_project(path, content["project"], project)
+    content = migrate(path, content, MIGRATIONS, project)
     if not all(isinstance(content.get(part), dict) for part in ("config", "policy", "run")):
         raise foreign
     return Checkpoint(project, content["config"], content["policy"], content["run"], content.get("training"))
@@ -81,6 +82,16 @@ def load_weights(model: nn.Module, weights: dict[str, Any]) -> None:
         raise UserError(
             f"the checkpoint is of another model ({detail}); pass its run's config.json with --config"
         ) from error
+
+
+def load_networks(networks: Mapping[str, nn.Module], checkpoint: Checkpoint) -> None:
+    """Load those of the named networks that the checkpoint has too; there must be one."""
+    if not networks.keys() & checkpoint.policy.keys():
+        raise UserError(
+            f"the checkpoint has no {' or '.join(networks) or 'such'} network for this method; give another"
+        )
+    for name in networks.keys() & checkpoint.policy.keys():
+        load_weights(networks[name], checkpoint.policy[name])
 
 
 def _locate(source: str | Path | None, project: str) -> Path:

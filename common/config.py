@@ -4,11 +4,15 @@ import time
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from common.cli.settings import Bounds, Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
-from common.errors import UserError
+from pydantic import Field
 
-RUN_FORMAT = 1
-"""Of a run folder, as its config.json states it."""
+from common.cli.settings import Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
+from common.errors import UserError
+from common.storage.migrations import Migration
+
+RUN_MIGRATIONS: list[Migration] = []
+RUN_FORMAT = len(RUN_MIGRATIONS) + 1
+"""The format of a run folder, which its config.json states."""
 
 Units = Literal["m", "cm", "mm", "in"]
 Advantage = Literal["gae", "returns", "finite_horizon"]
@@ -37,7 +41,7 @@ class PPOConfig(Settings):
     """Passes over each rollout."""
     num_minibatches: PositiveCount = 4
     """Minibatches in a pass."""
-    minibatch_size: Annotated[int, Bounds(2)] | None = None
+    minibatch_size: Annotated[int, Field(ge=2)] | None = None
     """Largest minibatch; replaces --num-minibatches."""
     clip_coef: Positive = 0.2
     """Clip range of the probability ratio, and of the value with --clip-vloss."""

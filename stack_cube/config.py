@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from common.cli.settings import Bounds, Count, NonNegative, Positive, PositiveCount, Settings, Share
+from pydantic import Field
+
+from common.cli.settings import Count, NonNegative, Positive, PositiveCount, Settings, Share
 from common.config import EvaluationConfig, TrainConfig, WorkerConfig
 
 PROJECT = "stack_cube"
@@ -23,7 +25,7 @@ class TaskConfig(Settings):
     """The official SO-101 URDF, or a variant of it. Default: our simple model of the arm."""
     control_mode: ControlMode = "top_down"
     """Move the tool while it points down, move and turn it freely, or move the joints."""
-    image_size: Annotated[int, Bounds(36, 512)] = 64
+    image_size: Annotated[int, Field(ge=36, le=512)] = 64
     """Side of both cameras' images, in pixels."""
     reward: RewardName = "staged"
     """Our reward, which also rewards letting go, or the original's."""
@@ -77,7 +79,7 @@ class NetworkConfig(Settings):
     """The policy reads the arm's own state beside the images."""
     obs_mode: Literal["rgb", "rgb+state"] = "rgb"
     """With rgb+state it reads the cubes' poses too, which no real arm knows."""
-    initial_log_std: Annotated[float, Bounds(-5, 2)] = -1.6
+    initial_log_std: Annotated[float, Field(ge=-5, le=2)] = -1.6
     """Log of the exploration noise, before the tanh."""
     offset_loss: NonNegative = 0.5
     """Weight of the loss for predicting, from the images, where the cubes are."""
@@ -93,13 +95,13 @@ class WarmStartConfig(Settings):
     """Share of the budget for training a --teacher ppo."""
     teacher_lr: Positive = 7e-4
     """Its learning rate."""
-    teacher_num_steps: Annotated[int, Bounds(2)] = 64
+    teacher_num_steps: Annotated[int, Field(ge=2)] = 64
     """Steps of each environment in its rollouts."""
     imitation_share: Share = 0.85
     """Share of the rest for imitation."""
     imitation_lr: Positive = 2e-3
     """Learning rate of imitation, which falls to 0 over the stage."""
-    imitation_batch_size: Annotated[int, Bounds(2)] = 128
+    imitation_batch_size: Annotated[int, Field(ge=2)] = 128
     """Frames in each of its minibatches."""
     imitation_reuse: Positive = 8.0
     """Times that a frame is learned from, on average."""
@@ -129,7 +131,7 @@ class InspectionConfig(Settings):
     """The task, or MODULE:ID for a subclass of it. It is never taken from a checkpoint, since it imports code."""
     render_mode: RenderMode = "all"
     """Record the two cameras, a wide view, or all three."""
-    videos: Annotated[int, Bounds(0)] = 3
+    videos: Annotated[int, Field(ge=0)] = 3
     """Episodes that --out keeps as videos and as ManiSkill trajectories."""
     blank_images: bool = False
     """Show the policy black images, to check that it relies on them."""

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from common.cli.settings import Bounds, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
+from pydantic import Field
+
+from common.cli.settings import NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 from common.config import EvaluationConfig, TrainConfig, Units
 from common.errors import UserError
 
@@ -30,13 +32,13 @@ class TaskConfig(Settings):
     """Side of a cell, which is the length of a move."""
     reach_m: Positive = 0.0201
     """The finger touches when its centre is this near to an outline."""
-    sensor_noise: Annotated[float, Bounds(0, 0.5)] = 0.005
+    sensor_noise: Annotated[float, Field(ge=0, le=0.5)] = 0.005
     """Chance that a reading is flipped."""
     translate: bool = True
     """Shift the part from the middle of the workspace."""
     translate_range: NonNegative = 0.01
     """Whole width of that shift on each axis, in metres."""
-    num_orientations: Annotated[int, Bounds(-1)] = -1
+    num_orientations: Annotated[int, Field(ge=-1)] = -1
     """Number of evenly spaced yaws, or -1 for any."""
     start_on_border: bool = True
     """Walk from the corner to the first contact before the episode starts."""
@@ -85,11 +87,11 @@ class MethodConfig(Settings):
     """Contacts that icp needs before it names anything."""
     icp_yaws: PositiveCount = 36
     """Starting yaws of icp."""
-    poses: Annotated[int, Bounds(64, 1_000_000)] | None = None
+    poses: Annotated[int, Field(ge=64, le=1_000_000)] | None = None
     """Poses of each part that bayes and the fast discriminator compare. Default: 20,000, or fewer for over 20 parts."""
-    tolerance_cells: Annotated[float, Bounds(0, 5)] = 0.0
+    tolerance_cells: Annotated[float, Field(ge=0, le=5)] = 0.0
     """How far those poses allow a real set-up to be off, in the part's place and the finger's reach: one sigma."""
-    bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] | None = None
+    bayes_error_rate: Annotated[float, Field(gt=0, le=0.4)] | None = None
     """For bayes, the chance that a cell disagrees with the nearest pose. Default: the sensor noise plus 0.025."""
 
 
@@ -99,7 +101,7 @@ class NetworkConfig(Settings):
 
     network: Literal["fast", "cnn"] = "fast"
     """Our small networks, or the paper's CNNs."""
-    ensemble_size: Annotated[int, Bounds(2)] = 3
+    ensemble_size: Annotated[int, Field(ge=2)] = 3
     """Networks in an ensemble."""
 
 
@@ -143,15 +145,15 @@ class CoTrainingConfig(Settings):
     """Give each round a fresh Adam, and run the explorer's rate schedule within it."""
     discriminator_lr: Positive = 5e-3
     """The discriminator's learning rate. Without --restart-each-round it falls to 0 over the run."""
-    discriminator_batch_size: Annotated[int, Bounds(2)] = 128
+    discriminator_batch_size: Annotated[int, Field(ge=2)] = 128
     """Grids in each of its minibatches."""
     discriminator_epochs: PositiveCount = 1
     """Its epochs in a round."""
     first_round_epochs: PositiveCount = 1
     """Its epochs in the first round."""
-    validation_share: Annotated[float, Bounds(0, 0.9)] = 0.0
+    validation_share: Annotated[float, Field(ge=0, le=0.9)] = 0.0
     """Share of episodes held out, to keep the best epoch of a round."""
-    buffer_size: Annotated[int, Bounds(10)] = 1024
+    buffer_size: Annotated[int, Field(ge=10)] = 1024
     """Grids in the buffer. The discriminator waits until it is full."""
     add_prob: PositiveShare = 0.125
     """Chance that a grid with a newly found cell joins the buffer."""
@@ -197,9 +199,9 @@ class ClassifyConfig(Settings):
     """Use this checkpoint's discriminator and parts. Default: bayes, which needs no training."""
     json: bool = False
     """Print one JSON object instead of a table."""
-    bayes_error_rate: Annotated[float, Bounds(0, 0.4, exclude_low=True)] = 0.05
+    bayes_error_rate: Annotated[float, Field(gt=0, le=0.4)] = 0.05
     """Chance that a recorded cell disagrees with the model; a real arm errs more than the simulator."""
-    tolerance_cells: Annotated[float, Bounds(0, 5)] = 0.5
+    tolerance_cells: Annotated[float, Field(ge=0, le=5)] = 0.5
     """How far the part's place and the finger's reach may be from their settings: one sigma, in cells."""
     task: TaskConfig = field(default_factory=TaskConfig)
 

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import gymnasium
 import pytest
-import tyro
 
+from common.cli import commands
+from common.cli.flags import apply_flags
 from tactile_explorer.task.grid import FINGER
 
 ROOT = Path(__file__).parent.parent
@@ -56,11 +57,13 @@ def test_a_commands_flags_are_accepted(command, monkeypatch):
     class AcceptedError(Exception):
         pass
 
-    def parse_and_stop(*args, parse=tyro.cli, **kwargs):
-        parse(*args, **kwargs)
+    def parse_and_stop(*args):
+        apply_flags(*args)
         raise AcceptedError
 
-    monkeypatch.setattr(tyro, "cli", parse_and_stop)
     module, *flags = re.sub(r"[\[\]]", "", command).split()
+    script = importlib.import_module(module)
+    for caller in (script, commands):
+        monkeypatch.setattr(caller, "apply_flags", parse_and_stop, raising=False)
     with pytest.raises(AcceptedError):
-        importlib.import_module(module).main(flags)
+        script.main(flags)

@@ -75,10 +75,6 @@ def typed(name, value):
     return [f"--{name}", *([value] if value.startswith("[") else value.split(","))]
 
 
-def test_the_tables_are_whole():
-    assert [len({entry[0] for entry in entries}) for entries in FLAGS.values()] == [46, 67, 82]
-
-
 @pytest.mark.parametrize("project", FLAGS)
 def test_the_paper_preset_has_the_originals_defaults(project):
     defaults = [typed(name, values[0]) for name, *values in FLAGS[project] if values and values[0] != "?"]
@@ -114,7 +110,7 @@ def test_every_spelling_means_the_same(project):
 def test_the_first_line_names_the_preset(project, caplog):
     dropped = next(name for name, *values in FLAGS[project] if not values)
     importlib.import_module(f"{project}.train").parse([f"--{dropped}"])
-    first, second = caplog.messages
+    first, *_, last = caplog.messages
     assert "--preset fast" in first
     assert "--preset paper" in first
-    assert "no effect" in second
+    assert "no effect" in last

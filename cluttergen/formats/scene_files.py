@@ -18,9 +18,10 @@ from cluttergen.task.region import Scene
 from common.errors import UserError
 from common.geometry.meshes import obj_bytes
 from common.storage.files import atomic_write, make_folder
-from common.storage.migrations import require_known_format
+from common.storage.migrations import Migration, migrate
 
-FORMAT = 1
+MIGRATIONS: list[Migration] = []
+FORMAT = len(MIGRATIONS) + 1
 
 _URDF = """<robot name="object"><link name="body">
 <inertial><origin {origin}/><mass value="{mass}"/>
@@ -124,13 +125,12 @@ def words(numbers: Any) -> str:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
-        require_known_format(path, content["format"], FORMAT)
+        content = migrate(path, json.loads(path.read_bytes()), MIGRATIONS)
         entries = [content["support"], *content["objects"]]
         sources = [path.parent / entry["source"] for entry in entries if "half_extents" not in entry]
     except UserError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"cannot read the scene {path} ({error}); name a scene_*.json that generate wrote") from error
     for source in sources:
         if not source.is_file():

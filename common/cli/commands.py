@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from common.cli.flags import IGNORED, Flags, OldFlags, apply_flags, read_flags, take
 from common.cli.settings import Settings, flag, flatten
 from common.cli.stdout import quiet_stdout
-from common.config import RUN_FORMAT, Launch, TrainConfig
+from common.config import RUN_MIGRATIONS, Launch, TrainConfig
 from common.errors import UserError, notice, reporting_errors
-from common.storage.migrations import require_known_format, require_project
+from common.storage.migrations import migrate
 
 C = TypeVar("C", bound=TrainConfig)
 S = TypeVar("S", bound=Settings)
@@ -59,10 +59,13 @@ def parse_train(
     program, description = f"python -m {project}.train", description + _TRAIN_HELP.format(presets="|".join(presets))
     config = apply_flags(config, flags, program, description)
     if resume is None and config_file is None:
-        if adapt is not None:
-            config = config.replace(**{name: value for name, value in adapt(config).items() if name not in flags})
         if preset is None and "paper" in presets:
             notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
+        values, wanted = config.flat(), adapt(config) if adapt else {}
+        if adapted := {name: value for name, value in wanted.items() if name not in flags and value != values[name]}:
+            changes = " ".join(f"{flag(name)} {value}" for name, value in adapted.items())
+            notice(f"To suit these flags, the preset changes its defaults to {changes}.")
+            config = config.replace(**adapted)
     for message in ignored:
         notice(message)
     return config, launch
@@ -97,9 +100,7 @@ def _read_settings(path: Path, project: str) -> dict[str, Any]:
     path = path / "config.json" if path.is_dir() else path
     try:
         # From bytes, so that any of JSON's encodings is recognised, with or without a BOM.
-        content = json.loads(path.read_bytes())
-        require_known_format(path, content.get("format", 0), RUN_FORMAT)
-        require_project(path, content.get("project", project), project)
+        content = migrate(path, json.loads(path.read_bytes()), RUN_MIGRATIONS, project)
         return flatten(content.get("settings", content))
     except UserError:
         raise

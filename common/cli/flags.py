@@ -1,15 +1,12 @@
 """Turning an argument list into settings, whichever way its flags are spelled."""
 
-import contextlib
-import io
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import tyro
 
-from common.cli.settings import Settings, flag
+from common.cli.settings import Settings, flag, validated
 from common.errors import UserError
 
 S = TypeVar("S", bound=Settings)
@@ -55,16 +52,14 @@ def read_flags(argv: Sequence[str], old_flags: OldFlags | None = None) -> Flags:
     return flags
 
 
-def parse_bool(values: list[str]) -> bool:
-    word = " ".join(values).lower()
-    if word not in ("", "true", "t", "yes", "y", "on", "1", "false", "f", "no", "n", "off", "0"):
-        raise UserError(f"{word!r} follows a switch; give true, false or nothing")
-    return word in ("", "true", "t", "yes", "y", "on", "1")
-
-
 def switch(on: Mapping[str, str], off: Mapping[str, str] | None = None) -> Callable[[list[str]], Flags]:
     """The meaning of an old switch that became a value of other settings."""
-    return lambda values: {name: [value] for name, value in (on if parse_bool(values) else off or {}).items()}
+
+    def translate(values: list[str]) -> Flags:
+        is_on = validated("a switch", " ".join(values) or True, bool)
+        return {name: [value] for name, value in (on if is_on else off or {}).items()}
+
+    return translate
 
 
 def optional_target_kl(values: list[str]) -> Flags:
@@ -82,26 +77,17 @@ def take(flags: Flags, name: str) -> str | None:
 
 def apply_flags(defaults: S, flags: Flags, program: str, description: str = "") -> S:
     """`defaults` with `flags` applied. With `--help` among them, print the help and exit."""
-    present, argv = defaults.flat(), []
-    for name, values in flags.items():
-        if isinstance(present.get(name), bool):
-            argv.append(flag(name if parse_bool(values) else f"no_{name}"))
-        else:
-            argv += [flag(name), *values]
-    markers: Any = (tyro.conf.OmitArgPrefixes, tyro.conf.AvoidSubcommands)
-    complaint = io.StringIO()
-    try:
-        with contextlib.redirect_stderr(complaint):
-            return tyro.cli(
-                type(defaults), default=defaults, args=argv, prog=program, description=description, config=markers
-            )
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        raise UserError(f"{_first_sentence(complaint.getvalue())}; see {program} --help") from None
+    if "help" in flags:
+        markers: Any = (tyro.conf.OmitArgPrefixes, tyro.conf.AvoidSubcommands)
+        tyro.cli(type(defaults), default=defaults, args=["-h"], prog=program, description=description, config=markers)
+    hints = defaults.hints()
+    return defaults.replace(**{name: _value(name, words, hints.get(name, bool)) for name, words in flags.items()})
 
 
-def _first_sentence(panel: str) -> str:
-    """The top section of one of tyro's boxed messages, as one line."""
-    body = re.sub(r"\x1b\[[0-9;]*m", "", panel).split("\n", 1)[-1]
-    return " ".join(re.split("──|Got errors", body)[0].replace("│", " ").split()).rstrip(". ")
+def _value(name: str, words: list[str], hint: Any) -> Any:
+    """Shape a flag's words as its setting wants them. `Settings` then converts and checks them."""
+    if words == ["None"] and type(None) in get_args(hint):
+        return None
+    if tuple in map(get_origin, (hint, *get_args(hint))):
+        return words
+    return (" ".join(words) or True) if hint is bool else take({name: words}, name)

@@ -1,39 +1,31 @@
-"""Typed, validated settings that convert to and from plain data."""
+"""Typed settings, validated by pydantic, that convert to and from plain data."""
 
 import dataclasses
+import difflib
 import functools
-import math
-import types
+import os
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from common.errors import UserError
 
+Count = Annotated[int, Field(ge=0)]
+PositiveCount = Annotated[int, Field(ge=1)]
+NonNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+PositiveShare = Annotated[float, Field(gt=0, le=1)]
 
-@dataclass(frozen=True)
-class Bounds:
-    """The range of a numeric setting, attached to its type with `Annotated`."""
-
-    low: float
-    high: float = math.inf
-    exclude_low: bool = False
-
-    def admits(self, value: float) -> bool:
-        return self.low <= value <= self.high and not (self.exclude_low and value == self.low)
-
-    def __str__(self) -> str:
-        start = f"{'above' if self.exclude_low else 'at least'} {self.low:g}"
-        return start if self.high == math.inf else f"{start} and at most {self.high:g}"
-
-
-Count = Annotated[int, Bounds(0)]
-PositiveCount = Annotated[int, Bounds(1)]
-NonNegative = Annotated[float, Bounds(0)]
-Positive = Annotated[float, Bounds(0, exclude_low=True)]
-Share = Annotated[float, Bounds(0, 1)]
-PositiveShare = Annotated[float, Bounds(0, 1, exclude_low=True)]
+_RULES = {
+    "greater_than_equal": "it must be at least {ge:g}",
+    "greater_than": "it must be above {gt:g}",
+    "less_than_equal": "it must be at most {le:g}",
+    "missing": "give more values",
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +37,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, hint in self._annotations().items():
-            object.__setattr__(self, name, _checked(flag(name), getattr(self, name), hint))
+            if not isinstance(value := getattr(self, name), Settings):
+                object.__setattr__(self, name, validated(flag(name), value, hint))
         self.check()
 
     @classmethod
@@ -62,23 +55,26 @@ class Settings:
     def flat(self) -> dict[str, Any]:
         """Every field of every group, by name."""
         values: dict[str, Any] = {}
-        for name in self._annotations():
-            value = getattr(self, name)
+        for name, value in vars(self).items():
             values |= value.flat() if isinstance(value, Settings) else {name: value}
         return values
 
+    def hints(self) -> dict[str, Any]:
+        """The type of every field of every group, by name."""
+        groups = [group.hints() for group in vars(self).values() if isinstance(group, Settings)]
+        return functools.reduce(dict.__or__, groups, self._annotations())
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, in whichever group they are."""
-        if unknown := sorted(changes.keys() - self.flat().keys()):
-            raise UserError(f"there is no setting called {', '.join(unknown)}; --help lists the settings")
-        fields = {}
-        for name in self._annotations():
-            value = getattr(self, name)
-            if isinstance(value, Settings):
-                fields[name] = value.replace(**{key: changes[key] for key in changes.keys() & value.flat().keys()})
-            else:
-                fields[name] = changes.get(name, value)
-        return type(self)(**fields)
+        for name in sorted(changes.keys() - self.flat().keys()):
+            guesses = [f"did you mean {flag(guess)}?" for guess in difflib.get_close_matches(name, self.flat(), 1)]
+            raise UserError(f"there is no setting called {flag(name)}; {''.join(guesses) or '--help lists them'}")
+        fields = {
+            name: group.replace(**{key: changes[key] for key in changes.keys() & group.flat().keys()})
+            for name, group in vars(self).items()
+            if isinstance(group, Settings)
+        }
+        return dataclasses.replace(self, **{name: changes[name] for name in changes.keys() & vars(self)} | fields)
 
     def updated(self, data: Mapping[str, Any]) -> Self:
         """A copy with the values in `data`, which may be partial, and flat or grouped as by `to_dict`."""
@@ -96,39 +92,17 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _checked(label: str, value: Any, hint: Any) -> Any:
-    """`value` as the plain Python type that `hint` asks for."""
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Annotated:
-        value = _checked(label, value, args[0])
-        for bounds in args[1:]:
-            if isinstance(bounds, Bounds) and not bounds.admits(value):
-                raise UserError(f"{label} is {value}; it must be {bounds}")
-        return value
-    if origin in (typing.Union, types.UnionType):
-        return None if value is None else _checked(label, value, args[0])
-    if origin is Literal:
-        if value not in args:
-            raise UserError(f"{label} is {value!r}; choose one of {', '.join(map(str, args))}")
-        return value
-    if origin is tuple:
-        if not isinstance(value, list | tuple) or (args[-1] is not ... and len(value) != len(args)):
-            raise UserError(f"{label} is {value!r}; give {'a list of' if args[-1] is ... else len(args)} values")
-        hints = args[:1] * len(value) if args[-1] is ... else args
-        return tuple(_checked(label, item, item_hint) for item, item_hint in zip(value, hints, strict=True))
-    return _checked_scalar(label, value, hint)
+def validated(label: str, value: Any, hint: Any) -> Any:
+    """Convert `value`, which may be a command line's word, to the plain Python type that `hint` asks for."""
+    value = value.tolist() if hasattr(value, "tolist") else str(value) if isinstance(value, os.PathLike) else value
+    try:
+        return _adapter(hint).validate_python(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        rule = _RULES.get(problem["type"], "").format(**problem.get("ctx", {})) or problem["msg"].lower()
+        raise UserError(f"{label} is {value}; {rule}") from None
 
 
-def _checked_scalar(label: str, value: Any, kind: type) -> Any:
-    if hasattr(value, "__fspath__"):
-        value = str(value)
-    elif hasattr(value, "item"):
-        value = value.item()
-    if kind in (int, float):
-        is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-        if not is_number or kind(value) != value:
-            raise UserError(f"{label} is {value!r}; give a {'whole' if kind is int else 'finite'} number")
-        return kind(value)
-    if not isinstance(value, kind):
-        raise UserError(f"{label} is {value!r}; give a value of type {kind.__name__}")
-    return value
+@functools.cache
+def _adapter(hint: Any) -> TypeAdapter:
+    return TypeAdapter(hint, config=ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True))

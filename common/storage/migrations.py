@@ -1,17 +1,25 @@
-"""What every reader of a stored file checks first."""
+"""Open what any release stored: checkpoints, run folders and scenes."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from common.errors import UserError
 
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+"""Turns a file's content into that of the next format. A kind of file lists its migrations, from format 1 on."""
 
-def require_known_format(path: Path, found: object, newest: int) -> None:
-    if not isinstance(found, int):
-        raise UserError(f"{path} gives its format as {found!r}; make that a whole number without quotes")
+
+def migrate(path: Path, content: dict[str, Any], migrations: Sequence[Migration], project: str = "") -> dict[str, Any]:
+    """Bring the content of a file up to the newest format, in memory. With `project`, refuse another project's file."""
+    newest = len(migrations) + 1
+    found = content.get("format", newest)
+    if not isinstance(found, int) or found < 1:
+        raise UserError(f"{path} gives its format as {found!r}; make that a whole number from 1, without quotes")
     if found > newest:
         raise UserError(f"{path} has format {found}, and this version reads {newest}; upgrade tabletop-rl")
-
-
-def require_project(path: Path, found: str, wanted: str) -> None:
-    if found != wanted:
-        raise UserError(f"{path} belongs to {found}; use one that {wanted}.train wrote")
+    if project and content.get("project", project) != project:
+        raise UserError(f"{path} belongs to {content['project']}; use one that {project}.train wrote")
+    for migration in migrations[found - 1 :]:
+        content = migration(content)
+    return content | {"format": newest}

@@ -1,6 +1,8 @@
 import json
 
+import numpy as np
 import pytest
+import torch
 
 from common.cli import commands
 from common.cli.flags import Ignored, read_flags, switch
@@ -41,16 +43,18 @@ def test_a_config_file_gives_the_defaults_but_not_the_folder(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--gamma 1.5", "--gamma is 1.5; it must be at least 0 and at most 1"),
-        ("--minutes nan", "--minutes is nan; give a finite number"),
+        ("--gamma 1.5", "--gamma is 1.5; it must be at most 1"),
+        ("--minutes nan", "--minutes is nan; input should be a finite number"),
         ("--minutes 0", "above 0"),
         ("--num-envs many", "--num-envs"),
         ("--total-timesteps 10", "less than one batch"),
         ("--num-envs 1 --num-steps 5", "minibatches of two or more"),
-        ("--gama 0.9", "--gama"),
+        ("--gama 0.9", "called --gama; did you mean --gamma?"),
+        ("--seed 1 2", "--seed takes one value"),
+        ("--cpus 0 x", "--cpus"),
         ("--advantage best", "--advantage"),
         ("--preset slow", "choose one of fast, paper"),
-        ("--track maybe", "true, false or nothing"),
+        ("--track maybe", "--track is maybe"),
         ("--resume nowhere", "cannot read settings"),
         ("stray", "follows no flag"),
     ],
@@ -61,3 +65,18 @@ def test_a_mistake_gets_one_line(line, message, mistake):
             parse(line)
 
     assert message in mistake(main)
+
+
+def test_a_preset_says_which_defaults_it_changes(caplog):
+    wanted = {"num_envs": 32, "gamma": 0.5, "seed": 1}
+    config, _ = commands.parse_train("toy", PRESETS, read_flags(["--gamma", "0.9"]), "", lambda config: wanted)
+    assert (config.ppo.num_envs, config.ppo.gamma) == (32, 0.9)
+    assert "changes its defaults to --num-envs 32." in caplog.text
+
+
+def test_settings_take_paths_and_array_scalars_as_plain_values(tmp_path):
+    changes = {"run_dir": tmp_path, "seed": np.int64(3), "gamma": torch.tensor(0.5), "cpus": [np.int32(1)]}
+    values = TrainConfig().replace(**changes, total_timesteps=1e6).flat()
+    assert (
+        json.dumps([values[name] for name in (*changes, "total_timesteps")]) == f'["{tmp_path}", 3, 0.5, [1], 1000000]'
+    )
