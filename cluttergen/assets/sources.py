@@ -151,7 +151,8 @@ def _read_label(urdf: Path) -> tuple[float, str | None]:
 
 
 def _read_urdf(urdf: Urdf, scale: float) -> Source:
-    joints = {joint.name: joint.lower * (joint.kind != "continuous") for joint in urdf.joints if joint.kind != "fixed"}
+    moving = [joint for joint in urdf.joints if joint.type != "fixed"]
+    joints = {joint.name: joint.limit.lower * (joint.type != "continuous") for joint in moving}
     poses = {link: np.diag([scale] * 3 + [1]) @ pose for link, pose in urdf.poses(joints).items()}
     pieces, visuals, colours, masses, centres = [], [], [], [], []
     for link, pose in poses.items():
@@ -162,12 +163,13 @@ def _read_urdf(urdf: Urdf, scale: float) -> Source:
             # White is what exporters put under a texture.
             colours += [geometry.colour] if geometry.colour not in (None, (1, 1, 1)) else []
         # PyBullet gives a link that has no <inertial> 1 kg at its origin.
-        mass_kg, centre = urdf.inertial(link) or (1.0, np.zeros(3))
+        inertial = urdf.links[link].inertial
+        mass_kg, centre = (inertial.mass or 0.0, inertial.origin[:3, 3]) if inertial else (1.0, np.zeros(3))
         masses.append(mass_kg)
         centres.append(pose[:3, :3] @ centre + pose[:3, 3])
     if not pieces:
         raise UserError(f"{urdf.path} has no <collision> shape; add one, or use its mesh as a plain file")
     centre_of_mass_m = np.average(centres, axis=0, weights=masses if sum(masses) > 0 else None)
     # PyBullet scales a slide's travel with the body.
-    joints |= {joint.name: joint.lower * scale for joint in urdf.joints if joint.kind == "prismatic"}
+    joints |= {joint.name: joint.limit.lower * scale for joint in moving if joint.type == "prismatic"}
     return Source(pieces, join(visuals or pieces), sum(masses), centre_of_mass_m, next(iter(colours), None), joints)

@@ -1,8 +1,12 @@
-"""Reading the kinematics, masses and geometry of a URDF."""
+"""Reading the kinematics, masses and geometry of a URDF, with yourdfpy.
 
+yourdfpy 0.0.60 gets a checked copy of the XML, because it loads a cut file as if it were whole, and refuses capsules
+and nameless robots. Its scene is not used, because that skips a missing mesh and scales a slide by its axis's length.
+"""
+
+import io
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -10,59 +14,38 @@ from xml.parsers import expat
 
 import numpy as np
 import trimesh
-from scipy.spatial.transform import Rotation
+import yourdfpy
+from trimesh.transformations import rotation_matrix, translation_matrix
 
 from common.errors import UserError
-from common.geometry.meshes import read_pieces
+from common.geometry.meshes import Model, read_model
 
-
-@dataclass(frozen=True)
-class Joint:
-    name: str
-    kind: str
-    parent: str
-    child: str
-    parent_from_joint: np.ndarray
-    axis: np.ndarray
-    lower: float
-    upper: float
-
-    def parent_from_child(self, position: float) -> np.ndarray:
-        motion = np.eye(4)
-        if self.kind in ("revolute", "continuous"):
-            motion[:3, :3] = Rotation.from_rotvec(self.axis * position).as_matrix()
-        elif self.kind == "prismatic":
-            motion[:3, 3] = self.axis * position
-        return self.parent_from_joint @ motion
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """One `<visual>` or `<collision>`, in its link's frame."""
-
-    pieces: list[trimesh.Trimesh]
-    colour: tuple[float, ...] | None
-    is_mesh: bool
+_TAGS = re.compile("link|joint|parent|child|limit|axis|mimic|origin|inertial|mass|geometry|material|color|texture")
+_TEXTS = ("name", "type", "link", "joint", "filename")
+_NUMBERS = {"xyz": 3, "rpy": 3, "size": 3, "scale": 3, "rgba": 4}
+_NUMBERS |= dict.fromkeys(("radius", "length", "value", "lower", "upper", "multiplier", "offset"), 1)
 
 
 class Urdf:
-    """A parsed file. Meshes are read only when they are asked for."""
+    """A parsed file, with yourdfpy's links and joints. Meshes are read only when they are asked for."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
             self.xml = _parse(path.read_bytes())
-            self.links = {link.attrib["name"]: link for link in self.xml.findall("link")}
-            self.joints = [self._joint(joint) for joint in self.xml.findall("joint")]
+            checked = io.BytesIO(ElementTree.tostring(self._checked(self.xml, name="robot")))
+            self._robot = yourdfpy.URDF.load(checked, build_scene_graph=False).robot
         except UserError:
             raise
         except OSError as error:
             raise UserError(f"cannot read {path} ({error.strerror}); check the path") from error
-        except (expat.ExpatError, LookupError, ValueError) as error:
+        except (expat.ExpatError, LookupError, ValueError, AttributeError) as error:
             raise UserError(f"{path} is not a valid URDF ({error}); check it with check_urdf") from error
-        roots = self.links.keys() - {joint.child for joint in self.joints}
-        self.root = min(roots, default="")
-        if len(roots) != 1 or len(self.joints) != len(self.links) - 1 or self.poses({}).keys() != self.links.keys():
+        self.links, self.joints = {link.name: link for link in self._robot.links}, self._robot.joints
+        for joint in self.joints:
+            joint.axis, joint.limit = trimesh.unitize(joint.axis), joint.limit or yourdfpy.Limit(lower=0.0, upper=0.0)
+        self.root = min(self.links.keys() - {joint.child for joint in self.joints}, default="")
+        if len(self.joints) != len(self.links) - 1 or self.poses({}).keys() != self.links.keys():
             raise UserError(f"the links of {path} do not form one tree; check its joints")
 
     def poses(self, positions: dict[str, float]) -> dict[str, np.ndarray]:
@@ -71,60 +54,38 @@ class Urdf:
         while ready := [joint for joint in waiting if joint.parent in poses]:
             waiting = [joint for joint in waiting if joint.parent not in poses]
             for joint in ready:
-                poses[joint.child] = poses[joint.parent] @ joint.parent_from_child(positions.get(joint.name, 0.0))
+                pose, position = poses[joint.parent] @ joint.origin, positions.get(joint.name, 0.0)
+                if position and joint.type in ("revolute", "continuous") and joint.axis.any():
+                    pose = pose @ rotation_matrix(position, joint.axis)
+                poses[joint.child] = pose @ translation_matrix(position * joint.axis * (joint.type == "prismatic"))
         return poses
 
-    def inertial(self, link: str) -> tuple[float, np.ndarray] | None:
-        """The link's mass, and its centre of mass in its own frame."""
-        inertial = self.links[link].find("inertial")
-        if inertial is None:
-            return None
-        return float(self._numbers(inertial.find("mass"), "value", [0])[0]), self._origin(inertial)[:3, 3]
-
-    def geometries(self, link: str, tag: str) -> list[Geometry]:
-        """The link's `visual` or `collision` elements."""
-        geometries = []
-        for element in self.links[link].findall(tag):
-            shape = element.find("geometry/*")
-            if shape is not None:
-                pieces = [piece.apply_transform(self._origin(element)) for piece in self._pieces(shape)]
-                geometries.append(Geometry(pieces, self._colour(element.find("material")), shape.tag == "mesh"))
-        return geometries
+    def geometries(self, link: str, tag: str) -> list[Model]:
+        """The link's `visual` or `collision` elements, in its frame."""
+        return [self._model(element) for element in getattr(self.links[link], f"{tag}s")]
 
     def files(self) -> list[Path]:
         """The URDF itself and each mesh that it names."""
         return [self.path, *dict.fromkeys(self._find(mesh.get("filename", "")) for mesh in self.xml.iter("mesh"))]
 
-    def _joint(self, joint: ElementTree.Element) -> Joint:
-        axis, limit = self._numbers(joint.find("axis"), "xyz", [1, 0, 0]), joint.find("limit")
-        ends = {end.tag: end.attrib["link"] for end in joint if end.tag in ("parent", "child")}
-        lower, upper = (float(self._numbers(limit, end, [0])[0]) for end in ("lower", "upper"))
-        return Joint(
-            joint.attrib["name"],
-            joint.attrib["type"],
-            ends["parent"],
-            ends["child"],
-            self._origin(joint),
-            axis / (np.linalg.norm(axis) or 1),
-            lower,
-            upper,
-        )
-
-    def _pieces(self, shape: ElementTree.Element) -> list[trimesh.Trimesh]:
-        radius, length = (float(self._numbers(shape, name, [0])[0]) for name in ("radius", "length"))
-        match shape.tag:
+    def _model(self, element: yourdfpy.Visual | yourdfpy.Collision) -> Model:
+        mesh, round_shape, own = element.geometry.mesh, element.geometry.cylinder, getattr(element, "material", None)
+        match element.name:
             case "mesh":
-                scale = np.diag([*self._numbers(shape, "scale", [1, 1, 1]), 1])
-                return [piece.apply_transform(scale) for piece in read_pieces(self._find(shape.get("filename", "")))]
+                pieces = [piece.apply_scale(mesh.scale) for piece in read_model(self._find(mesh.filename)).pieces]
             case "box":
-                return [trimesh.creation.box(self._numbers(shape, "size", [0, 0, 0]))]
+                pieces = [trimesh.creation.box(element.geometry.box.size)]
             case "cylinder":
-                return [trimesh.creation.cylinder(radius, length)]
+                pieces = [trimesh.creation.cylinder(round_shape.radius, round_shape.length)]
             case "sphere":
-                return [trimesh.creation.icosphere(2, radius)]
+                pieces = [trimesh.creation.icosphere(2, round_shape.radius)]
             case "capsule":
-                return [trimesh.creation.capsule(length, radius, [8, 16])]
-        raise UserError(f"{self.path} has a <{shape.tag}> shape; use a mesh, box, cylinder, sphere or capsule")
+                pieces = [trimesh.creation.capsule(round_shape.length, round_shape.radius, [8, 16])]
+            case other:
+                raise UserError(f"{self.path} has a <{other}> shape; use a mesh, box, cylinder, sphere or capsule")
+        materials = [own, *(named for named in self._robot.materials if named.name == own.name)] if own else []
+        colour = next((tuple(material.color.rgba[:3].tolist()) for material in materials if material.color), None)
+        return Model([piece.apply_transform(element.origin) for piece in pieces], colour=colour)
 
     def _find(self, filename: str) -> Path:
         """Look beside the URDF, and for `package://` in the folders above it too."""
@@ -140,28 +101,28 @@ class Urdf:
                     return sibling
         raise UserError(f"{self.path} names the mesh {filename}, which is missing; copy the whole folder")
 
-    def _colour(self, material: ElementTree.Element | None) -> tuple[float, ...] | None:
-        if material is None:
-            return None
-        named = [other for other in self.xml.findall("material") if other.get("name") == material.get("name")]
-        colours = [colour for source in (material, *named) for colour in source.findall("color")]
-        return tuple(self._numbers(colours[0], "rgba", [1, 1, 1, 1])[:3].tolist()) if colours else None
-
-    def _origin(self, element: ElementTree.Element) -> np.ndarray:
-        origin, pose = element.find("origin"), np.eye(4)
-        pose[:3, :3] = Rotation.from_euler("xyz", self._numbers(origin, "rpy", [0, 0, 0])).as_matrix()
-        pose[:3, 3] = self._numbers(origin, "xyz", [0, 0, 0])
-        return pose
-
-    def _numbers(self, element: ElementTree.Element | None, name: str, default: list[float]) -> np.ndarray:
-        text = None if element is None else element.get(name)
-        try:
-            values = np.broadcast_to(np.array(default if text is None else text.split(), float), len(default))
-        except ValueError:
-            values = np.array([np.nan])
-        if not np.isfinite(values).all():
-            raise UserError(f'{self.path} has {name}="{text}"; give {len(default)} numbers with spaces between them')
-        return values.copy()
+    def _checked(self, element: ElementTree.Element, **defaults: str) -> ElementTree.Element:
+        """A copy of what we read of an element. Each visual and collision is named for its kind of shape."""
+        texts = {key: text for key, text in element.items() if key in _TEXTS}
+        copy = ElementTree.Element(element.tag, defaults | texts)
+        for key, text in ((key, text) for key, text in element.items() if key in _NUMBERS):
+            try:
+                values = np.broadcast_to(np.asarray_chkfinite(text.split(), float), _NUMBERS[key])
+            except ValueError:
+                cure = f"{_NUMBERS[key]} numbers with spaces between them" if _NUMBERS[key] > 1 else "a number"
+                raise UserError(f'{self.path} has {key}="{text}"; give {cure}') from None
+            copy.set(key, " ".join(map(repr, values.tolist())))
+        for child in element:
+            if element.tag == "geometry":
+                copy.append(self._checked(child, radius="0", length="0", size="0 0 0", scale="1 1 1", filename=""))
+                copy[-1].tag = child.tag if child.tag in ("mesh", "box") else "cylinder"
+            elif child.tag in ("visual", "collision") and (shape := child.find("geometry/*")) is not None:
+                copy.append(self._checked(child))
+                copy[-1].set("name", shape.tag)
+            elif _TAGS.fullmatch(child.tag):
+                copy.append(self._checked(child, lower="0", upper="0"))
+        copy.append(ElementTree.Element("origin"))  # A default, since yourdfpy reads only the first.
+        return copy
 
 
 def _parse(content: bytes) -> ElementTree.Element:

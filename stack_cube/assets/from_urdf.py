@@ -27,8 +27,8 @@ def load_arm(robot_urdf: str | Path | ArmModel | None) -> ArmModel:
     if robot_urdf is None or isinstance(robot_urdf, ArmModel):
         return robot_urdf or built_in_arm()
     urdf = Urdf(Path(robot_urdf))
-    movable = [joint for joint in urdf.joints if joint.kind != "fixed"]
-    if sorted(joint.name for joint in movable) != sorted(JOINTS) or {joint.kind for joint in movable} != {"revolute"}:
+    movable = [joint for joint in urdf.joints if joint.type != "fixed"]
+    if sorted(joint.name for joint in movable) != sorted(JOINTS) or {joint.type for joint in movable} != {"revolute"}:
         raise UserError(f"{robot_urdf} is not an SO-101; its moving joints must be the revolute {', '.join(JOINTS)}")
     path = cache_folder("arms") / f"{content_hash(_VERSION, *(file.read_bytes() for file in urdf.files()))}.pt"
     try:
@@ -49,11 +49,11 @@ def prepare_arm(urdf: Urdf, full_meshes: bool = False) -> ArmModel:
         by_colour: dict[Colour, list[trimesh.Trimesh]] = {}
         for geometry in urdf.geometries(link, "visual"):
             triangles = _HAND_TRIANGLES if link in finger_axes else _PRINTED_TRIANGLES
-            mesh = join(geometry.pieces) if full_meshes else _simplify(join(geometry.pieces), triangles)
+            mesh = join(geometry.shapes()) if full_meshes else _simplify(join(geometry.shapes()), triangles)
             by_colour.setdefault(geometry.colour or (0.7, 0.7, 0.7), []).append(mesh)
         visuals[link] = {colour: join(meshes) for colour, meshes in by_colour.items()}
     for link, axis in finger_axes.items():
-        pieces = [piece for geometry in urdf.geometries(link, "collision") for piece in geometry.pieces]
+        pieces = [piece for geometry in urdf.geometries(link, "collision") for piece in geometry.shapes()]
         if not pieces:
             raise UserError(f"{urdf.path} has no <collision> shape for {link}, so it could not grasp; add one")
         collisions[link] = _slabs(join(pieces), axis)

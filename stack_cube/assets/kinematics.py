@@ -37,8 +37,8 @@ class Kinematics:
             if np.allclose(urdf.poses({joint.name: 1.0})[joints[index + 1].child], rest[joints[index + 1].child]):
                 raise UserError(f"the arm is not an SO-101: {joint.name} must carry {JOINTS[index + 1]}")
             # A joint's transform is a + b cos q + c sin q, which three angles determine.
-            lead = np.linalg.inv(parent_pose) @ rest[joint.parent]
-            zero, quarter, half = (lead @ joint.parent_from_child(angle) for angle in (0, np.pi / 2, np.pi))
+            poses = [urdf.poses({joint.name: angle})[joint.child] for angle in (0, np.pi / 2, np.pi)]
+            zero, quarter, half = np.linalg.inv(parent_pose) @ poses
             terms.append([(zero + half) / 2, (zero - half) / 2, quarter - (zero + half) / 2])
             parent_pose = rest[joint.child]
 
@@ -48,7 +48,7 @@ class Kinematics:
         self._constant, self._cosine, self._sine = tensor(terms).unbind(1)
         self._axes, self._tool = tensor([joint.axis for joint in joints[:5]]), tensor([*TOOL_IN_GRIPPER_M, 1])
         self._weights = tensor([1] * 3 + [_METRES_PER_RADIAN] * 3)
-        self.lower, self.upper = tensor([(joint.lower, joint.upper) for joint in joints]).T
+        self.lower, self.upper = tensor([(joint.limit.lower, joint.limit.upper) for joint in joints]).T
         self._arm_lower, self._arm_upper = self.lower[:5], self.upper[:5]
         self.compiled = self._axes.is_cpu
         """Whether the arithmetic runs in compiled loops, and not in tensors."""

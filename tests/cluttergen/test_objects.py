@@ -125,7 +125,7 @@ def test_an_object_that_cannot_stand_is_placed_as_it_falls(tmp_path, caplog):
     assert item.for_physics("source").half_extents == pytest.approx(leaning.extents / 2, abs=1e-5)
 
 
-@pytest.mark.parametrize(("x_m", "calm"), [(0.2, True), (0.27, False)])
+@pytest.mark.parametrize(("x_m", "settled"), [(0.2, True), (0.27, False)])
 def test_the_gap_between_two_feet_does_not_rest_on_the_tables_edge(tmp_path, x_m, settled):
     legs = [box(0.02, 0.06, 0.02, (side * 0.07, 0, 0)) for side in (-1, 1)]
     join([*legs, box(0.16, 0.06, 0.01, (0, 0, 0.02))]).export(tmp_path / "bridge.obj")

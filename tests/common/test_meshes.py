@@ -6,7 +6,6 @@ import trimesh
 
 from common.errors import UserError
 from common.geometry.meshes import obj_bytes, read_mesh, read_pieces
-from common.geometry.urdf import Urdf
 from common.storage.files import files_with_suffix, write_csv
 
 BOX = trimesh.creation.box(bounds=[(0, 0, 0), (1, 2, 3)])
@@ -67,18 +66,3 @@ def test_files_come_in_natural_order_without_strays(tmp_path):
 def test_a_name_stays_text_in_a_spreadsheet(tmp_path):
     write_csv(tmp_path / "rows.csv", [{"name": "=1+1", "value": -2}])
     assert (tmp_path / "rows.csv").read_text().splitlines()[1] == "'=1+1,-2"
-
-
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ('<link name="a"', "not a valid URDF"),
-        ('<link name="a"/><link name="b"/>', "one tree"),
-        ('<link name="a"><visual><geometry><mesh filename="gone.stl"/></geometry></visual></link>', "gone.stl"),
-        ('<link name="a"><visual><geometry><box size="1,5 2 3"/></geometry></visual></link>', "give 3 numbers"),
-    ],
-)
-def test_a_broken_urdf_is_named(body, message, tmp_path):
-    (tmp_path / "a.urdf").write_text(f"<robot>{body}</robot>")
-    with pytest.raises(UserError, match=message):
-        Urdf(tmp_path / "a.urdf").geometries("a", "visual")

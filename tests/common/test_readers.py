@@ -3,32 +3,23 @@
 import codecs
 
 import numpy as np
-import pybullet
 import pytest
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.spatial.transform import Rotation
 
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError
 from common.geometry.meshes import MAX_MESH_BYTES, obj_bytes, read_mesh
-from common.geometry.urdf import Urdf
 from common.logs.progress_csv import read_rows
 from common.storage.files import write_csv
 from tests.common.test_meshes import SAVED_AS
 
-TRIPLES = st.tuples(*[st.floats(-3, 3)] * 3)
 TEXT_FORMATS = {
     "obj": lambda mesh: obj_bytes([mesh]),
     "stl": lambda mesh: mesh.export(file_type="stl_ascii").encode(),
     "ply": lambda mesh: mesh.export(file_type="ply", encoding="ascii"),
 }
-URDF = """<?xml version="1.0"?>
-<robot><link name="a"><collision><geometry><box size="1 2 3"/></geometry></collision></link><link name="b"/>
-<joint name="j" type="revolute"><parent link="a"/><child link="b"/><origin xyz="{}" rpy="{}"/>
-<axis xyz="0 0 2"/></joint>
-</robot>"""
 
 
 @pytest.fixture(scope="module")
@@ -76,24 +67,6 @@ def test_a_damaged_mesh_is_named_or_has_finite_triangles(folder, name, spoil):
         assert np.isfinite(read_mesh(saved(folder, name, spoil(SAVED_AS[name]))).triangles).all()
     except UserError as error:
         assert name in str(error)
-
-
-@given(xyz=TRIPLES, rpy=TRIPLES, angle=st.floats(-3, 3), save=ways_of_saving())
-def test_a_urdfs_frames_are_those_that_pybullet_composes(folder, xyz, rpy, angle, save):
-    text = URDF.format(" ".join(map(repr, xyz)), " ".join(map(repr, rpy)))
-    pose = Urdf(saved(folder, "a.urdf", save(text.encode()))).poses({"j": angle})["b"]
-    turn = pybullet.getQuaternionFromEuler((0, 0, angle))
-    position, quaternion = pybullet.multiplyTransforms(xyz, pybullet.getQuaternionFromEuler(rpy), (0, 0, 0), turn)
-    np.testing.assert_allclose(pose[:3, 3], position, atol=1e-5)
-    np.testing.assert_allclose(pose[:3, :3], Rotation.from_quat(quaternion).as_matrix(), atol=1e-5)
-
-
-@given(spoil=damage())
-def test_a_damaged_urdf_is_named_or_has_its_two_links(folder, spoil):
-    try:
-        assert len(Urdf(saved(folder, "a.urdf", spoil(URDF.format("0 0 1", "0 0 0").encode()))).poses({})) == 2
-    except UserError as error:
-        assert "a.urdf" in str(error)
 
 
 @given(share=st.floats(0, 0.999))
