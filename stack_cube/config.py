@@ -52,7 +52,7 @@ class ValidationConfig(Settings):
     """Validation during training, and videos."""
 
     num_eval_envs: PositiveCount | None = None
-    """Envs for validation alone. Default: borrow the training envs, whose episodes then begin anew."""
+    """Envs for validation. Default: 8."""
     num_eval_steps: PositiveCount = EPISODE_STEPS
     """Cut validation episodes here."""
     eval_partial_reset: bool = True

@@ -267,10 +267,14 @@ PRESETS = {"fast": FAST, "paper": PAPER}
 
 
 def adapt_defaults(config: Config) -> dict[str, Any]:
-    """The defaults that go with the chosen explorer."""
+    """The defaults that go with the chosen explorer and networks."""
+    defaults: dict[str, Any] = {}
     if config.method.explorer not in TRAINED_EXPLORERS and config.cotraining.restart_each_round:
-        return {"discriminator_epochs": 5}
+        defaults["discriminator_epochs"] = 5
     if config.method.explorer == "all_in_one":
-        # A cost for each step would make a guess at once the best that a beginner can do.
-        return {"step_cost": 0.0}
-    return {}
+        # With a cost for each step, an untrained policy does best by guessing at once.
+        defaults["step_cost"] = 0.0
+    if config.networks.network == "cnn" and not config.cotraining.restart_each_round:
+        # A CNN costs a hundred times as much a step, so an iteration of 512 envs would take minutes.
+        defaults |= {"num_envs": 16, "num_steps": 8, "num_minibatches": 2, "explorer_steps": 4096, "log_interval": 1}
+    return defaults

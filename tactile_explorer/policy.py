@@ -7,7 +7,6 @@ from common.errors import UserError
 from tactile_explorer.models.agent import FIRST_ANSWER, Agent
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, DOWN, FINGER, FINGER_ON_CONTACT, RIGHT, UNKNOWN, Probes, without_finger
-from tactile_explorer.task.move_masks import open_moves
 
 
 class Policy:
@@ -68,6 +67,6 @@ class Policy:
         """The all-in-one policy's action probabilities, given that it must answer or that it must move."""
         network = self._agent.network
         assert network is not None
-        obs = network.observe(probes, belief, open_moves(probes) & (not answer))
+        obs = network.observe(probes, belief, self._agent.allowed_moves(probes) & (not answer))
         obs["allowed"][:, FIRST_ANSWER:] = answer
         return network.distribution(obs).log_probs[0].exp()

@@ -2,7 +2,9 @@
 
 import importlib
 import json
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
@@ -106,3 +108,9 @@ def test_a_pool_past_the_limit_is_refused_unread(project, limit, mistake, tmp_pa
 )
 def test_a_bad_robot_or_replay(line, message, mistake):
     assert message in mistake(command("stack_cube", "train"), *line.split())
+
+
+@pytest.mark.parametrize("project", ["tactile_explorer", "cluttergen"])
+def test_a_million_envs_do_not_fit_in_22_gb(project, mistake, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=22e9))
+    assert "lower --num-envs" in mistake(command(project, "train"), "--num-envs", 1_000_000, "--minutes", 1)

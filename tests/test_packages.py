@@ -4,6 +4,8 @@ import dataclasses
 import importlib
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -33,3 +35,9 @@ def test_no_two_groups_share_a_flag(project):
     for settings in (config.Config(), config.EvaluateConfig()):
         groups = [getattr(settings, field.name) for field in dataclasses.fields(settings)]
         assert sum(len(group.flat()) for group in groups) == len(settings.flat())
+
+
+def test_no_folder_of_source_has_more_than_16_modules():
+    root = Path(__file__).parent.parent
+    modules = [path for package in (*PROJECTS, "common", "benchmarks") for path in (root / package).rglob("*.py")]
+    assert [folder for folder, count in Counter(path.parent for path in modules).items() if count > 16] == []

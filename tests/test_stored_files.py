@@ -11,7 +11,12 @@ import torch
 
 import cluttergen
 from benchmarks.scene_check import is_stable
+from cluttergen import train
+from cluttergen.formats import scene_files
+from cluttergen.generation import generate
+from common import checkpoint
 from common.checkpoint import FORMAT
+from common.cli import commands
 from common.logs.progress_csv import read_rows
 from common.sim.bullet import Client
 from tests.fixtures.make import FOLDER, RUNS, probe
@@ -24,6 +29,19 @@ def unpack(version, name, folder):
         archive.extractall(folder, filter="data")
 
 
+def key_paths(value, path=""):
+    if isinstance(value, list):
+        return {key for item in value for key in key_paths(item, path)}
+    items = [(key, item) for key, item in value.items() if item is not None] if isinstance(value, dict) else []
+    return {path} | {key for name, item in items for key in key_paths(item, f"{path}/{name}")}
+
+
+def stored_keys(run):
+    """The names in a run's last checkpoint, settings and last log row. A rename in the code must not change them."""
+    settings, row = json.loads((run / "config.json").read_text())["settings"], read_rows(run / "progress.csv")[-1]
+    return key_paths({"checkpoint": torch.load(run / "checkpoints/last.pt"), "settings": settings, "row": row})
+
+
 @pytest.mark.parametrize("version", FORMATS)
 @pytest.mark.parametrize("project", RUNS)
 def test_a_stored_run_acts_as_it_did_and_resumes(project, version, tmp_path, request):
@@ -33,9 +51,11 @@ def test_a_stored_run_acts_as_it_did_and_resumes(project, version, tmp_path, req
     if project == "stack_cube":
         request.getfixturevalue("vulkan")
     rows = read_rows(run / "progress.csv")
+    before = stored_keys(run)
     more = rows[-1]["global_step"] + 1
     importlib.import_module(f"{project}.train").main(["--resume", str(run), "--total-timesteps", str(more)])
     assert read_rows(run / "progress.csv")[:-1] == rows
+    assert before - stored_keys(run) == set()
 
 
 @pytest.mark.parametrize("version", FORMATS)
@@ -49,3 +69,26 @@ def test_a_stored_scene_loads_where_it_says_and_stays_put(version, tmp_path):
         origin = pybullet.multiplyTransforms(*client.getBasePositionAndOrientation(body), *from_centre_of_mass)[0]
         np.testing.assert_allclose(origin, entry["position"], atol=1e-5)
     assert is_stable(path)
+
+
+def test_a_new_scene_has_the_keys_of_the_first_format(tmp_path):
+    unpack(1, "scenes", tmp_path)
+    new = generate(count=1, num_objects=3, num_workers=0, out=tmp_path / "new")
+    then, now = (json.loads((folder / "scene_000000.json").read_text()) for folder in (tmp_path / "scenes", new))
+    assert key_paths(then) <= key_paths(now)
+
+
+def test_each_kind_of_file_goes_through_its_migrations(tmp_path, monkeypatch):
+    unpack(1, "cluttergen", tmp_path)
+    unpack(1, "scenes", tmp_path)
+    monkeypatch.setattr(
+        checkpoint,
+        "MIGRATIONS",
+        [lambda old: old | {"run": {"n": 1}}, lambda old: old | {"run": {"n": old["run"]["n"] + 1}}],
+    )
+    monkeypatch.setattr(commands, "RUN_MIGRATIONS", [lambda old: old | {"settings": {"gamma": 0.25}}])
+    monkeypatch.setattr(scene_files, "MIGRATIONS", [lambda old: old | {"objects": old["objects"][:1]}])
+    assert checkpoint.load_checkpoint(tmp_path / "run", "cluttergen").run == {"n": 2}
+    assert train.parse(["--resume", str(tmp_path / "run")])[0].ppo.gamma == 0.25
+    client = Client(pybullet)
+    assert len(cluttergen.load_scene(tmp_path / "scenes/scene_000000.json", client.id).objects) == 1

@@ -11,7 +11,7 @@ from torch import Tensor
 from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.poses import Pose
 from cluttergen.config import Config, TaskConfig
-from cluttergen.env import Stage, build_envs
+from cluttergen.env import build_envs
 from cluttergen.formats.contact_sheet import write_contact_sheet
 from cluttergen.sim.rendering import render_scene
 from cluttergen.task.region import Placement, Scene, task_sites
@@ -22,8 +22,8 @@ from common.parallel.hardware import require_memory
 
 _COVERAGE_CELL_M = 0.1
 _IMAGES = 12
-_ENV_BYTES = 20_000
-"""A lower bound: an env with its latest observations."""
+_ENV_BYTES = 200_000
+"""An env with its share of a rollout. Training the default policy measures 250 kB."""
 
 
 def make_envs(config: Config, assets: AssetPool, num_envs: int) -> VecEnv:
@@ -92,5 +92,4 @@ def play(
     seed: int,
     show_progress: bool = False,
 ) -> Episodes:
-    env.call("configure", Stage())
     return Episodes(task, assets, run_episodes(env, act, count, seed, show_progress))

@@ -135,8 +135,9 @@ class GridPolicy(ActorCritic):
 
         def within(cells: Tensor) -> Distribution:
             features = grid.flatten(1, 2)[torch.arange(len(cells), device=cells.device), cells]
-            # This runs later, outside the caller's autocast.
-            first, second = self.pose(torch.cat([features, condition], 1).float()).float().chunk(2, 1)
+            # A rollout calls this outside its autocast and an update inside, and both must give the same numbers.
+            with torch.autocast(cells.device.type, enabled=False):
+                first, second = self.pose(torch.cat([features, condition], 1).float()).chunk(2, 1)
             if self._config.distribution == "normal":
                 return TruncatedNormal(first.sigmoid(), 0.01 + 0.5 * functional.softplus(second))
             return Beta(1 + functional.softplus(3 * first - 1), 1 + functional.softplus(3 * second - 1))

@@ -12,12 +12,12 @@ from common.run.budget import stage_progress
 class Curriculum:
     """A stage ends as soon as its running success reaches the mark, so the next begins with that stage's best model."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, budget_ratio: float = 1.0) -> None:
         self._config, self._task, self._num_steps = config.curriculum, config.task, config.ppo.num_steps
         first = self._config.min_num_placing_objs if self._config.use_curriculum else config.task.num_objects
         self.num_objects = min(first, config.task.num_objects)
         self.milestones: list[dict[str, float]] = []
-        self._began = 0.0
+        self._began, self._budget_ratio = 0.0, budget_ratio
         self._window = EpisodeWindow(self._config.reward_episodes)
 
     @property
@@ -48,5 +48,6 @@ class Curriculum:
         return stage | {"milestones": self.milestones}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.num_objects, self._began, self.milestones = state["num_objects"], state["began"], state["milestones"]
+        self.num_objects, self.milestones = state["num_objects"], state["milestones"]
+        self._began = state["began"] * self._budget_ratio
         self._window.load_state_dict(state["window"])

@@ -48,26 +48,52 @@ class JoinedEnv(VecEnv):
 
 
 class WorkerEnv(JoinedEnv):
-    """`num_envs` envs shared among worker processes. `build(count)` makes one worker's, and must be picklable."""
+    """`num_envs` envs shared among worker processes. `build(count)` makes one worker's.
+
+    With `beside`, they live in that env's processes, and end with them.
+    """
 
     has_workers = True
 
     def __init__(
-        self, build: Callable[[int], VecEnv], num_envs: int, num_workers: int, timeout_s: float = 600.0
+        self,
+        build: Callable[[int], VecEnv],
+        num_envs: int,
+        num_workers: int,
+        timeout_s: float = 600.0,
+        beside: "WorkerEnv | None" = None,
     ) -> None:
-        self.num_envs = num_envs
+        self.num_envs, self._slot = num_envs, 0
         self._sizes = [len(part) for part in torch.arange(num_envs).tensor_split(min(num_workers, num_envs))]
-        self._workers = [
-            Worker(f"env worker {index}", functools.partial(build, size), timeout_s)
-            for index, size in enumerate(self._sizes)
-        ]
+        self._workers: list[Worker]
+        if beside is None:
+            self._workers = [
+                Worker(f"env worker {index}", functools.partial(_Host, build, size), timeout_s)
+                for index, size in enumerate(self._sizes)
+            ]
+        else:
+            self._workers, self._slot = beside._workers[: len(self._sizes)], id(self)
+            call_all(self._workers, "add", [(self._slot, build, size) for size in self._sizes])
 
     def close(self) -> None:
-        for worker in self._workers:
+        for worker in [] if self._slot else self._workers:
             worker.close()
 
     def _each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
-        return call_all(self._workers, method, arguments)
+        return call_all(self._workers, "call", [(self._slot, method, *args) for args in arguments])
+
+
+class _Host:
+    """The envs in one worker process."""
+
+    def __init__(self, build: Callable[[int], VecEnv], count: int) -> None:
+        self._envs = {0: build(count)}
+
+    def add(self, slot: int, build: Callable[[int], VecEnv], count: int) -> None:
+        self._envs[slot] = build(count)
+
+    def call(self, slot: int, method: str, *args: Any) -> Any:
+        return getattr(self._envs[slot], method)(*args)
 
 
 def spread(build: Callable[[int], VecEnv], num_envs: int, num_workers: int | None = None) -> VecEnv:
@@ -75,3 +101,8 @@ def spread(build: Callable[[int], VecEnv], num_envs: int, num_workers: int | Non
     if num_workers is None:
         num_workers = usable_cores() if min(usable_cores(), num_envs) > 1 else 0
     return WorkerEnv(build, num_envs, num_workers) if num_workers else build(num_envs)
+
+
+def spread_beside(env: VecEnv, build: Callable[[int], VecEnv], num_envs: int) -> VecEnv:
+    """Make more envs in the processes that hold `env`, which spares the time and memory of new ones."""
+    return WorkerEnv(build, num_envs, len(env._workers), beside=env) if isinstance(env, WorkerEnv) else build(num_envs)

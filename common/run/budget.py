@@ -14,9 +14,15 @@ class Budget:
     """A run's steps, or with `minutes` its wall time. `progress` and `spent` change only in `advance`."""
 
     def __init__(
-        self, total_steps: int, minutes: float | None, started: float, steps: int = 0, earlier_s: float = 0.0
+        self,
+        total_steps: int,
+        minutes: float | None,
+        started: float,
+        steps: int = 0,
+        earlier_s: float = 0.0,
+        finished: bool = False,
     ) -> None:
-        self.steps, self.interrupted = steps, False
+        self.steps = steps
         self.validation_allowance = _VALIDATION_SHARE * (total_steps if minutes is None else 60 * minutes)
         """What one validation may take, in the budget's own unit: steps or seconds."""
         self.closing_s = 0.0 if minutes is None else self.validation_allowance
@@ -26,8 +32,8 @@ class Budget:
         self._iteration_s: collections.deque[float] = collections.deque([0.0], maxlen=4)
         self.progress, self.spent = 0.0, False
         self._decide()
-        # However slow the start was, a new run gets one iteration.
-        self.spent = self.spent and steps > 0
+        # However slow the start was, a run that has not finished gets one iteration and its final validation.
+        self.spent = self.spent and finished
 
     @property
     def elapsed_s(self) -> float:

@@ -28,7 +28,8 @@ def new_folder_path(project: str, config: RunConfig) -> Path:
         folder = Path(config.run_dir)
         # Hidden files and empty folders are all that a run leaves if it is killed before it has begun.
         if folder.is_file() or any(path.is_file() and not path.name.startswith(".") for path in folder.rglob("*")):
-            raise UserError(f"{folder} is in use; choose another --run-dir, or carry on with --resume {folder}")
+            quoted = shlex.quote(str(folder))
+            raise UserError(f"{folder} is in use; choose another --run-dir, or carry on with --resume {quoted}")
         return _creatable(folder)
     name = f"{config.exp_name or project}-{datetime.datetime.now():%Y%m%d-%H%M%S}-seed{config.seed}"
     folder, copy = Path(config.save_dir) / name, 1

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import math
+import shlex
 import statistics
 import time
 from collections.abc import Iterator
@@ -17,12 +18,17 @@ from common.logs.run_log import RunLog
 from common.parallel.hardware import configure_hardware, memory_in_use_mb, return_freed_memory
 from common.run import folder as run_folder
 from common.run.budget import Budget
+from common.run.heartbeat import heartbeat
 from common.run.seeds import Stream, derive_seed, restore_torch_random_state, seed_everything, torch_random_state
 from common.run.signals import catch_stop_signals, reporting_full_disk
 from common.run.validation import validate_within
 
 _SAVE_INTERVAL_S = 45.0
 _PLOT_INTERVAL_S = 300.0
+_COUNTERS = ("round", "stage", "objects")
+"""Metrics of which a log row has the last value, and not the mean."""
+_HARDLY_TRAINED = 0.01
+"""The share of --total-timesteps below which a run on a time budget says that it was too short."""
 
 
 class Learner(Protocol):
@@ -39,7 +45,7 @@ class Learner(Protocol):
 
 
 class Run:
-    """The project builds its learner from `device`, `resumed` and `warm_start`, and then drives the run:
+    """Keeps a run's folder, budget and schedule. `Trainer` drives it, or else a loop of your own:
 
         with run.recording(learner):
             while run.active:
@@ -63,19 +69,25 @@ class Run:
             self.warm_start = load_checkpoint(settings.checkpoint, project)
         saved, self._training = self.resumed.run if self.resumed else {}, self._own_training_state()
         self.iteration: int = saved.get("iteration", 0)
-        self._best_score: float = saved.get("best_score", -math.inf)
-        self._validations: int = saved.get("validations", 0)
+        self.best_score: float = saved.get("best_score", -math.inf)
         self._command: str = saved.get("command", run_folder.command_line())
         self._text_bytes: int = saved.get("text_bytes", 0)
-        spent = saved.get("global_step", 0), saved.get("elapsed_s", 0.0)
-        self._budget = Budget(settings.total_timesteps, settings.minutes, launch.started, *spent)
+        steps, elapsed_s = saved.get("global_step", 0), saved.get("elapsed_s", 0.0)
+        spent = launch.started, steps, elapsed_s, saved.get("finished", steps > 0)
+        self._budget, self._interrupted = Budget(settings.total_timesteps, settings.minutes, *spent), False
         if self._budget.spent:
             raise UserError(f"{self.folder} has used its budget; add a larger --minutes or --total-timesteps")
+        self._validations: int = min(saved.get("validations", 0), int(self.progress / settings.eval_share))
+        self.budget_ratio = 1.0
+        """Turns a share of the budget that a resumed run had before into a share of its present one."""
+        if self.resumed and steps:
+            before = self.resumed.config["run"]
+            self.budget_ratio = self.progress / Budget(before["total_timesteps"], before["minutes"], *spent).progress
         seed_everything(self._rank_seed)
 
     @property
     def active(self) -> bool:
-        return not self._budget.spent
+        return not (self._budget.spent or self._interrupted)
 
     @property
     def progress(self) -> float:
@@ -84,6 +96,10 @@ class Run:
     @property
     def global_step(self) -> int:
         return self._budget.steps
+
+    @property
+    def validation_allowance_s(self) -> float:
+        return math.inf if self.config.run.minutes is None else self._budget.validation_allowance
 
     @property
     def learner_state(self) -> dict[str, Any] | None:
@@ -97,8 +113,9 @@ class Run:
 
     @contextlib.contextmanager
     def recording(self, learner: Learner) -> Iterator[None]:
-        """Open the folder and its logs. Meanwhile Ctrl-C and SIGTERM save the run and end it."""
-        self._learner, resume = learner, f"python -m {self.project}.train --resume {self.folder}"
+        """Open the folder and its logs. Within it, Ctrl-C and SIGTERM save the run and end it."""
+        self._learner, folder = learner, shlex.quote(str(self.folder))
+        resume = f"python -m {self.project}.train --resume {folder}"
         self._pending: dict[str, list[float]] = collections.defaultdict(list)
         self._log: RunLog | None = None
         with reporting_full_disk(resume), catch_stop_signals() as self._stop, contextlib.ExitStack() as stack:
@@ -117,11 +134,14 @@ class Run:
             self._iteration_started = self._last_save = time.monotonic()
             self._last_plot = -math.inf
             self._last_row = self._iteration_started, self._budget.steps
+            stack.enter_context(heartbeat(lambda: time.monotonic() - self._iteration_started))
             yield
-        if self._budget.interrupted:
+        if self._interrupted:
             notice(f"Stopped and saved. Carry on with: {resume}")
             raise KeyboardInterrupt
-        notice(f"Done. Evaluate with: python -m {self.project}.evaluate --checkpoint {self.folder}")
+        if self.config.run.minutes and self.global_step < _HARDLY_TRAINED * self.config.run.total_timesteps:
+            notice(f"The time allowed only {self.global_step:,} steps, so it has hardly trained; raise --minutes.")
+        notice(f"Done. Evaluate with: python -m {self.project}.evaluate --checkpoint {folder}")
 
     def record(self, steps: int, metrics: Metrics, keep: bool = True) -> None:
         """End an iteration in which this rank took `steps` env steps: validate, log and save, as each falls due.
@@ -132,7 +152,8 @@ class Run:
         settings, budget = self.config.run, self._budget
         self.iteration += steps > 0
         budget.advance(steps * ranks.count(), time.monotonic() - self._iteration_started)
-        budget.interrupted |= any(ranks.gather(self._stop.is_set()))
+        # A signal in the last iteration lets the run finish, since there would be nothing left to resume.
+        self._interrupted = any(ranks.gather(self._stop.is_set())) and not budget.spent
         for key, value in metrics.items() if ranks.is_main_process() else ():
             self._pending[key].append(value)
 
@@ -141,20 +162,19 @@ class Run:
 
         names = []
         scheduled = every(settings.eval_freq) if settings.eval_freq else steps > 0 and self._share_has_passed()
-        validation = self._validate() if (scheduled or budget.spent) and not budget.interrupted else {}
-        if validation and validation["validation/score"] >= self._best_score:
-            self._best_score = validation["validation/score"]
+        validation = self._validate() if (scheduled or budget.spent) and not self._interrupted else {}
+        if validation and validation["validation/score"] >= self.best_score:
+            self.best_score = validation["validation/score"]
             names.append("best")
         if keep and settings.save_model and (every(settings.save_interval) if settings.save_interval else validation):
             names.append(f"step_{budget.steps:010d}")
         overdue = ranks.gather(time.monotonic() - self._last_save + budget.iteration_s > _SAVE_INTERVAL_S)[0]
-        budget.spent |= budget.interrupted
-        saving = bool(names) or overdue or budget.spent
+        saving = bool(names) or overdue or not self.active
         if self._log is not None:
             self._write(self._log, validation, row_is_due=saving or bool(validation) or every(settings.log_interval))
         if saving:
             self._save(names)
-            plot_is_due = validation or budget.spent or time.monotonic() - self._last_plot > _PLOT_INTERVAL_S
+            plot_is_due = validation or not self.active or time.monotonic() - self._last_plot > _PLOT_INTERVAL_S
             if self._log is not None and plot_is_due:
                 self._log.plot()
                 self._last_plot = time.monotonic()
@@ -170,8 +190,9 @@ class Run:
                 "global_step": self._budget.steps,
                 "iteration": self.iteration,
                 "elapsed_s": self._budget.elapsed_s,
-                "best_score": self._best_score,
+                "best_score": self.best_score,
                 "validations": self._validations,
+                "finished": self._budget.spent,
                 "command": self._command,
                 "text_bytes": self._text_bytes,
             }
@@ -223,8 +244,9 @@ class Run:
                 "memory_mb": round(memory_in_use_mb()),
             }
             for key, values in self._pending.items():
-                row[key] = sum(values) if key.startswith("time/") else statistics.fmean(values)
-            log.row(row | validation, 1.0 if budget.spent and not budget.interrupted else self.progress)
+                total = sum(values) if key.startswith("time/") else statistics.fmean(values)
+                row[key] = values[-1] if key in _COUNTERS else total
+            log.row(row | validation, 1.0 if budget.spent else self.progress)
             self._pending.clear()
             self._last_row = now, budget.steps
         elif validation:
@@ -232,5 +254,5 @@ class Run:
         self._text_bytes = log.text_bytes
 
     def _save(self, names: list[str]) -> None:
-        self.keep(*names, *["best"] * (self._best_score == -math.inf), "last")
+        self.keep(*names, *["best"] * (self.best_score == -math.inf), "last")
         self._last_save = time.monotonic()

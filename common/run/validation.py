@@ -10,11 +10,6 @@ from common.run.seeds import Stream, derive_seed, restore_torch_random_state, to
 _PILOT_EPISODES = 16
 
 
-def ranking(success_rate: float, mean_steps: float, episodes: int, success_per_step: float) -> Metrics:
-    """A validation's `score` and `steps`. Among policies that all succeed, the quickest ranks first."""
-    return {"score": success_rate - success_per_step * mean_steps, "steps": round(mean_steps * episodes)}
-
-
 def validate_within(allowance: float, validate: Callable[[int, int], Metrics], config: RunConfig) -> Metrics:
     """Run more and more episodes while they fit the allowance, since a poor policy's can be very long."""
     started, random_state, wanted = time.monotonic(), torch_random_state(), config.eval_episodes

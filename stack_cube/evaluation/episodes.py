@@ -9,16 +9,19 @@ from torch import Tensor
 from common.envs.base import VecEnv
 from common.envs.maniskill import ManiSkillEnv
 from common.envs.parallel import JoinedEnv
-from common.evaluation import Report, rows_from_columns
+from common.evaluation import Report, rows_from_columns, wilson_interval
 from stack_cube.config import ENV_ID
-from stack_cube.task.rules import CONFIRM_STEPS
+from stack_cube.task.rules import CONFIRM_STEPS, TOUCH_N
 from stack_cube.variants import make_env
 
-_INFO_KEYS = ("success", "grasped", "start_m", "off_centre_m")
+_INFO_KEYS = ("success", "strict_success", "grasped", "start_m", "off_centre_m")
 
 
 class ConfirmSuccess(gymnasium.Wrapper):
-    """At a success, hold the arm still for a second, and keep `success` only if the tower is still there."""
+    """At a success, hold the arm still for a second, and keep `success` only if the tower is still there.
+
+    `strict_success` also needs both fingers clear of both cubes, and the cubes' centres within half a cube.
+    """
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)
@@ -36,7 +39,15 @@ class ConfirmSuccess(gymnasium.Wrapper):
                 task.hold_still()
             info["success"] = task.snapshot().stacked
         off_centre_m = (task.red_cube.pose.p - task.green_cube.pose.p)[:, :2].norm(dim=1)
-        extra = {"grasped": self._grasped, "start_m": self._start_m, "off_centre_m": off_centre_m}
+        strict = info["success"] & (off_centre_m < task.cube_sides_m[:, 1] / 2)
+        for cube in (task.red_cube, task.green_cube) if terminated else ():
+            strict &= (task.agent.finger_forces(cube).norm(dim=2) <= TOUCH_N).all(1)
+        extra = {
+            "strict_success": strict,
+            "grasped": self._grasped,
+            "start_m": self._start_m,
+            "off_centre_m": off_centre_m,
+        }
         return obs, reward, terminated, truncated, info | extra
 
 
@@ -49,13 +60,16 @@ def evaluation_envs(env_kwargs: dict[str, Any], count: int, env_id: str = ENV_ID
 def report(outcomes: dict[str, Tensor]) -> Report:
     success, steps = outcomes["success"], outcomes["length"].long()
     columns = {"success": success, "steps": steps, "grasped": outcomes["grasped"]}
-    figures: dict[str, float | None] = {
+    figures: dict[str, Any] = {
         "mean_steps": steps.double().mean().item(),
         "grasp_rate": outcomes["grasped"].double().mean().item(),
     }
     if "start_m" in outcomes:
         columns |= dict(zip(("red_x_m", "red_y_m", "green_x_m", "green_y_m"), outcomes["start_m"].T, strict=True))
-        columns["off_centre_m"] = outcomes["off_centre_m"]
+        strict = outcomes["strict_success"]
+        columns |= {"off_centre_m": outcomes["off_centre_m"], "strict_success": strict}
+        figures["strict_success_rate"] = strict.double().mean().item()
+        figures["strict_success_ci95"] = list(wilson_interval(int(strict.sum()), len(strict)))
         figures["mean_off_centre_mm"] = (
             1000 * outcomes["off_centre_m"][success].mean().item() if success.any() else None
         )

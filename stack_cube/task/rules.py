@@ -18,7 +18,7 @@ OPEN_RAD = 0.6
 _SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M, _SPAWN_GAP_M = (0.235, 0.0), 0.06, 0.05
 _SPAWN_DRAWS = 48
 _HEIGHT_TOLERANCE_M, _STILL_M_S = 0.003, 0.1
-_GRASP_N, _TOUCH_N = 0.3, 1e-3
+_GRASP_N, TOUCH_N = 0.3, 1e-3
 
 STATE_PARTS = {
     "joint_angles": 6,
@@ -108,7 +108,7 @@ class Snapshot:
     def stacked(self) -> Tensor:
         """Red's centre is one cube higher than green's, and the two touch."""
         at_height = (self.red[:, 2] - self.goal[:, 2]).abs() <= _HEIGHT_TOLERANCE_M
-        return at_height & (self.cube_force.norm(dim=1) > _TOUCH_N)
+        return at_height & (self.cube_force.norm(dim=1) > TOUCH_N)
 
     @cached_property
     def success(self) -> Tensor:

@@ -80,11 +80,14 @@ class CpuVecEnv(VecEnv):
             env.close()
 
     def _confirm(self, claimed: Tensor) -> Tensor:
-        rows, standing = claimed.nonzero().squeeze(1), claimed.clone()
-        if len(rows):
-            for row in rows.tolist():
-                self._envs[row].cpu_scene.advance(CONFIRM_STEPS)
-            standing[rows] = self._snapshot(rows).stacked
+        """Check which claimed towers would stand for a second, and put their scenes back as they were."""
+        standing = claimed.clone()
+        for row in claimed.nonzero():
+            physics = self._envs[row].scene.px
+            before = physics.pack()
+            self._envs[row].cpu_scene.advance(CONFIRM_STEPS)
+            standing[row] = self._snapshot(row).stacked
+            physics.unpack(before)
         return standing
 
     def _restart(self, rows: Tensor) -> Observation:

@@ -12,7 +12,7 @@ import torch
 from common import ranks
 from common.envs.base import VecEnv
 from common.envs.maniskill import ManiSkillEnv
-from common.envs.parallel import spread
+from common.envs.parallel import spread, spread_beside
 from common.errors import UserError, notice
 from common.parallel.hardware import usable_cores
 from stack_cube.assets.arm_model import ArmModel
@@ -28,7 +28,7 @@ _WORKER_BYTES, _SCENE_BYTES = 750e6, 5e6
 
 
 class TrainingEnvs(NamedTuple):
-    """Both have `configure(rules)`. They can be the same envs."""
+    """Both have `configure(rules)`."""
 
     training: VideoRecorder
     validation: VideoRecorder
@@ -43,22 +43,19 @@ def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[T
     # also has the progress reward, and with a larger bonus it drops the cube from a height to save time.
     bonus *= {"scripted": 1, "ppo": 1.2, "none": 3}[config.warm_start.teacher]
     build = functools.partial(CpuVecEnv, config.task, arm, bonus, env_id=config.simulation.env_id)
-    count, workers = config.validation.num_eval_envs, config.workers.num_workers
+    settings, workers = config.validation, config.workers.num_workers
+    count = settings.num_eval_envs or min(_VALIDATION_ENVS, config.run.eval_episodes)
     with contextlib.ExitStack() as stack:
-
-        def opened(env: VecEnv) -> VideoRecorder:
-            return VideoRecorder(stack.enter_context(env), config.validation.render_mode)
-
         if config.simulation.gpu_sim and device.type == "cuda":
             # A batch on the GPU cannot hold single envs still for a second, so validation stays on the CPU.
-            validation = opened(spread(build, count or _VALIDATION_ENVS, workers or usable_cores()))
-            training = opened(BatchedEnvs(config, arm, bonus))
+            validation = stack.enter_context(spread(build, count, workers or usable_cores()))
+            training: VecEnv = stack.enter_context(BatchedEnvs(config, arm, bonus))
         else:
-            training = opened(spread(build, _affordable_envs(config), workers))
-            validation = opened(spread(build, count, workers)) if count else training
-        # A worker that cannot make its envs says so now, before the run has a folder.
-        validation.call("configure", EpisodeRules())
-        yield TrainingEnvs(training, validation)
+            training = stack.enter_context(spread(build, _affordable_envs(config), workers))
+            validation = stack.enter_context(spread_beside(training, build, count))
+        rebuilds = settings.eval_reconfiguration_freq or 0
+        validation.call("configure", EpisodeRules(settings.num_eval_steps, True, settings.eval_partial_reset, rebuilds))
+        yield TrainingEnvs(*(VideoRecorder(env, settings.render_mode) for env in (training, validation)))
 
 
 class BatchedEnvs(ManiSkillEnv):

@@ -1,5 +1,7 @@
 """Whole episodes of the full task, for validation and evaluation."""
 
+import math
+import time
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -68,9 +70,19 @@ class Episodes:
 
 
 def play(
-    agent: Agent, simulator: Simulator, count: int, seed: int, deterministic: bool = False, show_progress: bool = False
+    agent: Agent,
+    simulator: Simulator,
+    count: int,
+    seed: int,
+    deterministic: bool = False,
+    show_progress: bool = False,
+    limit_s: float = math.inf,
 ) -> Episodes:
-    """Run `count` episodes side by side, dropping each from the batch when it ends."""
+    """Run `count` episodes side by side, dropping each from the batch when it ends.
+
+    Episodes that are unfinished after `limit_s` seconds are cut, and fail.
+    """
+    deadline = time.monotonic() + limit_s
     rng, limit = np.random.default_rng(seed), simulator.task.max_ep_len
     scenes = simulator.sample_scenes(count, rng)
     starts = simulator.start(scenes, rng)
@@ -83,7 +95,7 @@ def play(
     with seeded_sampling(seed):
         for first in range(0, count, _BATCH):
             rows = np.arange(first, min(first + _BATCH, count))
-            _play_batch(agent, simulator, episodes, rows, rng, deterministic, progress)
+            _play_batch(agent, simulator, episodes, rows, rng, deterministic, progress, deadline)
     if progress is not None:
         progress.close()
     longest = episodes.actions.max()
@@ -99,6 +111,7 @@ def _play_batch(
     rng: np.random.Generator,
     deterministic: bool,
     progress: Progress | None,
+    deadline: float,
 ) -> None:
     probes, scenes, end = episodes.starts[rows], episodes.scenes[rows], rows[-1] + 1
     belief, limit = agent.discriminator.predict(probes, scenes), simulator.task.max_ep_len
@@ -107,11 +120,14 @@ def _play_batch(
         seen = np.ones(len(rows)), belief.confidence, belief.prediction == scenes.objects
         np.add.at(episodes.calibration.T, np.digitize(belief.confidence, _CONFIDENCE_EDGES), np.column_stack(seen))
         answered = actions >= FIRST_ANSWER
-        ending = answered | (step == limit)
+        late = time.monotonic() > deadline
+        ending = answered | (step == limit) | late
         if ending.any():
             ended = rows[ending]
             episodes.ends[ended], episodes.cut[ended] = probes[ending], ~answered[ending]
-            episodes.predictions[ended] = np.where(answered, actions - FIRST_ANSWER, belief.prediction)[ending]
+            episodes.predictions[ended] = np.where(answered, actions - FIRST_ANSWER, -1 if late else belief.prediction)[
+                ending
+            ]
             episodes.confidences[ended] = belief.confidence[ending]
             going = ~ending
             rows, actions = rows[going], actions[going]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from common.checkpoint import Checkpoint, load_checkpoint, load_weights
+from common.checkpoint import load_checkpoint, load_networks
 from common.errors import UserError
 from tactile_explorer.assets.parts import Parts, load_parts
 from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config
@@ -80,19 +80,12 @@ class Agent:
             return RULES[self.config.method.explorer](ExplorerInput(probes, self.discriminator, scenes, rng))
         if self.guide is not self.discriminator:
             belief = self.guide.predict(probes, scenes)
-        moves = productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
-        return self.network.act(self.network.observe(probes, belief, moves), deterministic).cpu().numpy()
+        obs = self.network.observe(probes, belief, self.allowed_moves(probes))
+        return self.network.act(obs, deterministic).cpu().numpy()
 
-    def policy_state(self) -> dict[str, Any]:
-        return {"parts": self.parts.to_state()} | {role: module.state_dict() for role, module in self.modules.items()}
-
-    def load_weights_from(self, checkpoint: Checkpoint, roles: tuple[str, ...] = ("explorer", "discriminator")) -> None:
-        """Load the networks of those `roles` that both this agent and the checkpoint have; there must be one."""
-        shared = [role for role in roles if role in self.modules and role in checkpoint.policy]
-        if not shared:
-            raise UserError(f"the checkpoint has no {' or '.join(roles)} network that this method uses; give another")
-        for role in shared:
-            load_weights(self.modules[role], checkpoint.policy[role])
+    def allowed_moves(self, probes: Probes) -> np.ndarray:
+        """[N, 4]: the moves that the learned explorer chooses among."""
+        return productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
 
     def _make_discriminator(self) -> Discriminator:
         config, method, classes = self.config, self.config.method, len(self.parts)
@@ -135,10 +128,12 @@ def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
             return agent
         _require_trained(agent, trained_config, trained_parts)
         if agent.network is not None and config.method.discriminator != trained_config.method.discriminator:
-            trained = _with_weights(Agent(config.replace(**trained_config.method.flat()), trained_parts), checkpoint)
+            trained = Agent(config.replace(**trained_config.method.flat()), trained_parts)
+            load_networks(trained.modules, checkpoint)
             agent.network, agent.guide = trained.network, trained.guide
             return agent
-    return _with_weights(agent, checkpoint)
+    load_networks(agent.modules, checkpoint)
+    return agent
 
 
 def _share_torchs_threads() -> None:
@@ -146,11 +141,6 @@ def _share_torchs_threads() -> None:
     count = torch.get_num_threads()
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(count)
-
-
-def _with_weights(agent: Agent, checkpoint: Checkpoint) -> Agent:
-    agent.load_weights_from(checkpoint)
-    return agent
 
 
 def _require_trained(agent: Agent, trained: Config, trained_parts: Parts) -> None:

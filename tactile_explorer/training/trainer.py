@@ -8,15 +8,15 @@ from typing import Any
 import torch
 
 from common import ranks
-from common.checkpoint import load_checkpoint
+from common.checkpoint import load_checkpoint, load_networks
 from common.config import Launch
 from common.errors import UserError
-from common.logs.metrics import EpisodeWindow, Metrics
+from common.logs.metrics import Metrics
 from common.parallel.hardware import require_memory, usable_cores
 from common.ppo import PPO
 from common.rollout import Collector
 from common.run import Run
-from common.run.validation import ranking
+from common.run.trainer import Trainer
 from common.storage.files import make_folder
 from tactile_explorer.assets.parts import Parts, load_parts
 from tactile_explorer.config import PROJECT, Config
@@ -34,28 +34,34 @@ from tactile_explorer.training.exploration_env import ExplorationEnv
 from tactile_explorer.training.grid_buffer import GridBuffer
 
 _BONUS_SHARE = 0.1
-_SUCCESS_PER_ACTION = 0.005
-"""In ranking checkpoints, two actions fewer are worth one point of success."""
+_LEAST_VALIDATION_S = 8.0
+_ROLLOUT_STEP_BYTES = 1000
+"""One env step of the small explorer, in a rollout and in the update's copies."""
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
-    # A grid, and the copies of it that a step makes.
-    require_memory(config.ppo.num_envs * 4 * config.task.cells**2, "the envs", "lower --num-envs")
-    agent = _starting_agent(config, run)
-    with contextlib.closing(_open_contacts(agent.parts, config)) as contacts:
-        trainer = CoTrainer(agent, Simulator(contacts), run)
-        with run.recording(trainer):
-            while run.active:
-                run.record(*trainer.iterate(run.progress), keep=trainer.worth_keeping)
-    return run.folder
+    # A grid, the copies of it that a step makes, and the env's share of a rollout.
+    env_bytes = 6 * config.task.cells**2 + config.ppo.num_steps * _ROLLOUT_STEP_BYTES
+    require_memory(config.ppo.num_envs * env_bytes, "the envs", "lower --num-envs")
+    parts = Parts.from_state(run.resumed.policy["parts"]) if run.resumed else load_parts(config.task)
+    if not run.resumed:
+        check_parts(parts, config.task)
+    agent = Agent(config, parts)
+    with contextlib.closing(_open_contacts(parts, config)) as contacts:
+        return CoTrainer(agent, Simulator(contacts), run).train()
 
 
-class CoTrainer:
+class CoTrainer(Trainer):
+    length_figure, saved_attributes = "mean_actions", ("turn_steps", "filling")
+
     def __init__(self, agent: Agent, simulator: Simulator, run: Run) -> None:
         config = agent.config
-        self._agent, self._simulator, self._config, self._folder = agent, simulator, config.cotraining, run.folder
+        self._agent, self._simulator, self._config = agent, simulator, config.cotraining
+        super().__init__(run, agent.modules, {"parts": agent.parts.to_state()})
+        if not run.resumed:
+            self._load_start_weights()
         self._ppo = None if agent.network is None else PPO(agent.network, config.ppo)
         self._buffer: GridBuffer | None = None
         self._discriminator: DiscriminatorTrainer | None = None
@@ -65,16 +71,11 @@ class CoTrainer:
         elif self._ppo is None:
             raise UserError("neither this explorer nor this discriminator learns; run evaluate on them instead")
         self._env = ExplorationEnv(agent, simulator, config.ppo.num_envs, self._buffer)
-        self._env.filling = self._buffer is not None and self._config.collect_initial_batch
-        self._collector = Collector(self._env, run.env_seed)
-        self._window = EpisodeWindow(config.run.running_stat_len)
-        self._turn_steps = 0
-        if run.learner_state is not None:
-            self._restore(run.learner_state)
+        self.filling = self._env.filling = self._buffer is not None and self._config.collect_initial_batch
+        self._collector, self.turn_steps = Collector(self._env, run.env_seed), 0
 
-    @property
     def worth_keeping(self) -> bool:
-        means = self._window.means()
+        means = self.window.means()
         short_enough = means.get("episode/length", 0.0) <= self._config.save_length
         return short_enough and means.get("success_rate", 0.0) >= self._config.save_success
 
@@ -82,31 +83,43 @@ class CoTrainer:
         """One rollout of the explorer's turn, or one slice of the discriminator's."""
         if self._discriminator is not None and self._discriminator.busy:
             return 0, self._discriminator.work()
-        steps, filling = self._agent.config.ppo.batch_size, self._env.filling
+        steps, self._env.filling = self._agent.config.ppo.batch_size, self.filling
         self._env.contact_bonus = self._agent.config.reward.contact_bonus * max(1 - progress / _BONUS_SHARE, 0.0)
-        if self._ppo is None or filling:
+        if self._ppo is None or self.filling:
             metrics = self._follow_rule()
         else:
             in_rounds = self._config.restart_each_round and self._discriminator is not None
-            schedule = self._turn_steps / self._config.explorer_steps if in_rounds else progress
+            schedule = self.turn_steps / self._config.explorer_steps if in_rounds else progress
             rollout, metrics = self._ppo.iterate(self._collector, schedule)
-            self._window.add(rollout.episodes)
-        self._turn_steps += steps
-        if filling or self._turn_steps >= self._config.explorer_steps:
+            self.window.add(rollout.episodes)
+        self.turn_steps += steps
+        if self.filling or self.turn_steps >= self._config.explorer_steps:
             self._end_turn(progress)
         rounds = {} if self._discriminator is None else {"round": self._discriminator.rounds}
-        return steps, metrics | self._window.means() | rounds
+        return steps, metrics | rounds
 
-    def validate(self, episodes: int, seed: int) -> Metrics:
-        figures = play(self._agent, self._simulator, episodes, seed).report(self._agent.parts.names).scalars()
-        return figures | ranking(figures["success_rate"], figures["mean_actions"], episodes, _SUCCESS_PER_ACTION)
+    def evaluate(self, episodes: int, seed: int) -> Metrics:
+        # An untrained CNN would take minutes over its 2,000-move episodes, whatever the time budget.
+        limit_s = max(2 * self.run.validation_allowance_s, _LEAST_VALIDATION_S)
+        return (
+            play(self._agent, self._simulator, episodes, seed, limit_s=limit_s)
+            .report(self._agent.parts.names)
+            .scalars()
+        )
 
-    def policy_state(self) -> dict[str, Any]:
-        return self._agent.policy_state()
+    def stateful(self) -> dict[str, Any]:
+        parts = {"env": self._env, "collector": self._collector, "buffer": self._buffer}
+        return parts | {"optimizer": self._ppo and self._ppo.optimizer, "supervisor": self._discriminator}
 
-    def training_state(self) -> dict[str, Any]:
-        counters = {"turn_steps": self._turn_steps, "filling": self._env.filling}
-        return counters | {name: part.state_dict() for name, part in self._stateful().items()}
+    def _load_start_weights(self) -> None:
+        config, networks = self._config, self._agent.modules
+        for role, source in {"explorer": config.explorer_path, "discriminator": config.discriminator_path}.items():
+            if source is not None:
+                load_networks({role: networks[role]} if role in networks else {}, load_checkpoint(source, PROJECT))
+        if "discriminator" in networks and not (
+            config.train_discriminator or config.discriminator_path or self.run.warm_start
+        ):
+            raise UserError("the discriminator would stay untrained; add --discriminator-path or --train-discriminator")
 
     def _follow_rule(self) -> Metrics:
         """A rollout that only feeds the buffer."""
@@ -116,65 +129,27 @@ class CoTrainer:
                 moves = baselines.random(baselines.ExplorerInput(env.probes, agent.discriminator, None, env.rng))
             else:
                 moves = agent.explore(env.probes, env.belief, env.rng, env.scenes)
-            self._window.add(self._collector.step(torch.from_numpy(moves))[1])
+            self.window.add(self._collector.step(torch.from_numpy(moves))[1])
         return {"time/rollout_s": time.perf_counter() - started}
 
     def _end_turn(self, progress: float) -> None:
         if self._discriminator is None or self._buffer is None or not all(ranks.gather(self._buffer.full)):
             return
-        if self._env.filling:
-            self._env.filling = False
-            self._window.clear()
+        if self.filling:
+            self.filling = self._env.filling = False
+            self.window.clear()
             self._collector.restart(int(self._env.rng.integers(2**28)))
         if self._config.save_discriminator_data and ranks.is_main_process():
             self._buffer.export(
-                make_folder(self._folder / "discriminator_data" / f"round_{self._discriminator.rounds + 1}")
+                make_folder(self.run.folder / "discriminator_data" / f"round_{self._discriminator.rounds + 1}")
             )
         if self._ppo is not None and self._config.restart_each_round:
             self._ppo.optimizer.restart()
-        self._turn_steps = 0
+        self.turn_steps = 0
         self._discriminator.begin_turn(progress)
-
-    def _stateful(self) -> dict[str, Any]:
-        parts = {
-            "env": self._env,
-            "collector": self._collector,
-            "window": self._window,
-            "optimizer": self._ppo and self._ppo.optimizer,
-            "buffer": self._buffer,
-            "supervisor": self._discriminator,
-        }
-        return {name: part for name, part in parts.items() if part is not None}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._turn_steps, self._env.filling = state["turn_steps"], state["filling"]
-        for name, part in self._stateful().items():
-            part.load_state_dict(state[name])
 
 
 def _open_contacts(parts: Parts, config: Config) -> Contacts:
     if config.cotraining.multiprocess and not config.task.render_pybullet:
         return WorkerContacts(parts, config.task, usable_cores())
     return make_contacts(parts, config.task)
-
-
-def _starting_agent(config: Config, run: Run) -> Agent:
-    if run.resumed is not None:
-        agent = Agent(config, Parts.from_state(run.resumed.policy["parts"]))
-        agent.load_weights_from(run.resumed)
-    else:
-        parts = load_parts(config.task)
-        check_parts(parts, config.task)
-        agent = Agent(config, parts)
-        if run.warm_start is not None:
-            agent.load_weights_from(run.warm_start)
-        sources = {"explorer": config.cotraining.explorer_path, "discriminator": config.cotraining.discriminator_path}
-        for role, source in sources.items():
-            if source is not None:
-                agent.load_weights_from(load_checkpoint(source, PROJECT), (role,))
-        has_weights = run.warm_start is not None or sources["discriminator"] is not None
-        if "discriminator" in agent.modules and not (config.cotraining.train_discriminator or has_weights):
-            raise UserError("the discriminator would stay untrained; add --discriminator-path or --train-discriminator")
-    for module in agent.modules.values():
-        module.to(run.device)
-    return agent

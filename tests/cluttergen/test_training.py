@@ -16,6 +16,7 @@ from cluttergen.evaluation.evaluator import evaluate as evaluate_in_python
 from cluttergen.models.factory import build_model
 from cluttergen.task.observations import RESTING_ACTION
 from cluttergen.training.curriculum import Curriculum
+from common.envs.base import stack_arrays
 from common.logs.progress_csv import read_rows
 from tests.cluttergen.model_files import write_shelf
 
@@ -55,6 +56,7 @@ def test_evaluate_prints_json_alone_and_draws_the_scenes(trained, tmp_path, capf
     evaluate.main([*flags.split(), "--checkpoint", str(trained), "--out", str(tmp_path)])
     summary = json.loads(capfd.readouterr().out)
     assert summary["episodes"] == 5
+    assert {"success_ci95", "calm_rate", "mean_attempts", "mean_settle_steps", "coverage"} <= summary.keys()
     assert summary["success_rate"] >= 0.8
     assert list(summary["placed_at_least"]) == ["1", "2", "3"]
     assert len(Image.open(tmp_path / "scenes.png").getcolors(10**6)) > 100
@@ -121,3 +123,20 @@ def test_a_stage_ends_only_on_a_full_window_and_restarts_the_schedule():
     assert curriculum.update(torch.ones(1), 0.3, 310)
     assert not curriculum.update(torch.ones(50), 0.4, 400)
     assert curriculum.num_objects == 5
+
+
+def test_training_episodes_outlast_validations(tmp_path):
+    flags = "--num-workers 0 --num-envs 4 --num-steps 1 --total-timesteps 24 --eval-freq 1 --eval-episodes 1"
+    train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
+    assert read_rows(tmp_path / "progress.csv")[-1]["episode/length"] >= 2
+
+
+def test_in_bfloat16_an_update_begins_at_the_rollouts_probabilities():
+    env = gymnasium.make("ClutterGen-v0", grid_cells=4)
+    obs, model = stack_arrays([env.reset(seed=seed)[0] for seed in range(4)]), build_model(FAST.replace(grid_cells=4))
+    with torch.autocast("cpu", torch.bfloat16):
+        distribution = model.distribution(obs)
+    sample = distribution.sample()
+    with torch.autocast("cpu", torch.bfloat16):
+        in_update = distribution.log_prob(sample)
+    assert torch.equal(distribution.log_prob(sample), in_update)

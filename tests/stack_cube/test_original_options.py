@@ -4,6 +4,7 @@ import json
 
 import gymnasium
 import imageio.v2 as imageio
+import numpy as np
 import pytest
 import torch
 
@@ -13,6 +14,7 @@ from stack_cube import export, train
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config import FAST, TaskConfig
+from stack_cube.evaluation.episodes import evaluation_envs
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.expert import Expert
 from stack_cube.task.episode_rules import EpisodeRules
@@ -50,8 +52,8 @@ def test_a_variant_of_the_task_is_trained_on_and_another_task_refused(tmp_path, 
 
     gymnasium.register("Counted-v0", Counted, disable_env_checker=True)
     run_train(tmp_path / "run", "--env_id Counted-v0 --train-ep-len 5 --reconfiguration_freq 1")
-    # One when it is made, and one for each of the four training episodes that began.
-    assert len(builds) == 5
+    # One for each of the two envs when it is made, and one for each of the four training episodes that began.
+    assert len(builds) == 6
     assert "MODULE:ID" in mistake(train.main, *TINY.split(), "--env_id", "CartPole-v1", "--run-dir", tmp_path / "other")
 
 
@@ -63,6 +65,8 @@ def test_without_partial_reset_an_episode_outlasts_its_success():
         for _ in range(81):
             steps.append(env.step(expert(obs)))
             obs = steps[-1].obs
+            # Checking that a tower stands must not move the live scene on.
+            assert torch.allclose(obs["state"][0, :12], env._envs[0].snapshot().state()[0, :12], atol=1e-6)
     assert [index for index, step in enumerate(steps) if step.done] == [79]
     assert [bool(steps[index].info["success"]) for index in (10, 70, 79, 80)] == [False, True, True, False]
 
@@ -90,3 +94,22 @@ def test_evaluate_trains_nothing_and_a_policy_that_reads_the_truth_says_so(tmp_p
     assert not (tmp_path / "out/checkpoints").exists()
     assert read_rows(tmp_path / "run/progress.csv") == rows
     assert "no real arm" in mistake(export.main, "--checkpoint", tmp_path / "run", "--out", tmp_path / "a.onnx")
+
+
+@pytest.mark.parametrize(
+    ("shift_m", "touching", "strict"), [(0.0, False, True), (0.016, False, False), (0.0, True, False)]
+)
+def test_the_strict_rule_needs_a_centred_tower_and_the_hand_clear(shift_m, touching, strict, monkeypatch):
+    import sapien
+
+    with evaluation_envs({"obs_mode": "state_dict"}, 1) as envs:
+        envs.reset(0)
+        task = envs.parts[0].env.unwrapped
+        task.red_cube.set_pose(sapien.Pose(task.green_cube.pose.sp.p + np.array([shift_m, 0, 0.03])))
+        # As a finger would, this holds an overhanging cube up.
+        task.red_cube._bodies[0].set_locked_motion_axes([True, True, False, True, True, True])
+        if touching:
+            monkeypatch.setattr(task.agent, "finger_forces", lambda cube: torch.ones(1, 2, 3))
+        steps = (envs.step(torch.tensor([[0.0, 0, 0, 0, 1]])) for _ in range(10))
+        info = next(step for step in steps if step.done).info
+    assert (bool(info["success"]), bool(info["strict_success"])) == (True, strict)

@@ -41,15 +41,17 @@ def test_a_run_resumes_in_its_stage(trained):
     rows = read_rows(trained / "progress.csv")
     assert [row["global_step"] for row in rows] == list(range(64, 833, 64))
     assert "ppo/loss" in rows[-1]
+    began = load_checkpoint(trained / "checkpoints/last.pt", "stack_cube").training["learner"]["began"]
+    assert began == pytest.approx(640 / 832)
 
 
 def test_a_ppo_teacher_goes_through_three_stages_and_is_stopped_in_each(tmp_path, monkeypatch):
     record = Run.record
 
-    def record_then_stop(run, steps, metrics):
+    def record_then_stop(run, steps, *rest):
         if run.global_step + steps in (64, 160, 224):
             signal.raise_signal(signal.SIGINT)
-        record(run, steps, metrics)
+        record(run, steps, *rest)
 
     monkeypatch.setattr(Run, "record", record_then_stop)
     flags = "--teacher ppo --teacher-num-steps 16 --teacher-share 0.5 --imitation-share 0.5 --num-steps 16"
@@ -77,6 +79,12 @@ def test_the_paper_preset_completes_updates(tmp_path):
     assert (shapes["actor.0.weight"], shapes["log_std"]) == ((512, 768), (7,))
 
 
+def test_training_episodes_outlast_validations(tmp_path):
+    flags = "--teacher none --num-steps 4 --num-minibatches 1 --train-ep-len 6 --eval-freq 1 --total-timesteps 16"
+    train.main([*SMALL.split(), *flags.split(), "--num-eval-steps", "2", "--run-dir", str(tmp_path)])
+    assert [row.get("episode/length") for row in read_rows(tmp_path / "progress.csv")] == [None, 6]
+
+
 def test_ppo_can_start_from_nothing(tmp_path):
     flags = "--teacher none --control-mode pd_joint_delta_pos --reward original --num-steps 32 --total-timesteps 64"
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
@@ -90,6 +98,7 @@ def test_evaluate_prints_json_alone_and_records_videos(trained, tmp_path, capfd)
     evaluate.main(["--episodes", "1", "--json", "--checkpoint", str(trained), "--out", str(tmp_path)])
     summary = json.loads(capfd.readouterr().out)
     assert summary["episodes"] == 1
+    assert {"success_ci95", "grasp_rate", "mean_off_centre_mm", "strict_success_rate"} <= summary.keys()
     with imageio.get_reader(tmp_path / "episode_0.mp4") as video:
         assert video.count_frames() == summary["mean_steps"] + 20
     with h5py.File(tmp_path / "trajectories.h5") as trajectories:
@@ -115,7 +124,8 @@ def test_the_loaded_policy_reads_the_cameras_and_never_the_truth(trained):
     policy = stack_cube.load_policy(trained)
     with gymnasium.make(stack_cube.ENV_ID, **policy.env_kwargs | {"obs_mode": "rgb+state"}) as env:
         obs, _ = env.reset(seed=0)
-        assert torch.equal(policy(obs), policy(obs | {"truth": torch.randn(1, 16)}))
+        other_truth = obs | {"truth": torch.randn_like(obs["truth"])}
+        assert torch.equal(policy(obs), policy.model.act(other_truth, deterministic=True))
         for camera in ("base_rgb", "wrist_rgb"):
             assert not torch.equal(policy(obs), policy(obs | {camera: 0 * obs[camera]}))
         assert env.step(policy(obs))[0]["state"].shape == (1, 30)

@@ -15,10 +15,16 @@ from common.checkpoint import load_checkpoint
 from common.logs.progress_csv import read_rows
 from common.run import Run
 from tactile_explorer import classify, evaluate, train
-from tactile_explorer.config import PROJECT, CoTrainingConfig
+from tactile_explorer.assets.parts import built_in_parts
+from tactile_explorer.config import FAST, PROJECT, CoTrainingConfig
 from tactile_explorer.deployment.identifier import Identifier
+from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.evaluation.evaluator import evaluate as evaluate_in_python
-from tactile_explorer.task.grid import FINGER
+from tactile_explorer.models.agent import Agent
+from tactile_explorer.policy import Policy
+from tactile_explorer.sim.backends import make_contacts
+from tactile_explorer.sim.simulator import Simulator
+from tactile_explorer.task.grid import FINGER, FREE, RIGHT, UNKNOWN
 from tactile_explorer.training.grid_buffer import GridBuffer
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -220,3 +226,18 @@ def test_mistakes(trained, tmp_path, mistake):
     assert "neither" in mistake(train.main, *folder, "--explorer", "edge", "--discriminator", "gt")
     assert "lower --buffer-size" in mistake(train.main, *folder, "--poses", 64, "--buffer-size", 10**11)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_loaded_all_in_one_policy_keeps_to_the_moves_that_it_was_trained_with():
+    config = FAST.replace(explorer="all_in_one")
+    policy, grid = Policy(Agent(config, built_in_parts())), np.full((60, 60), UNKNOWN, np.uint8)
+    grid[29:32, 29:31], grid[30, 30] = FREE, FINGER
+    assert {policy(grid) for _ in range(30)} == {RIGHT}
+
+
+def test_the_cnn_gets_short_iterations_and_a_validation_that_keeps_to_its_time():
+    config = train.parse(["--network", "cnn", "--minutes", "1"])[0]
+    assert config.ppo.batch_size == 128
+    agent = Agent(config, built_in_parts())
+    episodes = play(agent, Simulator(make_contacts(agent.parts, config.task)), 2, seed=0, limit_s=0)
+    assert (episodes.cut.tolist(), episodes.success.tolist(), episodes.actions.max()) == ([True] * 2, [False] * 2, 0)
