@@ -59,7 +59,7 @@ class ObjectFile:
         return self.is_urdf and all(
             str(file.resolve()).isascii()
             and (file.suffix.lower() in (".urdf", ".obj") or is_binary_stl(file.read_bytes()))
-            for file in Urdf(self.path).files()
+            for file in (self.path, *Urdf(self.path).meshes())
         )
 
     def read(self, as_support: bool = False) -> Source:
@@ -157,9 +157,9 @@ def _read_urdf(urdf: Urdf, scale: float) -> Source:
     pieces, visuals, colours, masses, centres = [], [], [], [], []
     for link, pose in poses.items():
         for geometry in urdf.geometries(link, "collision"):
-            pieces += [piece.apply_transform(pose) for piece in geometry.pieces]
+            pieces += [piece.apply_transform(pose) for piece in geometry.model.shapes()]
         for geometry in urdf.geometries(link, "visual"):
-            visuals += [piece.apply_transform(pose) for piece in geometry.pieces]
+            visuals += [piece.apply_transform(pose) for piece in geometry.model.shapes()]
             # White is what exporters put under a texture.
             colours += [geometry.colour] if geometry.colour not in (None, (1, 1, 1)) else []
         # PyBullet gives a link that has no <inertial> 1 kg at its origin.

@@ -4,10 +4,13 @@ yourdfpy 0.0.60 gets a checked copy of the XML, because it loads a cut file as i
 and nameless robots. Its scene is not used, because that skips a missing mesh and scales a slide by its axis's length.
 """
 
+import contextlib
 import io
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.parsers import expat
@@ -18,12 +21,31 @@ import yourdfpy
 from trimesh.transformations import rotation_matrix, translation_matrix
 
 from common.errors import UserError
-from common.geometry.meshes import Model, read_model
+from common.geometry.axes import Z_UP_FROM
+from common.geometry.meshes import Model, model_files, read_model
+
+MAX_URDF_BYTES = 10_000_000
 
 _TAGS = re.compile("link|joint|parent|child|limit|axis|mimic|origin|inertial|mass|geometry|material|color|texture")
 _TEXTS = ("name", "type", "link", "joint", "filename")
 _NUMBERS = {"xyz": 3, "rpy": 3, "size": 3, "scale": 3, "rgba": 4}
 _NUMBERS |= dict.fromkeys(("radius", "length", "value", "lower", "upper", "multiplier", "offset"), 1)
+
+
+class Geometry(NamedTuple):
+    """A `<visual>` or `<collision>`, in metres."""
+
+    model: Model
+    paint: tuple[float, ...] | None = None
+    """The colour of its `<material>`, in sRGB."""
+    texture: Path | None = None
+    """The image of its `<material>`."""
+    is_mesh: bool = True
+
+    @property
+    def colour(self) -> tuple[float, ...] | None:
+        """The paint, or else the mesh's own colour. White on a mesh is only what exporters put under its materials."""
+        return self.model.colour if self.is_mesh and self.paint in (None, (1, 1, 1)) else self.paint
 
 
 class Urdf:
@@ -32,7 +54,9 @@ class Urdf:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.xml = _parse(path.read_bytes())
+            builder = ElementTree.TreeBuilder()
+            _parse(path, builder.start, builder.end)
+            self.xml = builder.close()
             checked = io.BytesIO(ElementTree.tostring(self._checked(self.xml, name="robot")))
             self._robot = yourdfpy.URDF.load(checked, build_scene_graph=False).robot
         except UserError:
@@ -60,19 +84,45 @@ class Urdf:
                 poses[joint.child] = pose @ translation_matrix(position * joint.axis * (joint.type == "prismatic"))
         return poses
 
-    def geometries(self, link: str, tag: str) -> list[Model]:
+    def with_mimics(self, positions: dict[str, float]) -> dict[str, float]:
+        """`positions`, with each moving joint that has a `<mimic>` where the joint that it follows puts it."""
+        mimics = {joint.name: joint.mimic for joint in self.joints if joint.mimic and joint.type != "fixed"}
+        result = {joint.name: positions.get(joint.name, 0.0) for joint in self.joints if joint.name not in mimics}
+        while ready := [name for name, mimic in mimics.items() if mimic.joint in result]:
+            for name, mimic in ((name, mimics.pop(name)) for name in ready):
+                result[name] = mimic.multiplier * result[mimic.joint] + mimic.offset
+        for name, mimic in mimics.items():
+            raise UserError(
+                f"in {self.path}, {name} mimics {mimic.joint}, which is missing or leads back to it; correct that"
+            )
+        return {joint.name: result[joint.name] for joint in self.joints if joint.type != "fixed"}
+
+    def contacts(self, name: str) -> dict[str, float]:
+        """A value of PyBullet's `<contact>`, such as `lateral_friction`, for each link that states it."""
+        elements = {link.attrib["name"]: link.find(f"contact/{name}[@value]") for link in self.xml.findall("link")}
+        return {link: float(self._checked(item).attrib["value"]) for link, item in elements.items() if item is not None}
+
+    def geometries(self, link: str, tag: str) -> list[Geometry]:
         """The link's `visual` or `collision` elements, in its frame."""
-        return [self._model(element) for element in getattr(self.links[link], f"{tag}s")]
+        return [self._geometry(element) for element in getattr(self.links[link], f"{tag}s")]
+
+    def meshes(self) -> list[Path]:
+        return list(dict.fromkeys(self._mesh(mesh.get("filename", "")) for mesh in self.xml.iterfind("link//mesh")))
 
     def files(self) -> list[Path]:
-        """The URDF itself and each mesh that it names."""
-        return [self.path, *dict.fromkeys(self._find(mesh.get("filename", "")) for mesh in self.xml.iter("mesh"))]
+        """The URDF, its meshes and their side files. A mesh that is past the size limit is refused unread."""
+        return [self.path, *(file for mesh in self.meshes() for file in model_files(mesh))]
 
-    def _model(self, element: yourdfpy.Visual | yourdfpy.Collision) -> Model:
+    def _geometry(self, element: yourdfpy.Visual | yourdfpy.Collision) -> Geometry:
         mesh, round_shape, own = element.geometry.mesh, element.geometry.cylinder, getattr(element, "material", None)
         match element.name:
             case "mesh":
-                pieces = [piece.apply_scale(mesh.scale) for piece in read_model(self._find(mesh.filename)).pieces]
+                path = self._mesh(mesh.filename)
+                model = read_model(path)
+                # RViz and PyBullet apply a COLLADA file's unit, but not its up axis. RViz turns glTF upright.
+                upright = Z_UP_FROM["z" if path.suffix.lower() == ".dae" else model.up_axis or "z"]
+                transform = np.diag([*mesh.scale * (model.metres_per_unit or 1.0), 1]) @ upright
+                pieces = [piece.apply_transform(transform) for piece in model.pieces]
             case "box":
                 pieces = [trimesh.creation.box(element.geometry.box.size)]
             case "cylinder":
@@ -84,22 +134,15 @@ class Urdf:
             case other:
                 raise UserError(f"{self.path} has a <{other}> shape; use a mesh, box, cylinder, sphere or capsule")
         materials = [own, *(named for named in self._robot.materials if named.name == own.name)] if own else []
-        colour = next((tuple(material.color.rgba[:3].tolist()) for material in materials if material.color), None)
-        return Model([piece.apply_transform(element.origin) for piece in pieces], colour=colour)
+        paints = (tuple(material.color.rgba[:3].clip(0, 1).tolist()) for material in materials if material.color)
+        images = (_find(self.path, material.texture.filename or "") for material in materials if material.texture)
+        placed = Model([piece.apply_transform(element.origin) for piece in pieces])
+        return Geometry(placed, next(paints, None), next(images, None), element.name == "mesh")
 
-    def _find(self, filename: str) -> Path:
-        """Look beside the URDF, and for `package://` in the folders above it too."""
-        scheme, _, name = filename.replace("\\", "/").rpartition("://")
-        folders = self.path.absolute().parents if scheme == "package" else [self.path.parent]
-        names = [name, unquote(name), name.partition("/")[2]] if scheme else [name]
-        for path in (folder / candidate for folder in folders for candidate in names):
-            if path.is_file():
-                return Path(os.path.normpath(path))
-            # A URDF written on Windows or macOS can get a name's letter case wrong.
-            for sibling in sorted(path.parent.iterdir()) if path.parent.is_dir() else []:
-                if sibling.name.casefold() == path.name.casefold() and sibling.is_file():
-                    return sibling
-        raise UserError(f"{self.path} names the mesh {filename}, which is missing; copy the whole folder")
+    def _mesh(self, filename: str) -> Path:
+        if (path := _find(self.path, filename)) is None:
+            raise UserError(f"{self.path} names the mesh {filename}, which is missing; copy the whole folder")
+        return path
 
     def _checked(self, element: ElementTree.Element, **defaults: str) -> ElementTree.Element:
         """A copy of what we read of an element. Each visual and collision is named for its kind of shape."""
@@ -107,7 +150,7 @@ class Urdf:
         copy = ElementTree.Element(element.tag, defaults | texts)
         for key, text in ((key, text) for key, text in element.items() if key in _NUMBERS):
             try:
-                values = np.broadcast_to(np.asarray_chkfinite(text.split(), float), _NUMBERS[key])
+                values = np.broadcast_to(np.asarray_chkfinite(text.replace(", ", " ").split(), float), _NUMBERS[key])
             except ValueError:
                 cure = f"{_NUMBERS[key]} numbers with spaces between them" if _NUMBERS[key] > 1 else "a number"
                 raise UserError(f'{self.path} has {key}="{text}"; give {cure}') from None
@@ -125,11 +168,36 @@ class Urdf:
         return copy
 
 
-def _parse(content: bytes) -> ElementTree.Element:
+def named_meshes(urdf: Path) -> list[Path]:
+    """The meshes that a URDF names and that exist, as far as it can be read. A broken URDF keeps its parts."""
+    names: list[str] = []
+    with contextlib.suppress(OSError, expat.ExpatError, LookupError, ValueError):
+        _parse(urdf, lambda tag, attributes: tag == "mesh" and names.append(attributes.get("filename", "")))
+    return [path for name in dict.fromkeys(names) if (path := _find(urdf, name))]
+
+
+def _find(urdf: Path, filename: str) -> Path | None:
+    """Look beside the URDF, and for `package://` in the folders above it too."""
+    scheme, _, name = filename.replace("\\", "/").rpartition("://")
+    folders = urdf.absolute().parents if scheme == "package" else [urdf.parent]
+    names = [name, unquote(name), name.partition("/")[2]] if scheme else [name]
+    for path in (folder / candidate for folder in folders for candidate in names):
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                return Path(os.path.normpath(path))
+            # A URDF written on Windows or macOS can get a name's letter case wrong.
+            for sibling in sorted(path.parent.iterdir()):
+                if sibling.name.casefold() == path.name.casefold() and sibling.is_file():
+                    return sibling
+    return None
+
+
+def _parse(path: Path, start: Callable[..., Any], end: Callable[..., Any] | None = None) -> None:
     """As leniently as simulators do: with any XML version, `--` in comments, and prefixes that are not declared."""
-    content = re.sub(rb"<!--.*?-->", b"", content, flags=re.DOTALL).lstrip()
+    if path.stat().st_size > MAX_URDF_BYTES:
+        raise UserError(f"{path} is larger than {MAX_URDF_BYTES // 10**6} MB; give a URDF of one object or robot")
+    content = re.sub(rb"<!--.*?-->", b"", path.read_bytes(), flags=re.DOTALL).lstrip()
     content = re.sub(rb"(<\?xml\s+version\s*=\s*)(['\"]).*?\2", rb'\1"1.0"', content, count=1)
-    builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser = expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.Parse(content, True)
-    return builder.close()

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import hashlib
+import io
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -69,10 +70,12 @@ def _escape_formula(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
-def content_hash(*contents: bytes) -> str:
+def content_hash(*contents: bytes | Path) -> str:
+    """A path stands for its file's bytes, which are never all in memory."""
     digest = hashlib.sha256()
     for content in contents:
-        digest.update(hashlib.sha256(content).digest())
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
     return digest.hexdigest()[:24]
 
 
@@ -82,7 +85,7 @@ def cached_files(kind: str, files: Mapping[str, bytes]) -> Path:
     for name, content in files.items():
         # The names can come from a checkpoint, so they must not lead out of the folder.
         path = folder / Path(name).name
-        if not path.exists():
+        if not path.exists() or path.read_bytes() != content:
             with atomic_write(path) as temporary:
                 temporary.write_bytes(content)
     return folder

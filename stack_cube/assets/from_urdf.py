@@ -15,7 +15,7 @@ from stack_cube.assets.arm_model import JOINTS, ArmModel, Colour, assemble
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.config import PROJECT
 
-_VERSION = b"1"
+_VERSION = b"2"
 """Part of the cache's keys. Raise it when preparation changes."""
 _PRINTED_TRIANGLES, _HAND_TRIANGLES = 300, 500
 _SLAB_DEPTHS_M = (0.0, 0.009, 0.024, 0.044, 0.068)
@@ -30,7 +30,7 @@ def load_arm(robot_urdf: str | Path | ArmModel | None) -> ArmModel:
     movable = [joint for joint in urdf.joints if joint.type != "fixed"]
     if sorted(joint.name for joint in movable) != sorted(JOINTS) or {joint.type for joint in movable} != {"revolute"}:
         raise UserError(f"{robot_urdf} is not an SO-101; its moving joints must be the revolute {', '.join(JOINTS)}")
-    path = cache_folder("arms") / f"{content_hash(_VERSION, *(file.read_bytes() for file in urdf.files()))}.pt"
+    path = cache_folder("arms") / f"{content_hash(_VERSION, *urdf.files())}.pt"
     try:
         return ArmModel(load_checkpoint(path, PROJECT).policy)
     except UserError:  # Not cached yet, or damaged.
@@ -49,11 +49,11 @@ def prepare_arm(urdf: Urdf, full_meshes: bool = False) -> ArmModel:
         by_colour: dict[Colour, list[trimesh.Trimesh]] = {}
         for geometry in urdf.geometries(link, "visual"):
             triangles = _HAND_TRIANGLES if link in finger_axes else _PRINTED_TRIANGLES
-            mesh = join(geometry.shapes()) if full_meshes else _simplify(join(geometry.shapes()), triangles)
-            by_colour.setdefault(geometry.colour or (0.7, 0.7, 0.7), []).append(mesh)
+            mesh, colour = join(geometry.model.shapes()), geometry.colour or geometry.paint or (0.7, 0.7, 0.7)
+            by_colour.setdefault(colour, []).append(mesh if full_meshes else _simplify(mesh, triangles))
         visuals[link] = {colour: join(meshes) for colour, meshes in by_colour.items()}
     for link, axis in finger_axes.items():
-        pieces = [piece for geometry in urdf.geometries(link, "collision") for piece in geometry.shapes()]
+        pieces = [piece for geometry in urdf.geometries(link, "collision") for piece in geometry.model.shapes()]
         if not pieces:
             raise UserError(f"{urdf.path} has no <collision> shape for {link}, so it could not grasp; add one")
         collisions[link] = _slabs(join(pieces), axis)

@@ -64,7 +64,7 @@ def test_what_simulators_load_and_yourdfpy_refuses_is_read(read):
         <link name="b"/><joint name="j" type="prismatic"><parent link="a"/><child link="b"/><axis xyz="0 0 2"/>
         <limit effort="${effort}"/></joint></robot>""")
     (capsule,) = urdf.geometries("a", "visual")
-    assert capsule.pieces[0].extents == pytest.approx([2, 2, 4], abs=0.1)
+    assert capsule.model.pieces[0].extents == pytest.approx([2, 2, 4], abs=0.1)
     assert capsule.colour == (1, 0, 0)
     assert not urdf.geometries("a", "collision")
     assert urdf.poses({"j": 0.5})["b"][2, 3] == 0.5
