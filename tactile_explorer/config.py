@@ -23,9 +23,9 @@ class TaskConfig(Settings):
     """The parts, the probe and the workspace."""
 
     objects: str | None = None
-    """A folder of 2 to 100 OBJ, STL or PLY meshes, one for each class. Default: ten built-in polygons."""
+    """A folder of 2 to 100 meshes or CAD files, one for each class. Default: ten built-in polygons."""
     units: Units = "m"
-    """The units of those meshes."""
+    """The units of those files that state none: OBJ, STL and PLY."""
     workspace_m: Positive = 0.3
     """Side of the square workspace."""
     cell_m: Positive = 0.005

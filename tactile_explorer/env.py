@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from common.errors import UserError
-from tactile_explorer.assets.parts import Parts, load_parts
+from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.backends import make_contacts
+from tactile_explorer.sim.part_checks import placed_parts
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.touch_map import touch_map
 
@@ -28,7 +29,7 @@ class TactileExplorerEnv(gymnasium.Env):
         self, objects: str | Path | Parts | None = None, render_mode: str | None = None, **settings: Any
     ) -> None:
         self.task = TaskConfig().replace(**settings)
-        self.parts = objects if isinstance(objects, Parts) else load_parts(self.task.replace(objects=objects))
+        self.parts = objects if isinstance(objects, Parts) else placed_parts(self.task.replace(objects=objects))
         self.render_mode = render_mode
         self.observation_space = spaces.Box(0, 255, (1, self.task.cells, self.task.cells), np.uint8)
         self.action_space = spaces.Discrete(4)

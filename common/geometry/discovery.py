@@ -85,7 +85,7 @@ def _walk(folder: Path, suffixes: Collection[str]) -> list[_Route]:
     top = folder.resolve()
     seen = {str(path) for path in (top, *top.parents)}
     waiting: list[tuple[_Route, str]] = [((), str(top))]
-    files, unreachable, count = [], [], 0
+    files, unreachable, count = list[_Route](), list[_Route](), 0
     for route, path in waiting:
         links_last: list[os.DirEntry] = []
         try:
@@ -137,7 +137,7 @@ def _choose_versions(
     by_object = defaultdict(list)
     for route in routes:
         by_object[_object(route)].append(route)
-    chosen, versions, unreadable = [], [], []
+    chosen, versions, unreadable = list[_Route](), [], []
     for group in by_object.values():
         usable = [route for route in group if route in readable]
         if not usable:

@@ -1,5 +1,6 @@
 """The set of parts, as outlines seen from above."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +10,14 @@ import shapely
 from shapely import affinity
 
 from common.errors import UserError, notice
-from common.geometry.meshes import METRES_PER_UNIT, read_mesh, units_that_fit
-from common.storage.files import files_with_suffix
+from common.geometry.discovery import find_models
+from common.geometry.meshes import METRES_PER_UNIT, join, read_model, units_that_fit
 from tactile_explorer.config import TaskConfig
 
 MAX_PARTS = 100
 _BUILT_IN_SEED = 11
+_FROM_ABOVE = {"x": [(0, 0), (-1, 0), (0, -1)], "y": [(1, 0), (0, 0), (0, -1)], "z": [(1, 0), (0, 1), (0, 0)]}
+"""For each up axis, where a file's x, y and z point on the table."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,13 @@ def load_parts(task: TaskConfig) -> Parts:
     """The parts that the task names."""
     if task.objects is None:
         return built_in_parts()
-    files = files_with_suffix(Path(task.objects), (".obj", ".stl", ".ply"))
-    if not 2 <= len(files) <= MAX_PARTS:
-        raise UserError(f"{task.objects} holds {len(files)} OBJ, STL or PLY files; give a folder of 2 to {MAX_PARTS}")
-    stems = [file.stem for file in files]
-    names = tuple(file.stem if stems.count(file.stem) == 1 else file.name for file in files)
-    return Parts(names, tuple(_read_outline(file, task) for file in files))
+    files = find_models(Path(task.objects), MAX_PARTS, one_per_class=True)
+    if len(files) < 2:
+        raise UserError(
+            f"{task.objects} holds {len(files)} OBJ, STL, PLY, glTF, DAE, 3MF or STEP files; "
+            f"give a folder of 2 to {MAX_PARTS}"
+        )
+    return Parts(tuple(files), tuple(_read_outline(file, files.values(), task) for file in files.values()))
 
 
 def built_in_parts() -> Parts:
@@ -67,25 +71,41 @@ def built_in_parts() -> Parts:
     return Parts(tuple(f"polygon_{index}" for index in range(10)), tuple(outlines))
 
 
-def _read_outline(file: Path, task: TaskConfig) -> shapely.Geometry:
-    corners = read_mesh(file).triangles[:, :, :2]
-    size = float(np.ptp(corners.reshape(-1, 2), axis=0).max())
-    size_m = size * METRES_PER_UNIT[task.units]
-    if not task.cell_m / 2 <= size_m <= task.workspace_m:
-        guesses = " or ".join(units_that_fit(size, 2 * task.cell_m, task.workspace_m))
+def _read_outline(file: Path, all_files: Iterable[Path], task: TaskConfig) -> shapely.Geometry:
+    corners, size, stated_unit_m = _seen_from_above(file)
+    unit_m = stated_unit_m or METRES_PER_UNIT[task.units]
+    if not task.cell_m / 2 <= size * unit_m <= task.workspace_m:
+        cure = "it states its own unit, so scale it, or " if stated_unit_m else _units_advice(size, all_files, task)
         raise UserError(
-            f"{file} is {size_m:.3g} m across, in a workspace of {task.workspace_m:g} m with {task.cell_m:g} m cells; "
-            + (f"pass --units {guesses}, or " if guesses else "")
-            + "change --workspace-m or --cell-m"
+            f"{file} is {size * unit_m:.3g} m across, in a workspace of {task.workspace_m:g} m with {task.cell_m:g} m "
+            f"cells; {cure}change --workspace-m or --cell-m"
         )
-    triangles = shapely.polygons(corners * METRES_PER_UNIT[task.units])
+    triangles = shapely.polygons(corners * unit_m)
     triangles = triangles[shapely.area(triangles) > 1e-14]
     if not len(triangles):
-        raise UserError(f"{file} covers no area when seen from above; export it with z up")
+        raise UserError(f"{file} covers no area when seen from above; export it lying as it will be touched")
     # Closing by a hair removes the slivers that rounding leaves between triangles.
     hair_m = task.cell_m / 1000
     outline = shapely.union_all(triangles).buffer(hair_m, join_style="mitre").buffer(-hair_m, join_style="mitre")
     return _recentred(outline.simplify(task.cell_m / 50).normalize(), file, task)
+
+
+def _seen_from_above(file: Path) -> tuple[np.ndarray, float, float | None]:
+    """A file's triangles [n, 3, 2] and their width, in its own unit, and that unit in metres if it states one."""
+    model = read_model(file)
+    corners = join(model.pieces).triangles @ _FROM_ABOVE[model.up_axis or "z"]
+    return corners, float(np.ptp(corners.reshape(-1, 2), axis=0).max()), model.metres_per_unit
+
+
+def _units_advice(size: float, all_files: Iterable[Path], task: TaskConfig) -> str:
+    """Suggest --units only where it would suit every file that it applies to."""
+    guesses = units_that_fit(size, 2 * task.cell_m, task.workspace_m)
+    for file in all_files if guesses else ():
+        _, other_size, stated_unit_m = _seen_from_above(file)
+        suitable = units_that_fit(other_size, task.cell_m / 2, task.workspace_m)
+        if not stated_unit_m and suitable and not (guesses := [unit for unit in guesses if unit in suitable]):
+            return f"{file.name} seems to be in other units, so export both in the same, or "
+    return f"pass --units {' or '.join(guesses)}, or " if guesses else ""
 
 
 def _recentred(outline: shapely.Geometry, file: Path, task: TaskConfig) -> shapely.Geometry:

@@ -10,7 +10,7 @@ from torch import nn
 
 from common.checkpoint import load_checkpoint, load_networks
 from common.errors import UserError
-from tactile_explorer.assets.parts import Parts, load_parts
+from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config
 from tactile_explorer.models.baselines import RULES, ExplorerInput
 from tactile_explorer.models.discriminators.base import Discriminator
@@ -20,6 +20,7 @@ from tactile_explorer.models.discriminators.learned import Learned, MatchClassif
 from tactile_explorer.models.discriminators.pose_table import PoseTable
 from tactile_explorer.models.explorer_networks import ExplorerNetwork, make_explorer_network
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
+from tactile_explorer.sim.part_checks import placed_parts
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import Probes
 from tactile_explorer.task.move_masks import open_moves, productive_moves
@@ -117,13 +118,13 @@ def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
         and method.explorer not in TRAINED_EXPLORERS
         and method.discriminator not in TRAINED_DISCRIMINATORS
     ):
-        return Agent(untrained, load_parts(untrained.task))
+        return Agent(untrained, placed_parts(untrained.task))
     checkpoint = load_checkpoint(source, PROJECT)
     trained_config, trained_parts = checkpoint.settings(FAST), Parts.from_state(checkpoint.policy["parts"])
     config = trained_config.replace(**changes)
     other_files = changes.keys() & {"objects", "units"}
     with torch.random.fork_rng(devices=[]):
-        agent = Agent(config, load_parts(config.task) if other_files else trained_parts)
+        agent = Agent(config, placed_parts(config.task) if other_files else trained_parts)
         if not agent.modules:
             return agent
         _require_trained(agent, trained_config, trained_parts)

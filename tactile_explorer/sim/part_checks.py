@@ -1,17 +1,35 @@
-"""What can be said about a set of parts before any training."""
+"""Placing a set of parts where the finger finds them, and checking them before any training."""
 
 import itertools
 
 import numpy as np
 import shapely
+from shapely import affinity
 
 from common.errors import UserError, notice
-from tactile_explorer.assets.parts import Parts, radius_m
+from tactile_explorer.assets.parts import Parts, load_parts, radius_m
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.task.grid import approach_cells
 
 _ANGLES = np.linspace(0, 2 * np.pi, 360, endpoint=False)
+
+
+def placed_parts(task: TaskConfig) -> Parts:
+    """The task's parts. One that the approach can miss gets its origin moved to where the part is thickest."""
+    parts = load_parts(task)
+    if task.objects is None or not task.start_on_border:
+        return parts
+    outlines = list(parts.outlines)
+    for index, (name, outline) in enumerate(zip(parts.names, parts.outlines, strict=True)):
+        if radius_m(outline) > task.largest_radius_m or not _can_be_missed(outline, task):
+            continue
+        for x, y in _deep_points(outline, task.largest_radius_m):
+            if not _can_be_missed(moved := affinity.translate(outline, -x, -y), task):
+                notice(f"The approach could miss {name}, so its origin was moved by ({1e3 * x:.0f}, {1e3 * y:.0f}) mm.")
+                outlines[index] = moved
+                break
+    return Parts(parts.names, tuple(outlines))
 
 
 def check_parts(parts: Parts, task: TaskConfig) -> None:
@@ -24,10 +42,11 @@ def check_parts(parts: Parts, task: TaskConfig) -> None:
             f"the finger cannot get round {', '.join(large)} within the workspace; "
             f"pass --workspace-m {np.ceil(100 * needed_m) / 100:g}, or check --units"
         )
-    if task.start_on_border and (missed := _missed_by_the_approach(parts, task)):
+    named = zip(parts.names, parts.outlines, strict=True)
+    if task.start_on_border and (missed := [name for name, outline in named if _can_be_missed(outline, task)]):
         raise UserError(
             f"at some yaws the finger's diagonal approach passes {', '.join(missed)} without touching; "
-            "put some of the part nearer to its file's origin, or lower --translate-range"
+            "lower --translate-range, or raise --reach-m or --workspace-m"
         )
     for first, second in lookalikes(parts, task):
         notice(f"Warning: touch cannot tell {first} from {second}; they differ by less than half a cell.")
@@ -65,14 +84,32 @@ def lookalikes(parts: Parts, task: TaskConfig) -> list[tuple[str, str]]:
     return pairs
 
 
-def _missed_by_the_approach(parts: Parts, task: TaskConfig) -> list[str]:
-    contacts, path = GeometricContacts(parts, task), approach_cells(task.cells)[None]
+def _can_be_missed(outline: shapely.Geometry, task: TaskConfig) -> bool:
+    """Whether the approach passes the part without a contact, at some yaw and shift."""
+    # The approach always comes within this distance of the origin.
+    passing_m = np.sqrt(2) * task.shift_m + task.cell_m
+    if outline.buffer(task.reach_m).contains(shapely.Point(0, 0).buffer(passing_m)):
+        return False
     yaws = _ANGLES if task.num_orientations < 0 else np.linspace(0, 2 * np.pi, task.num_orientations, endpoint=False)
     # The shifts that take a part farthest from the diagonal, to either side, and none.
     shifts_m = np.repeat(np.outer([-1, 0, 1], [task.shift_m, -task.shift_m]), len(yaws), axis=0)
-    missed = []
-    for index, name in enumerate(parts.names):
-        scenes = Scenes(np.full(len(shifts_m), index), np.tile(yaws, 3), task.workspace_m / 2 + shifts_m)
-        if not contacts.touches(scenes, path).any(1).all():
-            missed.append(name)
-    return missed
+    scenes = Scenes(np.zeros(len(shifts_m), int), np.tile(yaws, 3), task.workspace_m / 2 + shifts_m)
+    contacts = GeometricContacts(Parts(("",), (outline,)), task)
+    return not contacts.touches(scenes, approach_cells(task.cells)[None]).any(1).all()
+
+
+def _deep_points(outline: shapely.Geometry, room_m: float) -> list[np.ndarray]:
+    """Origins to try: the deepest point in the hull of the part and of its largest piece, where the part still fits."""
+    corners = shapely.get_coordinates(outline.convex_hull)
+    middle = shapely.get_coordinates(shapely.minimum_bounding_circle(outline).centroid)
+    axis = np.linspace(-1, 1, 101) * shapely.minimum_bounding_radius(outline)
+    points = middle + np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    radii_m = np.linalg.norm(points[:, None] - corners, axis=2).max(1)
+    points, radii_m = points[radii_m <= room_m], radii_m[radii_m <= room_m]
+    deepest = []
+    for hull in (outline.convex_hull, max(shapely.get_parts(outline), key=shapely.area).convex_hull):
+        signs = np.where(shapely.contains_xy(hull, *points.T), 1, -1)
+        depths_m = signs * shapely.distance(hull.boundary, shapely.points(points))
+        # Along a bar all points are as deep, and the radius then picks the middle one.
+        deepest += [points[np.argmax(depths_m - radii_m / 100)]] if len(points) else []
+    return deepest

@@ -18,7 +18,7 @@ from common.rollout import Collector
 from common.run import Run
 from common.run.trainer import Trainer
 from common.storage.files import make_folder
-from tactile_explorer.assets.parts import Parts, load_parts
+from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import PROJECT, Config
 from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.models import baselines
@@ -26,7 +26,7 @@ from tactile_explorer.models.agent import Agent
 from tactile_explorer.models.discriminators.learned import Learned
 from tactile_explorer.sim.backends import make_contacts
 from tactile_explorer.sim.contact import Contacts
-from tactile_explorer.sim.part_checks import check_parts
+from tactile_explorer.sim.part_checks import check_parts, placed_parts
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.sim.worker_contact import WorkerContacts
 from tactile_explorer.training.discriminator_trainer import DiscriminatorTrainer
@@ -45,7 +45,7 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     # A grid, the copies of it that a step makes, and the env's share of a rollout.
     env_bytes = 6 * config.task.cells**2 + config.ppo.num_steps * _ROLLOUT_STEP_BYTES
     require_memory(config.ppo.num_envs * env_bytes, "the envs", "lower --num-envs")
-    parts = Parts.from_state(run.resumed.policy["parts"]) if run.resumed else load_parts(config.task)
+    parts = Parts.from_state(run.resumed.policy["parts"]) if run.resumed else placed_parts(config.task)
     if not run.resumed:
         check_parts(parts, config.task)
     agent = Agent(config, parts)

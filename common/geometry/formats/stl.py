@@ -1,0 +1,47 @@
+"""STL, binary or ASCII."""
+
+import codecs
+import re
+from pathlib import Path
+
+import numpy as np
+
+from common.geometry.mesh_files import decode
+from common.geometry.model import CUT_SHORT, MeshError, Model, Surface, make_piece
+
+_HEADER_BYTES = 84
+_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+
+
+def read(path: Path, content: bytes) -> Model:
+    """Read a binary file as one piece, and an ASCII file as one piece for each `solid`."""
+    # Some exporters begin a binary file with `solid`, or pad it. In text, the count's bytes make a huge number.
+    count, room = _stated_count(content), (len(content) - _HEADER_BYTES) // _FACET.itemsize
+    if count <= room and not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # Exporters that stream their facets leave the count at 0.
+        solids = [np.frombuffer(content, _FACET, count or room, _HEADER_BYTES)["corners"].reshape(-1, 3)]
+    else:
+        solids = _ascii_solids(decode(content).lower().replace("\r", "\n"))
+    return Model([make_piece([Surface(points, np.arange(len(points)).reshape(-1, 3))]) for points in solids])
+
+
+def is_binary_stl(content: bytes) -> bool:
+    """Whether it is a binary STL of exactly the length that its header states."""
+    return len(content) == _HEADER_BYTES + _FACET.itemsize * _stated_count(content)
+
+
+def _stated_count(content: bytes) -> int:
+    return int.from_bytes(content[_HEADER_BYTES - 4 : _HEADER_BYTES], "little")
+
+
+def _ascii_solids(text: str) -> list[np.ndarray]:
+    *bodies, rest = re.split(r"end ?solid", text)
+    if not bodies or re.search(r"\n\s*(solid|facet)", rest):
+        raise MeshError(CUT_SHORT)
+    solids = []
+    for body in bodies:
+        rows = re.findall(r"\svertex\s+([-+.,\dni]\S*\s+\S+\s+\S+)", body[max(body.find("facet"), 0) :])
+        # STL has no other use for a comma, which exporters write for the point in some locales.
+        points = np.fromstring(" ".join(rows).replace(",", "."), sep=" ")
+        solids.append(points.reshape(3 * body.count("endloop"), 3))
+    return solids
