@@ -1,5 +1,6 @@
 """A policy builds stable, cluttered scenes, after ClutterGen (Jia and Chen, 2024)."""
 
+import runpy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["load_policy", "load_scene"]
 
+runpy.run_path(str(Path(__file__).parents[1] / "common/cli/name_clash.py"))["require_our_common"]()
 gymnasium.register("ClutterGen-v0", entry_point="cluttergen.env:ClutterEnv")
 
 

@@ -1,12 +1,15 @@
 """An SO-101 arm stacks a red cube on a green one, from two cameras, in ManiSkill."""
 
+import runpy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import gymnasium
 from gymnasium.envs.registration import WrapperSpec
 
-from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT
+runpy.run_path(str(Path(__file__).parents[1] / "common/cli/name_clash.py"))["require_our_common"]()
+
+from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT  # noqa: E402
 
 if TYPE_CHECKING:
     from stack_cube.policy import Policy

@@ -1,5 +1,6 @@
 """A finger names objects by touch, after TANDEM (Xu, Song and Ciocarlie, 2022)."""
 
+import runpy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = ["load_policy"]
 
+runpy.run_path(str(Path(__file__).parents[1] / "common/cli/name_clash.py"))["require_our_common"]()
 gymnasium.register("TactileExplorer-v0", entry_point="tactile_explorer.env:TactileExplorerEnv")
 
 
