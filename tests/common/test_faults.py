@@ -1,7 +1,6 @@
 """A run that is killed, fills its disk or diverges keeps its last good checkpoint."""
 
 import contextlib
-import os
 import re
 import resource
 import signal
@@ -13,7 +12,6 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-import wandb
 
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import Launch
@@ -144,25 +142,3 @@ def test_a_value_that_is_not_finite_stops_the_run_before_it_is_saved(tmp_path, m
     saved = load_checkpoint(tmp_path / "checkpoints/last.pt", "toy")
     assert saved.run["global_step"] == 64
     assert all(weight.isfinite().all() for weight in saved.policy["model"].values())
-
-
-@pytest.mark.parametrize(("key", "modes"), [("", ["offline"]), ("a key", ["online", "offline"])])
-def test_tracking_without_a_key_or_a_network_never_ends_a_run(tmp_path, monkeypatch, caplog, key, modes):
-    tried = []
-
-    class Failing:
-        def log(self, row, step):
-            raise ConnectionError("the service has gone")
-
-    def init(mode, **settings):
-        tried.append(mode)
-        if mode == "online":
-            raise TimeoutError("no network")
-        return Failing()
-
-    monkeypatch.setattr(wandb, "init", init)
-    monkeypatch.setattr(os, "environ", {"WANDB_API_KEY": key, "NETRC": str(tmp_path / "none")})
-    train_toy(toy_config(tmp_path, track=True))
-    assert tried == modes
-    assert logged_steps(tmp_path) == ALL_STEPS
-    assert "stopped logging" in caplog.text

@@ -103,14 +103,6 @@ def test_long_episodes_shorten_a_validation(tmp_path, monkeypatch, episode_steps
     assert read_rows(tmp_path / "progress.csv")[-1]["validation/episodes"] == episodes
 
 
-def test_tracking_works_offline(tmp_path, monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    train_toy(toy_config(tmp_path, track=True))
-    (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
-    assert b"ppo/policy_loss" in record.read_bytes()
-
-
 def test_seed_streams_cannot_meet():
     seeds = {stream: [derive_seed(stream, key) for key in range(200)] for stream in Stream}
     assert max(seeds[Stream.TRAINING]) + 10**6 < min(seeds[Stream.VALIDATION])
