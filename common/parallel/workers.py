@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -17,26 +18,27 @@ import threadpoolctl
 import torch
 
 from common.errors import RunError, UserError
-from common.storage.pickling import dumps
+from common.storage.pickling import dumps, main_is_a_file
 
 
 class Worker:
-    """A single-threaded process that holds the object `build()`. `build` must be picklable.
+    """A single-threaded process that holds the object `build()`. `build` may be a lambda or a notebook's.
 
     Requests are answered in order. Starting returns at once, so that several workers start together.
     """
 
     def __init__(self, name: str, build: Callable[[], Any], timeout_s: float = 600.0) -> None:
         self.name, self._timeout_s = name, timeout_s
+        message = dumps(build)
         # Forking a process that has threads, or a graphics driver, is not safe.
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end,), name=name, daemon=True)
-        with _sigint_blocked():
+        with _sigint_blocked(), _unreadable_main_hidden():
             self._process.start()
         far_end.close()
         # A large message waits for the worker to finish its imports.
-        self._starting = threading.Thread(target=self._send, args=(dumps(build),), daemon=True)
+        self._starting = threading.Thread(target=self._send, args=(message,), daemon=True)
         self._starting.start()
 
     def request(self, method: str, *args: Any) -> None:
@@ -87,6 +89,17 @@ def _sigint_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def _unreadable_main_hidden() -> Iterator[None]:
+    """A new process runs `__main__.__file__` again, and would die if that is `<stdin>`."""
+    main = vars(sys.modules["__main__"])
+    hidden = {"__file__": main.pop("__file__")} if "__file__" in main and not main_is_a_file() else {}
+    try:
+        yield
+    finally:
+        main.update(hidden)
 
 
 def _serve(pipe: Connection) -> None:
