@@ -17,7 +17,7 @@ from tactile_explorer.config import ClassifyConfig
 def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
     leading = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
-    files = leading + [word for word in words[len(leading) :] if word.lower().endswith(".npy")]
+    files = leading + [word for word in words[len(leading) :] if word.lower().endswith((".npy", ".npz"))]
     with reporting_errors():
         flags = commands.arguments([word for word in words if word not in files])
         values = apply_flags(ClassifyConfig(), flags, "python -m tactile_explorer.classify", __doc__).flat()

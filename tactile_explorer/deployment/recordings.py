@@ -12,6 +12,9 @@ from tactile_explorer.models.agent import load_agent
 from tactile_explorer.policy import Policy
 from tactile_explorer.task.grid import CONTACT, FINGER, FINGER_ON_CONTACT, FREE, UNKNOWN
 
+_MOST_CELLS = 1000
+"""Well above any task's grid, whose own size the policy checks."""
+
 
 def classify(
     files: Sequence[str | Path], checkpoint: str | Path | None = None, **settings: Any
@@ -49,14 +52,19 @@ def classify(
 def read_grid(path: Path) -> np.ndarray:
     """[cells, cells] uint8: the grid in a file, or the last of a sequence."""
     try:
-        content = np.load(path, allow_pickle=False)
+        # Mapped, so that only the last grid is read, whatever size the header claims.
+        content = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise UserError(f"cannot read {path} ({error.strerror}); check the path") from error
-    except (ValueError, EOFError) as error:
-        raise UserError(f"{path} is not a plain NumPy array; save the grid with numpy.save") from error
-    if not isinstance(content, np.ndarray) or content.ndim < 2 or not content.size or content.dtype.kind not in "uif":
+    except Exception as error:  # A damaged header raises half a dozen kinds.
+        raise UserError(
+            f"{path} is cut off or is not a plain NumPy array; save the grid with numpy.save, and unpack an archive"
+        ) from error
+    if content.ndim < 2 or not content.size or content.dtype.kind not in "uif":
         raise UserError(f"{path} does not hold a grid of numbers; save one, or a sequence of them, with numpy.save")
-    grid = content.reshape(-1, *content.shape[-2:])[-1]
+    if max(content.shape[-2:]) > _MOST_CELLS:
+        raise UserError(f"{path} has shape {content.shape}; give a grid of at most {_MOST_CELLS} cells a side")
+    grid = np.array(content[(-1,) * (content.ndim - 2)])
     if not np.isin(grid, (FREE, FINGER, UNKNOWN, FINGER_ON_CONTACT, CONTACT)).all():
         raise UserError(
             f"{path} has other values than a grid's; use 0 free, 255 contact, 127 unknown, 63 or 191 finger"
