@@ -16,7 +16,8 @@ from common.envs.base import Observation, VecEnv, concatenate, select
 from common.logs.console import Progress
 from common.parallel.hardware import torch_threads
 from common.rollout import Collector
-from common.storage.files import make_folder, write_csv
+from common.storage.files import write_csv
+from common.storage.outputs import output_folder
 
 _Z_95 = 1.959964
 
@@ -97,9 +98,10 @@ class Report:
         return tabulate(cells, ["figure", "value"], disable_numparse=True)
 
     def write(self, folder: str | Path) -> None:
-        folder = make_folder(folder)
-        write_csv(folder / "episodes.csv", [{"episode": index, **row} for index, row in enumerate(self.rows)])
-        (folder / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
+        """Write `episodes.csv` and `summary.json`. Earlier ones move to a subfolder."""
+        with output_folder(folder) as new:
+            write_csv(new / "episodes.csv", [{"episode": index, **row} for index, row in enumerate(self.rows)])
+            (new / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
 
 
 def rows_from_columns(columns: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from cluttergen.models.placer import Placer
 from common.evaluation import Report
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
+from common.storage.outputs import output_folder
 
 _ENVS = 32
 
@@ -24,6 +25,7 @@ def evaluate(**settings: Any) -> Report:
         episodes = play(env, act, config.task, assets, options.episodes, seed, show_progress=True)
     report = episodes.report()
     if folder is not None:
-        report.write(folder)
-        episodes.write_images(folder / "scenes.png")
+        with output_folder(folder) as new:
+            report.write(new)
+            episodes.write_images(new / "scenes.png")
     return report

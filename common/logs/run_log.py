@@ -12,7 +12,7 @@ from common.errors import NOTICES
 from common.logs.console import Progress
 from common.logs.curves import plot_curves
 from common.logs.metrics import Metrics
-from common.logs.progress_csv import CsvOutput, read_rows
+from common.logs.progress_csv import CsvOutput
 from common.logs.tensorboard import TensorBoardOutput
 from common.logs.tracking import WandbOutput
 
@@ -27,13 +27,13 @@ class RunLog:
         self, folder: Path, config: TrainConfig, label: str, step: int, text_bytes: int, progress: float
     ) -> None:
         self._folder, self._label = folder, label
-        rows = [row for row in read_rows(folder / "progress.csv") if row["global_step"] <= step]
+        self._csv = CsvOutput(folder, step)
         with (folder / "log.txt").open("ab") as text:
             text.truncate(min(text_bytes, text.tell()))
         self._outputs = [
-            CsvOutput(folder / "progress.csv", rows),
+            self._csv,
             dowel.TextOutput(str(folder / "log.txt")),
-            TensorBoardOutput(folder / "tensorboard", rows),
+            TensorBoardOutput(folder / "tensorboard", self._csv.rows()),
         ]
         if config.run.track:
             self._outputs.append(WandbOutput(folder, config))
@@ -71,7 +71,7 @@ class RunLog:
         self._console.show(progress, status, force="validation/score" in row)
 
     def plot(self) -> None:
-        plot_curves(read_rows(self._folder / "progress.csv"), self._folder / "curves.png", self._label)
+        plot_curves(self._csv.rows(), self._folder / "curves.png", self._label)
 
     def close(self) -> None:
         self._console.close()

@@ -3,10 +3,18 @@
 from pathlib import Path
 
 import dowel
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import FileWriter
 
 from common.logs.metrics import Metrics
+
+
+def read_event_rows(folder: Path) -> list[Metrics]:
+    """The rows that `TensorBoardOutput` wrote, in single precision."""
+    events = [event for path in sorted(folder.glob("events.*")) for event in LegacyEventFileLoader(str(path)).Load()]
+    rows = [(event.step, {value.tag: value.simple_value for value in event.summary.value}) for event in events]
+    return [{"global_step": step} | values for step, values in rows if values]
 
 
 class TensorBoardOutput(dowel.LogOutput):

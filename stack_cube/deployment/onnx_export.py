@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from common.checkpoint import load_checkpoint
-from common.errors import UserError
+from common.errors import UserError, notice
 from common.storage.files import atomic_write, make_folder
+from common.storage.outputs import set_aside
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
 from stack_cube.config import FAST, PROJECT, ExportConfig, TaskConfig
 from stack_cube.models.camera_policy import CAMERAS, CameraPolicy
@@ -39,6 +40,8 @@ def export_onnx(config: ExportConfig) -> Path:
     checkpoint, path = load_checkpoint(config.checkpoint, PROJECT), Path(config.out)
     if path.is_dir():
         raise UserError(f"{path} is a folder; give --out the name of a file, such as {path / 'policy.onnx'}")
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is a device or a pipe; give --out the name of a file")
     task, model = checkpoint.settings(FAST).task, Policy(checkpoint).model
     if "truth" in model.inputs:
         raise UserError("this policy reads the cubes' poses, which no real arm knows; train one with --obs-mode rgb")
@@ -59,6 +62,8 @@ def export_onnx(config: ExportConfig) -> Path:
         node.metadata_props.clear()
     with atomic_write(path) as temporary:
         temporary.write_bytes(program.model_proto.SerializeToString())
+        if path.exists():
+            notice(f"{path} was there before; that file is now {set_aside(path)}.")
     return path
 
 

@@ -13,6 +13,7 @@ from common.errors import UserError, notice
 from common.evaluation import Report, run_episodes, seeded_sampling
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
+from common.storage.outputs import output_folder
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.config import FAST, PROJECT, EvaluateConfig
 from stack_cube.evaluation.episodes import evaluation_envs, report
@@ -50,11 +51,12 @@ def evaluate(**settings: Any) -> Report:
     with spread(build, min(_ENVS, options.episodes), config.workers.num_workers) as env:
         result = report(run_episodes(env, act, options.episodes, seed, show_progress=True))
     if folder is not None:
-        result.write(folder)
-        draw_failure_map(result.rows, folder / "failure_map.png")
-        if videos := min(config.inspection.videos, options.episodes):
-            with seeded_sampling(seed):
-                record_episodes(act, config, env_kwargs, range(seed, seed + videos), folder)
+        with output_folder(folder, "episode_[0-9]*.mp4", "trajectories.h5", "trajectories.json") as new:
+            result.write(new)
+            draw_failure_map(result.rows, new / "failure_map.png")
+            if videos := min(config.inspection.videos, options.episodes):
+                with seeded_sampling(seed):
+                    record_episodes(act, config, env_kwargs, range(seed, seed + videos), new)
     return result
 
 

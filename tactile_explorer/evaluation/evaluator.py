@@ -8,6 +8,7 @@ import numpy as np
 from common.evaluation import Report
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
+from common.storage.outputs import output_folder
 from tactile_explorer.config import EvaluateConfig
 from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.evaluation.html_report import write_html_report
@@ -33,11 +34,12 @@ def evaluate(**settings: Any) -> Report:
         episodes = play(agent, Simulator(contacts), options.episodes, seed, options.deterministic, show_progress=True)
     report = episodes.report(names)
     if folder is not None:
-        report.write(folder)
-        np.save(folder / "grids.npy", episodes.ends.images())
-        np.save(folder / "moves.npy", episodes.moves)
-        maps = GeometricContacts(agent.parts, task).maps(episodes.scenes)
-        write_html_report(folder / "report.html", episodes, report, names, maps)
-        write_gif(folder / "episodes.gif", episodes, names, maps)
-        write_touch_maps(folder / "touch_maps.png", episodes, names, maps)
+        with output_folder(folder) as new:
+            report.write(new)
+            np.save(new / "grids.npy", episodes.ends.images())
+            np.save(new / "moves.npy", episodes.moves)
+            maps = GeometricContacts(agent.parts, task).maps(episodes.scenes)
+            write_html_report(new / "report.html", episodes, report, names, maps)
+            write_gif(new / "episodes.gif", episodes, names, maps)
+            write_touch_maps(new / "touch_maps.png", episodes, names, maps)
     return report
