@@ -1,12 +1,14 @@
 """`StackCubeSO101-v0`, for ManiSkill's CPU and GPU backends."""
 
-from stack_cube.sim.vulkan import require_vulkan
+from stack_cube.sim.vulkan import require_gpu_rendering, require_vulkan
 
 require_vulkan()
 
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+import numpy as np
 import sapien
 import torch
 from mani_skill.envs.sapien_env import BaseEnv
@@ -17,13 +19,14 @@ from mani_skill.utils.structs.types import SceneConfig, SimConfig
 from torch import Tensor
 
 from common.errors import UserError
-from stack_cube.assets.arm_model import REST_POSE, ArmModel
+from stack_cube.assets.arm_model import JOINTS, REST_POSE, ArmModel
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.config import ENV_ID, EPISODE_STEPS, ControlMode, RewardName, TaskConfig
 from stack_cube.sim import cameras, cpu_scene, randomization
 from stack_cube.sim.agent import SO101
+from stack_cube.sim.camera_observation import CameraObservation
 from stack_cube.sim.gpu_physics import require_gpu_physics
-from stack_cube.sim.scene import add_lights, cube_builder, table_builder
+from stack_cube.sim.scene import add_lights, cube_builder, separate_table_materials, table_builder
 from stack_cube.task.rewards import REWARDS, total
 from stack_cube.task.rules import CONTROL_HZ, CUBE_M, PHYSICS_HZ, Snapshot, spawn_cubes
 
@@ -33,7 +36,7 @@ class StackCubeEnv(BaseEnv):
 
     `state` is what the arm knows of itself. `obs_mode="rgb"` adds `base_rgb` and `wrist_rgb`; `"state_dict"` adds
     `truth`, the cubes' poses, instead; and `"rgb+state"` adds all three. Other keyword arguments are ManiSkill's.
-    With `randomize`, each episode on the CPU differs. On the GPU each env does, until it is reconfigured.
+    With `randomize`, each episode on the CPU differs. On the GPU each env does, by the latest reset's seed.
     """
 
     SUPPORTED_ROBOTS = ["so101"]  # noqa: RUF012
@@ -62,7 +65,35 @@ class StackCubeEnv(BaseEnv):
         kwargs.setdefault("robot_uids", "so101")
         if kwargs["sim_backend"].startswith("physx_cuda"):
             require_gpu_physics()
+            renderer, colon, index = str(kwargs["render_backend"]).partition(":")
+            if renderer in ("gpu", "cuda", "sapien_cuda"):
+                require_gpu_rendering(f"cuda{colon}{index}")
+        self._seeds_when_built: list[int] | None = None
         super().__init__(num_envs=num_envs, control_mode=control_mode, **kwargs)
+        if "rgb" in self.obs_mode:
+            self._init_raw_obs: dict[str, Tensor] = CameraObservation(self._init_raw_obs)
+
+    def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        options = options or {}
+        if seed is not None:
+            seeds = np.ravel(seed).tolist()
+            gymnasium.Env.reset(self, seed=seeds[0])  # ManiSkill leaves Gymnasium's `np_random` unseeded.
+            if self._seeds_when_built not in (None, seeds) and "env_idx" not in options:
+                options = options | {"reconfigure": True}
+        result = super().reset(seed=seed, options=options)
+        if self._varies_only_when_built and result[1]["reconfigure"]:
+            self._seeds_when_built = [] if seed is None else seeds
+        return result
+
+    def set_state_dict(self, state: dict[str, Any], env_idx: Tensor | None = None) -> None:
+        """Restore the bodies, and the controller's targets too, which ManiSkill saves but leaves to the task."""
+        super().set_state_dict(state, env_idx)
+        if "controller" in state:
+            self._set_targets(state["controller"]["targets"], env_idx)
+
+    def set_state(self, state: Any, env_idx: Tensor | None = None) -> None:
+        super().set_state(state, env_idx)
+        self._set_targets(state[:, -len(JOINTS) :], env_idx)
 
     def snapshot(self) -> Snapshot:
         if self.gpu_sim_enabled:
@@ -81,7 +112,7 @@ class StackCubeEnv(BaseEnv):
             red_velocity=self.red_cube.linear_velocity,
             green=self.green_cube.pose.p,
             finger_forces=self.agent.finger_forces(self.red_cube),
-            cube_force=self.scene.get_pairwise_contact_forces(self.red_cube, self.green_cube),
+            cube_force=self.agent.contact_force(self.red_cube, self.green_cube),
             sides=self.cube_sides_m,
         )
 
@@ -118,7 +149,7 @@ class StackCubeEnv(BaseEnv):
             obs |= self.cpu_scene.read_images()
         elif "rgb" in self.obs_mode:
             obs |= {f"{name}_rgb": self.as_sensed(data["rgb"]) for name, data in self._get_obs_sensor_data().items()}
-        return obs
+        return CameraObservation(obs) if "rgb" in self.obs_mode else obs
 
     def compute_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
         return total(self.reward_terms())
@@ -127,6 +158,18 @@ class StackCubeEnv(BaseEnv):
 
     def _flatten_raw_obs(self, obs: Any) -> Any:
         return obs
+
+    def _set_targets(self, targets: Any, env_idx: Tensor | None) -> None:
+        rows = torch.arange(self.num_envs) if env_idx is None else torch.as_tensor(env_idx)
+        joints = torch.as_tensor(targets, dtype=torch.float32, device=self.device).expand(len(rows), -1)
+        self.agent.controller.hold(rows.to(self.device), joints)
+        if self.gpu_sim_enabled:
+            self.scene.px.gpu_apply_articulation_target_position()
+
+    @property
+    def _varies_only_when_built(self) -> bool:
+        """The GPU backend cannot change a scene that is built, so a reset with a new seed rebuilds it."""
+        return self.task.randomize and self.gpu_sim_enabled
 
     @property
     def _default_sim_config(self) -> SimConfig:
@@ -152,6 +195,7 @@ class StackCubeEnv(BaseEnv):
         self.cube_sides_m = torch.full((self.num_envs, 2), CUBE_M, device=self.device)
         self._generator = torch.Generator(self.device)
         if self.task.randomize:
+            separate_table_materials(self.table)
             self._randomize_cubes()
 
     def _load_lighting(self, options: dict[str, Any]) -> None:
@@ -160,6 +204,8 @@ class StackCubeEnv(BaseEnv):
     def _after_reconfigure(self, options: dict[str, Any]) -> None:
         if self.task.randomize:
             self._randomize_visuals()
+        if not self.gpu_sim_enabled:  # A reset to a saved state does not initialise an episode.
+            self.cpu_scene = cpu_scene.CpuScene(self)
 
     def _randomize_cubes(self) -> None:
         cubes, rngs = (self.red_cube, self.green_cube), self._batched_episode_rng.rngs
@@ -180,7 +226,10 @@ class StackCubeEnv(BaseEnv):
         self._clear_sim_state()
 
     def _initialize_episode(self, env_idx: Tensor, options: dict[str, Any]) -> None:
-        if not self.gpu_sim_enabled:
+        if self.gpu_sim_enabled:
+            # A physics step would move the envs that are not being reset, too.
+            self.agent.forget_contacts(torch.as_tensor(env_idx, device=self.device))
+        else:
             self._end_contacts()
             if self.task.randomize:
                 self._randomize_cubes()

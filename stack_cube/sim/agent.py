@@ -47,9 +47,11 @@ class TargetController(BaseController):
         """The env calls `hold`, since only it knows which of a batch's episodes are new."""
 
     def hold(self, rows: Tensor, joints: Tensor) -> None:
-        """Make `joints` the targets of the envs `rows`, which are being reset."""
+        """Make `joints` the targets of the envs `rows`, and leave the other envs' as they are."""
         self.targets = self.targets.index_copy(0, rows, joints)
-        self.articulation.set_joint_drive_targets(joints, self.joints, self.active_joint_indices)
+        # ManiSkill writes the envs of its reset mask, which are all of them outside a reset.
+        targets = self.targets[self.scene._reset_mask]
+        self.articulation.set_joint_drive_targets(targets, self.joints, self.active_joint_indices)
 
     def set_action(self, action: Tensor) -> None:
         action = self._preprocess_action(action).float()
@@ -98,6 +100,7 @@ class SO101(BaseAgent):
             "_materials": {"grip": {"static_friction": 2.0, "dynamic_friction": 2.0, "restitution": 0.0}},
             "link": dict.fromkeys((self.kinematics.gripper_link, self.kinematics.jaw_link), grip),
         }
+        self._stale_contacts: Tensor | None = None
         super().__init__(scene, *args, **kwargs)
 
     @property
@@ -107,7 +110,20 @@ class SO101(BaseAgent):
 
     def finger_forces(self, actor: Any) -> Tensor:
         """[B, 2, 3]: the force between each finger and `actor`."""
-        return torch.stack([self.scene.get_pairwise_contact_forces(finger, actor) for finger in self.fingers], 1)
+        return torch.stack([self.contact_force(finger, actor) for finger in self.fingers], 1)
+
+    def contact_force(self, first: Any, second: Any) -> Tensor:
+        """[B, 3]: the force between two bodies."""
+        force = self.scene.get_pairwise_contact_forces(first, second)
+        return force if self._stale_contacts is None else force.index_fill(0, self._stale_contacts, 0)
+
+    def forget_contacts(self, rows: Tensor) -> None:
+        """Report no contact in the envs `rows` until the next physics step, before which PhysX has the old ones."""
+        self._stale_contacts = rows if self._stale_contacts is None else torch.cat([self._stale_contacts, rows])
+
+    def before_simulation_step(self) -> None:
+        self._stale_contacts = None
+        super().before_simulation_step()
 
     def is_grasping(self, object: Any = None) -> Tensor:
         """[B]: whether both fingers press on `object`, by default the red cube."""

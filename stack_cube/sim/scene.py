@@ -18,6 +18,13 @@ def table_builder(scene: Any) -> Any:
     return _box(scene, (0.6, 0.7, 0.02), (0.3, 0.28, 0.25), (0.2, 0, -0.02))
 
 
+def separate_table_materials(table: Any) -> None:
+    """Give each scene's table a material of its own. One builder gives all scenes the same, and so one colour."""
+    for entity in table._objs:
+        entity.remove_component(entity.find_component_by_type(sapien.render.RenderBodyComponent))
+        entity.add_component(table_builder(table.scene).build_render_component())
+
+
 def cube_builder(
     scene: Any, name: str, side_m: float = CUBE_M, density_share: float = 1.0, friction_share: float = 1.0
 ) -> Any:

@@ -1,5 +1,7 @@
 """Finding a Vulkan driver. SAPIEN needs one even to load a URDF, and can crash the process without."""
 
+import functools
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -13,14 +15,19 @@ _CHECKED = "TABLETOP_VULKAN_CHECKED"
 """Set once a driver has passed, so that worker processes do not try it again."""
 
 _PROBE = """
-import sapien
-scene = sapien.Scene([sapien.render.RenderSystem(sapien.Device("cpu"))])
+import sapien, sys
+scene = sapien.Scene([sapien.render.RenderSystem(sapien.Device(sys.argv[1]))])
 sapien.render.RenderMaterial()
 """
 
 
 def require_vulkan() -> None:
-    """Choose a driver and try it in a child process. Call this before importing SAPIEN."""
+    """Check for ManiSkill, choose a driver and try it in a child process. Call this before importing SAPIEN."""
+    if not all(map(importlib.util.find_spec, ("mani_skill", "sapien"))):
+        raise UserError(
+            "stack_cube needs ManiSkill, which on Linux installs only under Python 3.11 or 3.12 on x86-64; "
+            "install tabletop-rl there, with its dependencies"
+        )
     # Images this small are drawn soonest on the driver's own thread, with none beside it to hand them to.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     warnings.filterwarnings("ignore", "Failed to find system libvulkan|pinnochio package is not installed")
@@ -28,7 +35,7 @@ def require_vulkan() -> None:
         return
     chosen = os.environ.get("VK_ICD_FILENAMES") or os.environ.get("VK_DRIVER_FILES")
     software = [str(path) for path in sorted(Path(sys.prefix, "share/vulkan/icd.d").glob("lvp_icd*.json"))]
-    # None stands for the mixture that the loader finds by itself, which come first where there is a GPU.
+    # None stands for the mixture that the loader finds by itself, which comes first where there is a GPU.
     candidates = [None] if chosen else [None, *software] if shutil.which("nvidia-smi") else [*software, None]
     for driver in candidates:
         choice = {} if driver is None else {"VK_ICD_FILENAMES": driver}
@@ -41,10 +48,20 @@ def require_vulkan() -> None:
     )
 
 
-def _works(choice: dict[str, str]) -> bool:
+@functools.cache
+def require_gpu_rendering(device: str) -> None:
+    """Try the chosen driver on a CUDA device, such as `cuda:1`. The software driver cannot draw there."""
+    if not _works({}, device):
+        raise UserError(
+            f"Vulkan cannot render on {device}; install NVIDIA's Vulkan driver (in a container, set "
+            "NVIDIA_DRIVER_CAPABILITIES=all), or add --no-gpu-sim to simulate on the CPU"
+        )
+
+
+def _works(choice: dict[str, str], device: str = "cpu") -> bool:
     try:
         probe = subprocess.run(
-            [sys.executable, "-c", _PROBE], env=os.environ | choice, capture_output=True, timeout=120
+            [sys.executable, "-c", _PROBE, device], env=os.environ | choice, capture_output=True, timeout=120
         )
     except subprocess.TimeoutExpired:
         return False

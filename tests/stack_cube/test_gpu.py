@@ -14,6 +14,7 @@ from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config import ENV_ID
 from stack_cube.models.expert import Expert
 from stack_cube.sim.gpu_physics import require_gpu_physics
+from stack_cube.sim.vulkan import require_gpu_rendering
 from stack_cube.task.control import next_targets
 from stack_cube.task.rewards import REWARDS
 from stack_cube.task.rules import spawn_cubes
@@ -32,6 +33,29 @@ with BatchedEnvs(FAST.replace(num_envs=16, randomize={}), built_in_arm(), 0.0) a
     act = Expert(env.env.unwrapped.agent.kinematics, "top_down")
     print(run_episodes(env, act, 32, seed=0)["success"].float().mean().item())
 """
+VARIATIONS = """
+import gymnasium, sapien, stack_cube
+
+with gymnasium.make("StackCubeSO101-v0", num_envs=4, randomize=True) as env:
+    task, sides = env.unwrapped, []
+    for seed in (1, 2, 1):
+        env.reset(seed=seed)
+        sides.append(task.cube_sides_m.tolist())
+    assert sides[0] == sides[2] != sides[1]
+    tops = [table.find_component_by_type(sapien.render.RenderBodyComponent) for table in task.table._objs]
+    assert len({tuple(top.render_shapes[0].material.base_color) for top in tops}) == 4
+"""
+PARTIAL_RESET = """
+import gymnasium, stack_cube, torch
+from stack_cube.models.expert import Expert
+
+with gymnasium.make("StackCubeSO101-v0", num_envs=2, obs_mode="state_dict") as env:
+    act, (obs, info) = Expert(env.unwrapped.agent.kinematics, "top_down"), env.reset(seed=[0, 1])
+    while not info["grasping"].all():
+        obs, _, _, truncated, info = env.step(act(obs))
+        assert not truncated.any()
+    assert env.reset(options={"env_idx": torch.tensor([0], device="cuda")})[1]["grasping"].tolist() == [False, True]
+"""
 
 
 def python(*argv):
@@ -47,6 +71,56 @@ def test_a_library_that_cannot_be_downloaded_gets_a_clear_error():
     offline = mock.patch("sapien.physx.enable_gpu", side_effect=ConnectionError("no route"))
     with offline, pytest.raises(UserError, match=r"no route.*--no-gpu-sim"):
         require_gpu_physics()
+
+
+def test_a_gpu_that_vulkan_cannot_draw_on_gets_a_clear_error():
+    with pytest.raises(UserError, match=r"cuda:99.*NVIDIA's Vulkan driver.*--no-gpu-sim"):
+        require_gpu_rendering("cuda:99")
+
+
+def test_the_gpu_backends_way_to_forget_a_grasp_lasts_until_the_next_step():
+    with gymnasium.make(ENV_ID, obs_mode="state_dict") as env:
+        task, (obs, info) = env.unwrapped, env.reset(seed=0)
+        while not info["grasping"]:
+            obs, _, _, truncated, info = env.step(Expert(task.agent.kinematics, "top_down")(obs))
+            assert not truncated
+        task.agent.forget_contacts(torch.tensor([0]))
+        assert not task.batched_snapshot().grasping
+        task.hold_still()
+        assert task.batched_snapshot().grasping
+
+
+def test_scenes_that_vary_only_when_built_are_rebuilt_for_a_new_seed():
+    as_on_a_gpu = mock.patch("stack_cube.env.StackCubeEnv._varies_only_when_built", True)
+    with as_on_a_gpu, gymnasium.make(ENV_ID, obs_mode="state_dict", randomize=True) as env:
+        assert [env.reset(seed=seed)[1]["reconfigure"] for seed in (1, None, [1], 2)] == [True, False, False, True]
+
+
+def test_the_tables_of_a_batch_can_differ_in_colour():
+    import sapien
+    from mani_skill.envs.scene import ManiSkillScene
+    from mani_skill.envs.utils.system.backend import parse_sim_and_render_backend
+
+    from stack_cube.sim.scene import separate_table_materials, table_builder
+
+    def colours_after_painting_the_first():
+        bodies = [entity.find_component_by_type(sapien.render.RenderBodyComponent) for entity in table._objs]
+        bodies[0].render_shapes[0].material.base_color = [1, 0, 0, 1]
+        return {tuple(body.render_shapes[0].material.base_color) for body in bodies}
+
+    backend = parse_sim_and_render_backend("cpu", "cpu")
+    systems = [[sapien.physx.PhysxCpuSystem(), sapien.render.RenderSystem(backend.render_device)] for _ in range(2)]
+    scene = ManiSkillScene(list(map(sapien.Scene, systems)), device=backend.device, backend=backend)
+    table = table_builder(scene).build_static("table")
+    assert len(colours_after_painting_the_first()) == 1
+    separate_table_materials(table)
+    assert len(colours_after_painting_the_first()) == 2
+
+
+@NEEDS_A_GPU
+@pytest.mark.parametrize("script", [VARIATIONS, PARTIAL_RESET], ids=["variations", "partial reset"])
+def test_resets_on_the_gpu_backend(script):
+    python("-c", script)
 
 
 @NEEDS_A_GPU
