@@ -49,11 +49,11 @@ def _episode_table(episodes: Episodes, report: Report, maps: np.ndarray) -> str:
         episodes.ends.images(),
     )
     for index in np.argsort(episodes.success, kind="stable"):
-        row, image = report.rows[index], io.BytesIO()
-        Image.fromarray(touch_map(images[index, 0], maps[index])).save(image, "png")
+        row, png = report.rows[index], io.BytesIO()
+        Image.fromarray(touch_map(images[index, 0], maps[index])).save(png, "png")
         cells = [index, row["object"], row["prediction"] or "none", f"{row['confidence']:.3f}", row["actions"]]
         text = "".join(f"<td>{escape(str(cell))}</td>" for cell in cells)
-        image = f'<td><img alt="Touch map" src="{_data_url(image)}"></td>'
+        image = f'<td><img alt="Touch map" src="{_data_url(png)}"></td>'
         lines.append(f'<tr class="{"right" if row["success"] else "wrong"}">{text}{image}</tr>')
     return "\n".join(lines)
 

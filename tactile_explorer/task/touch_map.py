@@ -15,10 +15,10 @@ COLOURS = {
 
 def touch_map(image: np.ndarray, contact_map: np.ndarray | None = None) -> np.ndarray:
     """An RGB image of one grid [cells, cells], over the true contact map if that is given."""
-    image = np.full((*image.shape, 3), COLOURS["unknown"], np.uint8)
+    rgb = np.full((*image.shape, 3), COLOURS["unknown"], np.uint8)
     if contact_map is not None:
-        image[contact_map] = COLOURS["where the finger would touch"]
-    image[image == FREE] = COLOURS["free"]
-    image[image == CONTACT] = COLOURS["contact"]
-    image[(image == FINGER) | (image == FINGER_ON_CONTACT)] = COLOURS["finger"]
-    return image
+        rgb[contact_map] = COLOURS["where the finger would touch"]
+    rgb[image == FREE] = COLOURS["free"]
+    rgb[image == CONTACT] = COLOURS["contact"]
+    rgb[(image == FINGER) | (image == FINGER_ON_CONTACT)] = COLOURS["finger"]
+    return rgb
