@@ -21,11 +21,11 @@ class TaskConfig(Settings):
     """The objects, what they stand on, and the rules of an attempt."""
 
     objects: str | None = None
-    """A folder of URDFs or meshes, or of name/index/mobility.urdf. Default: ten built-in household objects."""
+    """A folder of URDFs or meshes, flat or nested. Default: ten built-in household objects."""
     units: Units = "m"
-    """The units of plain meshes. A URDF is in metres."""
+    """The units of OBJ, STL and PLY files. Other formats state their own."""
     up_axis: Literal["z", "y"] | None = None
-    """The axis that points up in plain meshes. Default: y in GLB, as glTF has it, and else z."""
+    """The axis that points up in plain meshes. Default: as a glTF or DAE file has it, and else z."""
     physics: Physics = "prepared"
     """Simplified shapes with placed objects fixed, or the source's own shapes with all objects free."""
     num_objects: Annotated[int, Field(ge=1, le=100)] = 10
@@ -78,6 +78,8 @@ class TaskConfig(Settings):
     """Show the attempts in PyBullet's window, from one process."""
     realtime: bool = False
     """Slow that window down to real time."""
+    strict: bool = False
+    """Stop at an object or support that cannot be used, instead of naming it and leaving it out."""
 
     def check(self) -> None:
         if self.max_traj_history_len < self.min_continue_stable_steps:

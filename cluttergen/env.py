@@ -41,8 +41,8 @@ class Stage(NamedTuple):
 class ClutterEnv(gymnasium.Env):
     """One step is one attempt. The action, in [0, 1]⁴, is the object's place in the region and its yaw.
 
-    `cluttergen.observations` describes what is observed. `info["success"]` says that all objects are placed and that
-    the scene is stable. Other keyword arguments are the fields of `TaskConfig` and `EnvConfig`.
+    `cluttergen.task.observations` describes what is observed. `info["success"]` says that all objects are placed and
+    that the scene is stable. Other keyword arguments are the fields of `TaskConfig` and `EnvConfig`.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012

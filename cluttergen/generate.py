@@ -1,5 +1,6 @@
 """Write stable scenes of a pool of objects. Run it again to carry on after a stop, or to add scenes."""
 
+import os
 from collections.abc import Sequence
 
 from cluttergen.config import PROJECT, GenerateConfig
@@ -12,7 +13,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         settings = commands.parse_overrides(f"{PROJECT}.generate", GenerateConfig(), commands.arguments(argv), __doc__)
         from cluttergen.generation import generate
 
-        print(f"The scenes are in {generate(**settings)}; previews.png shows the first few.")
+        out = os.fsencode(generate(**settings)).decode(errors="replace")
+        print(f"The scenes are in {out}; previews.png shows the first few.")
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ def test_bad_objects(project, line, message, mistake):
 def test_a_pool_past_the_limit_is_refused_unread(project, limit, mistake, tmp_path):
     for index in range(limit + 1):
         (tmp_path / "empty" / f"{index}.obj").touch()
-    assert f"to {limit}" in mistake(command(project, "train"), "--objects", "empty")
+    assert f" {limit}" in mistake(command(project, "train"), "--objects", "empty")
 
 
 @pytest.mark.parametrize(

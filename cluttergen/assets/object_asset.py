@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import trimesh
 
-from cluttergen.assets.sources import convex_hull
+from cluttergen.assets.sources import FRICTION_TAGS, Friction, convex_hull
 from cluttergen.config import Physics
 from common.geometry.meshes import obj_bytes
 from common.storage.files import cached_files, content_hash
@@ -18,7 +18,7 @@ from common.storage.files import cached_files, content_hash
 MARGIN_M = 0.001
 """PyBullet pads every convex mesh by this."""
 
-_URDF = """<robot name="item"><link name="body">
+_URDF = """<robot name="item"><link name="body">{contact}
 <inertial><mass value="{mass}"/><inertia ixx="1" ixy="0" ixz="0" iyy="1" iyz="0" izz="1"/></inertial>
 <collision><geometry><mesh filename="collision.obj"/></geometry></collision>
 </link></robot>
@@ -44,7 +44,7 @@ class ObjectAsset:
     visual_faces: np.ndarray
     stated_colour: list[float] | None
     source_urdf: str | None = None
-    """The user's file, if it is a URDF that PyBullet can load as it is: with `scale`, and its `joints` set."""
+    """The user's file, if it is a URDF that PyBullet reads as we do: with `scale`, and its `joints` set."""
     scale: float = 1.0
     joints: dict[str, float] = dataclasses.field(default_factory=dict)
     resting_from_source: np.ndarray = dataclasses.field(default_factory=lambda: np.eye(3))
@@ -53,6 +53,8 @@ class ObjectAsset:
     """Whether the body frame has that tilt, or the source's own axes."""
     is_steady: bool = True
     """Whether the source then stays put."""
+    frictions: list[Friction] = dataclasses.field(default_factory=list)
+    """One for each of the source's hulls, or none."""
 
     def for_physics(self, physics: Physics) -> "ObjectAsset":
         """Prepared physics releases an item as it rests, and source physics as its file has it."""
@@ -92,6 +94,10 @@ class ObjectAsset:
         hue = int(content_hash(self.name.encode())[:4], 16) / 16**4
         return tuple(self.stated_colour or colorsys.hsv_to_rgb(hue, 0.55, 0.85))
 
+    @functools.cached_property
+    def friction(self) -> Friction:
+        return main_friction(self.source_hulls, self.frictions, is_support=self.mass_kg == 0)
+
     @property
     def visual(self) -> trimesh.Trimesh:
         return trimesh.Trimesh(self.visual_vertices, self.visual_faces, process=False)
@@ -99,6 +105,10 @@ class ObjectAsset:
     def hulls(self, physics: Physics) -> list[np.ndarray]:
         """A support has no prepared hull, which would fill it in."""
         return [self.prepared_hull] if physics == "prepared" and len(self.prepared_hull) else self.source_hulls
+
+    def hull_frictions(self, physics: Physics) -> list[Friction]:
+        hulls = self.hulls(physics)
+        return self.frictions if self.frictions and hulls is self.source_hulls else [self.friction] * len(hulls)
 
     def urdf(self, physics: Physics) -> Path:
         """A file that PyBullet loads as this one rigid body. It computes the inertia from the shapes."""
@@ -129,17 +139,31 @@ class ObjectAsset:
 
     @functools.cached_property
     def _prepared_urdf(self) -> Path:
-        return rigid_urdf(self.hulls("prepared"), self.mass_kg)
+        return rigid_urdf(self.hulls("prepared"), self.mass_kg, self.friction)
 
     @functools.cached_property
     def _unsimplified_urdf(self) -> Path:
-        return rigid_urdf(self.hulls("source"), self.mass_kg)
+        return rigid_urdf(self.hulls("source"), self.mass_kg, self.friction)
 
 
-def rigid_urdf(hulls: list[np.ndarray], mass_kg: float) -> Path:
+def main_friction(hulls: list[np.ndarray], frictions: list[Friction], is_support: bool = False) -> Friction:
+    """A rigid body has one friction in PyBullet. An object takes its lowest hull's, and a support its widest's."""
+    if not any(frictions):
+        return {}
+    ranks = [(0 if is_support else hull[:, 2].min().round(3), -np.ptp(hull[:, :2], axis=0).prod()) for hull in hulls]
+    return frictions[ranks.index(min(ranks))]
+
+
+def contact_xml(friction: Friction) -> str:
+    # The tags can come from a checkpoint, so only known ones are written.
+    values = "".join(f'<{tag} value="{friction[tag]:.7g}"/>' for tag in FRICTION_TAGS if tag in friction)
+    return values and f"<contact>{values}</contact>"
+
+
+def rigid_urdf(hulls: list[np.ndarray], mass_kg: float, friction: Friction) -> Path:
     """One body of convex shapes, with its mass at the origin. With no mass it is fixed."""
     files = {
-        "item.urdf": _URDF.format(mass=float(mass_kg)).encode(),
+        "item.urdf": _URDF.format(mass=float(mass_kg), contact=contact_xml(friction)).encode(),
         "collision.obj": obj_bytes([convex_hull(hull) for hull in hulls]),
     }
     return cached_files("bodies", files) / "item.urdf"

@@ -4,6 +4,8 @@ from common.sim.bullet import Client
 
 RATE_HZ = 240
 GRAVITY = 9.8
+DEFAULT_FRICTION = 0.5
+"""PyBullet's, for a link that states none."""
 STABLE_OVERLAP_M, STABLE_DRIFT_M, STABLE_WAIT_S = 0.003, 0.005, 2.0
 
 

@@ -32,5 +32,9 @@ class Pose(NamedTuple):
         vector = w * a + x * d + y * c - z * b, w * b - x * c + y * d + z * a, w * c + x * b - y * a + z * d
         return Pose(tuple(self.apply(np.array(inner.position)).tolist()), (*vector, w * d - x * a - y * b - z * c))
 
+    def inverse(self) -> "Pose":
+        x, y, z, w = self.quaternion_xyzw
+        return Pose(tuple((-np.array(self.position) @ self.rotation).tolist()), (-x, -y, -z, w))
+
 
 AT_ORIGIN = Pose((0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 1.0))

@@ -10,17 +10,18 @@ import numpy as np
 
 from cluttergen.assets.household import household_objects
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.resting import UnloadableError, find_rest
-from cluttergen.assets.simplification import foot_points, simplified_hull, surface_points
-from cluttergen.assets.sources import ObjectFile, Source, convex_hull, find_objects
+from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable
+from cluttergen.assets.resting import find_rest
+from cluttergen.assets.simplification import foot_points, hull_vertices, simplified_hull, surface_points
+from cluttergen.assets.sources import Source, convex_hull
+from cluttergen.assets.urdf_check import has_plain_paths, loads_alike
 from cluttergen.config import PROJECT, TaskConfig
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError, notice
 from common.geometry.meshes import decimate, join, obj_bytes
-from common.logs.console import Progress
 from common.storage.files import cache_folder, content_hash
 
-_VERSION = b"5"
+_VERSION = b"6"
 """Part of the cache's keys. Raise it when preparation changes."""
 _NOTABLE_TILT = math.radians(20)
 _VISUAL_TRIANGLES = 1500
@@ -30,24 +31,7 @@ def load_pool(task: TaskConfig) -> list[ObjectAsset]:
     """The objects that the task names. Each is prepared once, and then cached by its content."""
     if task.objects is None:
         return prepare_all(household_objects())
-    files, pool, progress = find_objects(Path(task.objects), task), [], Progress("preparing objects")
-    for index, file in enumerate(files):
-        item = _load(file)
-        tilt = math.acos(np.clip(item.resting_from_source[2, 2], -1, 1))
-        if not item.is_steady:
-            notice(
-                f"Leaving out {file.path}: it does not stay put on a table in PyBullet; check its masses and shapes."
-            )
-        else:
-            pool.append(item)
-            if tilt > _NOTABLE_TILT:
-                hint = "" if file.is_urdf else "; if it should stand, check --up-axis"
-                notice(f"{item.name} tips by {math.degrees(tilt):.0f}° when it is set down{hint}.")
-        progress.show((index + 1) / len(files))
-    progress.close()
-    if not pool:
-        raise UserError(f"no object in {task.objects} stays put on a table; check their masses and collision shapes")
-    return pool
+    return load_usable(find_objects(Path(task.objects), task), _load, "objects")
 
 
 def prepare_all(sources: dict[str, Source]) -> list[ObjectAsset]:
@@ -58,14 +42,18 @@ def prepare_all(sources: dict[str, Source]) -> list[ObjectAsset]:
     ]
 
 
-def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 1.0) -> ObjectAsset:
+def prepare(
+    name: str, source: Source, urdf: Path | None = None, scale: float = 1.0, report: Report = lambda share, step: None
+) -> ObjectAsset:
     """`urdf` is the user's own file, if scenes will refer to it."""
-    hulls = [np.array(convex_hull(piece.vertices - source.centre_of_mass_m).vertices) for piece in source.pieces]
-    try:
-        tilt, is_steady = find_rest(source, hulls, urdf, scale)
-    except UnloadableError:
-        return prepare(name, source)
+    hulls = []
+    for index, piece in enumerate(source.pieces):
+        report(0.3 + 0.3 * index / len(source.pieces), "finding its hulls")
+        hulls.append(hull_vertices(piece.vertices - source.centre_of_mass_m))
+    report(0.6, "setting it down")
+    tilt, is_steady = find_rest(source, hulls, urdf, scale)
     hulls = [hull @ tilt.T for hull in hulls]
+    report(0.7, "simplifying it")
     surface, visual = join(source.pieces), decimate(source.visual, _VISUAL_TRIANGLES)
     return ObjectAsset(
         name=name,
@@ -83,15 +71,27 @@ def prepare(name: str, source: Source, urdf: Path | None = None, scale: float = 
         joints=source.joints,
         resting_from_source=tilt,
         is_steady=is_steady,
+        frictions=source.frictions if any(source.frictions) else [],
     )
 
 
-def _load(file: ObjectFile) -> ObjectAsset:
-    urdf = file.path.resolve() if file.loads_in_pybullet() else None
-    fingerprint = f"{file.fingerprint()} {urdf is None}"
-    item = _cached(file.name, fingerprint, lambda: prepare(file.name, file.read(), urdf, file.scale))
+def _load(file: ObjectFile, report: Report) -> ObjectAsset:
+    path, scale = file.path.resolve(), file.label().scale
+
+    def make() -> ObjectAsset:
+        source = file.read()
+        if file.is_urdf and loads_alike(file.path, scale, source):
+            return prepare(file.name, source, path, scale, report)
+        return prepare(file.name, source, report=report)
+
+    item = _cached(file.name, f"{file.fingerprint()} {file.is_urdf and has_plain_paths(file.path)}", make)
+    if not item.is_steady:
+        raise UserError(f"{file.path} does not stay put on a table in PyBullet; check its masses and shapes")
+    if (tilt := math.acos(np.clip(item.resting_from_source[2, 2], -1, 1))) > _NOTABLE_TILT:
+        hint = "" if file.is_urdf else "; if it should stand, check --up-axis"
+        notice(f"{item.name} tips by {math.degrees(tilt):.0f}° when it is set down{hint}.")
     # The cached item may have come from a copy of the file.
-    return item if item.source_urdf is None else dataclasses.replace(item, source_urdf=str(urdf))
+    return item if item.source_urdf is None else dataclasses.replace(item, source_urdf=str(path))
 
 
 def _cached(name: str, fingerprint: str, make: Callable[[], ObjectAsset]) -> ObjectAsset:

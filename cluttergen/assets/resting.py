@@ -7,7 +7,7 @@ import numpy as np
 import pybullet
 from scipy.spatial.transform import Rotation
 
-from cluttergen.assets.object_asset import MARGIN_M, rigid_urdf
+from cluttergen.assets.object_asset import MARGIN_M, main_friction, rigid_urdf
 from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_WAIT_S, clear, run_for
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.sources import Source
@@ -21,10 +21,6 @@ _STEADY_M = 0.6 * STABLE_DRIFT_M
 """With room to spare, since how far an object creeps changes with its place and yaw."""
 
 
-class UnloadableError(Exception):
-    """PyBullet refuses a URDF that we can read, such as one with a hinge that has no limits."""
-
-
 def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale: float) -> tuple[np.ndarray, bool]:
     """The tilt [3, 3] at which the object rests, and whether it stays put there. `hulls` are about its centre of mass.
 
@@ -32,12 +28,10 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
     """
     vertices, tilt = np.vstack(hulls), np.eye(3)
     corners = vertices[[*vertices.argmin(0), *vertices.argmax(0)]]
-    file, tried = urdf or rigid_urdf(hulls, source.mass_kg), []
+    file, tried = urdf or rigid_urdf(hulls, source.mass_kg, main_friction(hulls, source.frictions)), []
     # PyBullet warns at length about links with no mass and meshes with no texture.
     with quiet_stdout(discard=True), contextlib.closing(Client(pybullet)) as client:
-        # It remembers meshes by file name, and the user may have changed one. Turning that off forgets them.
-        client.setPhysicsEngineParameter(enableFileCaching=0)
-        client.setPhysicsEngineParameter(enableFileCaching=1)
+        forget_meshes(client)
         for _ in range(_ROUNDS):
             clear(client)
             table = client.createCollisionShape(pybullet.GEOM_BOX, halfExtents=(3, 3, 0.35))
@@ -58,19 +52,22 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
     return tilt, bool(drift_m < _STEADY_M)
 
 
+def forget_meshes(client: Client) -> None:
+    """PyBullet remembers meshes by file name, and the user may have changed one."""
+    client.setPhysicsEngineParameter(enableFileCaching=0)
+    client.setPhysicsEngineParameter(enableFileCaching=1)
+
+
 def set_joints(client_id: int, body: int, positions: dict[str, float]) -> None:
     """PyBullet's default motors then hold them."""
     for joint in range(pybullet.getNumJoints(body, client_id)):
-        name = pybullet.getJointInfo(body, joint, client_id)[1].decode()
+        name = pybullet.getJointInfo(body, joint, client_id)[1].decode(errors="replace")
         if name in positions:
             pybullet.resetJointState(body, joint, positions[name], physicsClientId=client_id)
 
 
 def _load(client: Client, urdf: Path, pose: Pose, scale: float, source: Source) -> int:
-    try:
-        body = client.loadURDF(str(urdf), *pose, globalScaling=scale, flags=pybullet.URDF_IGNORE_VISUAL_SHAPES)
-    except pybullet.error as error:
-        raise UnloadableError(urdf) from error
+    body = client.loadURDF(str(urdf), *pose, globalScaling=scale, flags=pybullet.URDF_IGNORE_VISUAL_SHAPES)
     set_joints(client.id, body, source.joints)
     return body
 

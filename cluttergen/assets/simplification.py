@@ -10,8 +10,30 @@ _FLATTENED_M = 0.0015
 _HULL_VERTICES, _BASE_VERTICES = 128, 12
 _HULL_ERROR_M = 0.001
 """A hull gains vertices until the source sticks out by no more. Two such errors and a release's overlap make 3 mm."""
+_DENSE_VERTICES, _DENSE_ERROR_M = 4096, 0.00005
+_BLOCK = 256
+"""Points whose distances to every plane fit in the CPU's cache."""
 _POINTS, _OUTLINE_POINTS = 2048, 16
 _FEET, _FOOT_HEIGHT_M, _FOOT_SPACING_M = 48, 0.001, 0.005
+
+
+def hull_vertices(vertices: np.ndarray) -> np.ndarray:
+    """The vertices of a piece's hull. Nearly all of a smooth scan's are on it, and those are thinned to 0.05 mm."""
+    points = np.array(convex_hull(vertices).vertices)
+    if len(points) <= _DENSE_VERTICES:
+        return points
+    # Quickhull, stopped early: in each round, every face gains the point that is farthest outside it.
+    kept, outside = np.array(convex_hull(points[_outermost(points, [], 8)]).vertices), points
+    while len(outside):
+        planes = ConvexHull(kept).equations
+        faces, distances = np.empty(len(outside), int), np.empty(len(outside))
+        for block in (slice(start, start + _BLOCK) for start in range(0, len(outside), _BLOCK)):
+            heights = np.insert(outside[block], 3, 1, axis=1) @ planes.T
+            faces[block], distances[block] = heights.argmax(1), heights.max(1)
+        far = np.argsort(-distances, kind="stable")[: np.count_nonzero(distances > _DENSE_ERROR_M)]
+        outside, farthest = outside[far], np.unique(faces[far], return_index=True)[1]
+        kept, outside = np.vstack([kept, outside[farthest]]), np.delete(outside, farthest, axis=0)
+    return kept
 
 
 def simplified_hull(vertices: np.ndarray) -> np.ndarray:

@@ -11,8 +11,10 @@ import trimesh
 
 from cluttergen.assets.convex_decomposition import Block, convex_blocks, floors_under, is_convex
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
+from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable, object_file
 from cluttergen.assets.simplification import spread_from_above
-from cluttergen.assets.sources import ObjectFile, Source, find_objects, object_file
+from cluttergen.assets.sources import Source
+from cluttergen.assets.urdf_check import loads_alike
 from cluttergen.config import TaskConfig
 from common.errors import UserError
 from common.geometry.meshes import decimate, join
@@ -79,22 +81,25 @@ class Support:
 
 def load_supports(task: TaskConfig) -> list[Support]:
     """The supports that the task takes from files."""
-    files = []
+    supports = []
     if task.support is not None:
         path = Path(task.support)
         if not path.exists():
             raise UserError(f"there is no support at {path}; name a URDF, a mesh or a folder of them")
-        files = find_objects(path, task) if path.is_dir() else [object_file(path, path.stem, task)]
+        files = find_objects(path, task) if path.is_dir() else [object_file(path, task)]
+        supports += load_usable(files, _load, "supports")
     if task.objects is not None and not task.fixed_scene_only:
-        files += [file for file in find_objects(Path(task.objects), task) if file.queried_region]
-    return [_load(file, (task.support_region or file.queried_region) == "in") for file in files]
+        supports += load_usable(list(filter(_is_labelled, find_objects(Path(task.objects), task))), _load, "supports")
+    return supports
 
 
 def make_support(name: str, source: Source, inside: bool) -> Support:
     surface = join(source.pieces)
     low, high = surface.bounds
     origin, half_extents = np.array([*(low + high)[:2] / 2, low[2]]), (high - low) / 2
-    blocks = [block for piece in source.pieces for block in convex_blocks(piece.copy().apply_translation(-origin))]
+    by_piece = [convex_blocks(piece.copy().apply_translation(-origin)) for piece in source.pieces]
+    blocks = [block for group in by_piece for block in group]
+    frictions = [friction for friction, group in zip(source.frictions, by_piece, strict=False) for _ in group]
     visual = decimate(source.visual, _VISUAL_TRIANGLES)
     shape = ObjectAsset(
         name=name,
@@ -108,6 +113,7 @@ def make_support(name: str, source: Source, inside: bool) -> Support:
         visual_faces=np.array(visual.faces, np.int32),
         stated_colour=list(source.colour or COLOUR),
         joints=source.joints,
+        frictions=frictions if any(frictions) else [],
     )
     levels = _find_levels(blocks, surface.apply_translation(-origin), half_extents)
     if inside:
@@ -120,14 +126,22 @@ def make_support(name: str, source: Source, inside: bool) -> Support:
     return Support(tuple(half_extents.tolist()), levels, inside, shape)
 
 
-def _load(file: ObjectFile, inside: bool) -> Support:
-    source = file.read(as_support=True)
-    support = make_support(file.name, source, inside)
+def _is_labelled(file: ObjectFile) -> bool:
+    try:
+        return file.label().queried_region is not None
+    except UserError:  # Loading the pool names it.
+        return False
+
+
+def _load(file: ObjectFile, report: Report) -> Support:
+    source, (scale, queried_region), path = file.read(as_support=True), file.label(), file.path.resolve()
+    report(0.3, "finding its surfaces")
+    support = make_support(file.name, source, (file.task.support_region or queried_region) == "in")
     # PyBullet would fill a hollow mesh in, so scenes refer to the user's file only if it has none.
-    if support.shape is None or not (file.loads_in_pybullet() and all(map(is_convex, source.pieces))):
+    is_solid = file.is_urdf and all(map(is_convex, source.pieces))
+    if support.shape is None or not (is_solid and loads_alike(file.path, scale, source, fixed=True)):
         return support
-    shape = dataclasses.replace(support.shape, source_urdf=str(file.path.resolve()), scale=file.scale)
-    return dataclasses.replace(support, shape=shape)
+    return dataclasses.replace(support, shape=dataclasses.replace(support.shape, source_urdf=str(path), scale=scale))
 
 
 def _find_levels(blocks: list[Block], surface: trimesh.Trimesh, half_extents: np.ndarray) -> list[Level]:

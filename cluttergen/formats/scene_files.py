@@ -1,49 +1,64 @@
-"""Scene files: writing them, and loading one into PyBullet."""
+"""Scene files: writing them, reading them back, and loading one into PyBullet."""
 
 import json
-import os
-import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import pybullet
-from scipy.spatial.transform import Rotation
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, field_validator
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.poses import AT_ORIGIN, Pose
 from cluttergen.assets.resting import set_joints
-from cluttergen.assets.sources import convex_hull
-from cluttergen.task.region import Scene
+from cluttergen.assets.supports import Support
+from cluttergen.formats.asset_files import AssetFiles
+from cluttergen.task.region import Placement, Scene
+from common.cli.settings import Positive
 from common.errors import UserError
-from common.geometry.meshes import obj_bytes
-from common.storage.files import atomic_write, make_folder
+from common.geometry.meshes import check_size
+from common.geometry.urdf import Urdf, named_meshes
 from common.storage.migrations import Migration, migrate
 
 MIGRATIONS: list[Migration] = []
 FORMAT = len(MIGRATIONS) + 1
 
-_URDF = """<robot name="object"><link name="body">
-<inertial><origin {origin}/><mass value="{mass}"/>
-<inertia ixx="{0:.3e}" iyy="{1:.3e}" izz="{2:.3e}" ixy="0" ixz="0" iyz="0"/></inertial>
-<visual><origin {origin}/><geometry><mesh filename="visual.obj"/></geometry>
-<material name="colour"><color rgba="{colour} 1"/></material></visual>
-<collision><origin {origin}/><geometry><mesh filename="collision.obj"/></geometry></collision>
-</link></robot>
-"""
+_THREE = Field(min_length=3, max_length=3)
 
 
-@dataclass(frozen=True)
-class AssetFiles:
-    """How scene files refer to an item."""
+class _Entry(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+    position: Annotated[list[float], _THREE]
 
-    folder: Path
-    """Where its meshes are written, in its body frame."""
+
+class _Box(_Entry):
+    half_extents: Annotated[list[Positive], _THREE]
+
+
+class _Body(_Entry):
     source: str
-    """Relative to the scenes."""
-    scale: float
+    scale: Positive
+    quaternion_xyzw: Annotated[list[float], Field(min_length=4, max_length=4)]
     joints: dict[str, float]
-    body_from_source: Pose
+
+    @field_validator("quaternion_xyzw")
+    @classmethod
+    def _is_a_rotation(cls, quaternion: list[float]) -> list[float]:
+        if not any(quaternion):
+            raise ValueError("it is all zeros")
+        return quaternion
+
+
+def _kind(entry: Any) -> str:
+    return "<box>" if isinstance(entry, dict) and "half_extents" in entry and "source" not in entry else "<body>"
+
+
+_AnyEntry = Annotated[Annotated[_Box, Tag("<box>")] | Annotated[_Body, Tag("<body>")], Discriminator(_kind)]
+
+
+class _Content(BaseModel):
+    support: _AnyEntry
+    objects: list[_AnyEntry]
 
 
 class LoadedScene(NamedTuple):
@@ -53,31 +68,7 @@ class LoadedScene(NamedTuple):
     objects: list[int]
 
 
-def write_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, AssetFiles]:
-    """Scenes refer to a user's own URDF where PyBullet can load it. Any other object gets one beside the scenes."""
-    asset_files = {}
-    for index, item in enumerate(items):
-        # PyBullet misreads paths that are not ASCII.
-        folder = make_folder(out / "objects" / f"{index}_{re.sub(r'[^A-Za-z0-9-]+', '_', item.name)[:40]}")
-        (folder / "visual.obj").write_bytes(obj_bytes([item.visual]))
-        tilt = Rotation.from_matrix(item.body_from_source)
-        if item.source_urdf is not None and Path(item.source_urdf).is_file():
-            source, scale, joints = Path(item.source_urdf), item.scale, item.joints
-        else:
-            source, scale, joints = folder / "model.urdf", 1.0, {}
-            (folder / "collision.obj").write_bytes(obj_bytes([convex_hull(hull) for hull in item.source_hulls]))
-            angles = pybullet.getEulerFromQuaternion(tilt.inv().as_quat())
-            origin = f'xyz="{words(item.centre_of_mass_m)}" rpy="{words(angles)}"'
-            source.write_text(
-                _URDF.format(*item.box_inertia, origin=origin, mass=item.mass_kg, colour=words(item.colour))
-            )
-        relative = Path(os.path.relpath(source.resolve(), out.resolve())).as_posix()
-        pose = Pose(tuple(tilt.apply(-item.centre_of_mass_m)), tuple(tilt.as_quat()))
-        asset_files[item] = AssetFiles(folder, relative, scale, joints, pose)
-    return asset_files
-
-
-def write_scene(path: Path, seed: int, scene: Scene, asset_files: dict[ObjectAsset, AssetFiles]) -> None:
+def scene_bytes(seed: int, scene: Scene, asset_files: dict[ObjectAsset, AssetFiles]) -> bytes:
     def entry(item: ObjectAsset, world_from_body: Pose) -> dict[str, Any]:
         asset = asset_files[item]
         pose = world_from_body.then(asset.body_from_source)
@@ -98,41 +89,87 @@ def write_scene(path: Path, seed: int, scene: Scene, asset_files: dict[ObjectAss
         "support": box if shape is None else entry(shape, AT_ORIGIN),
         "objects": [entry(*placement) for placement in scene.placed],
     }
-    with atomic_write(path) as temporary:
-        temporary.write_text(json.dumps(content) + "\n", encoding="utf-8")
+    return json.dumps(content).encode() + b"\n"
+
+
+class SceneReader:
+    """Turns a job's scene files back into scenes, with the objects that a user has since moved, added or removed."""
+
+    def __init__(self, supports: list[Support], asset_files: dict[ObjectAsset, AssetFiles]) -> None:
+        self._supports, self._asset_files = {support.shape: support for support in supports}, asset_files
+        # A URDF can be in the job twice, as an object and as a support.
+        self._items = {(asset.source, item in self._supports): item for item, asset in asset_files.items()}
+
+    def read(self, path: Path, text: bytes | None = None) -> Scene:
+        """`text` stands for a file that is not written yet."""
+        content = _parse(path, text)
+        if isinstance(box := content.support, _Box):
+            support, offset = (
+                Support.box(tuple(box.half_extents)),
+                np.subtract(box.position, (0, 0, box.half_extents[2])),
+            )
+        else:
+            shape, pose = self._placement(path, content.support, is_support=True)
+            support, offset = self._supports[shape], np.array([*pose.position, *pose.quaternion_xyzw[:3]])
+        if np.abs(offset).max() > 1e-5:
+            raise UserError(f"the support in {path} has been moved")
+        return Scene(support, [self._placement(path, entry) for entry in content.objects])
+
+    def _placement(self, path: Path, entry: _Box | _Body, is_support: bool = False) -> Placement:
+        if isinstance(entry, _Box) or (item := self._items.get((entry.source, is_support))) is None:
+            raise UserError(f"{path} has an object that is not of this job")
+        asset = self._asset_files[item]
+        if entry.scale != asset.scale or entry.joints != asset.joints:
+            raise UserError(f"{path} changes the scale or the joints of {item.name}")
+        quaternion = np.divide(entry.quaternion_xyzw, np.linalg.norm(entry.quaternion_xyzw))
+        return Placement(item, Pose(tuple(entry.position), tuple(quaternion)).then(asset.body_from_source.inverse()))
 
 
 def load_scene(path: str | Path, physics_client_id: int = 0) -> LoadedScene:
-    """Add a scene's support and objects to a PyBullet world that is already connected."""
+    """Add a scene's support and objects to a PyBullet world that is already connected. A failure adds nothing."""
     path, world = Path(path), {"physicsClientId": physics_client_id}
-    content = _read(path)
-
-    def load(entry: dict[str, Any], fixed: bool = False) -> int:
-        if "source" not in entry:
-            box = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=entry["half_extents"], **world)
-            return pybullet.createMultiBody(0, box, basePosition=entry["position"], **world)
-        source, pose = str(path.parent / entry["source"]), (entry["position"], entry["quaternion_xyzw"])
-        body = pybullet.loadURDF(source, *pose, useFixedBase=fixed, globalScaling=entry["scale"], **world)
-        set_joints(physics_client_id, body, entry["joints"])
-        return body
-
-    return LoadedScene(load(content["support"], fixed=True), [load(entry) for entry in content["objects"]])
-
-
-def words(numbers: Any) -> str:
-    return " ".join(f"{number:.7g}" for number in numbers)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = migrate(path, json.loads(path.read_bytes()), MIGRATIONS)
-        entries = [content["support"], *content["objects"]]
-        sources = [path.parent / entry["source"] for entry in entries if "half_extents" not in entry]
-    except UserError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"cannot read the scene {path} ({error}); name a scene_*.json that generate wrote") from error
-    for source in sources:
+    content = _parse(path)
+    entries = [content.support, *content.objects]
+    for source in dict.fromkeys(path.parent / entry.source for entry in entries if isinstance(entry, _Body)):
         if not source.is_file():
             raise UserError(f"{path} needs {source}, which is missing; move scenes and their objects together")
-    return content
+        # PyBullet does not say what is wrong with a file.
+        Urdf(source)
+        for mesh in named_meshes(source):
+            check_size(mesh)
+    if not pybullet.isConnected(physics_client_id):
+        raise UserError(f"PyBullet has no world {physics_client_id}; pass the id that pybullet.connect returned")
+    bodies: list[int] = []
+    for entry in entries:
+        if isinstance(entry, _Box):
+            box = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=entry.half_extents, **world)
+            bodies.append(pybullet.createMultiBody(0, box, basePosition=entry.position, **world))
+            continue
+        source, pose = path.parent / entry.source, (entry.position, entry.quaternion_xyzw)
+        try:
+            bodies.append(
+                pybullet.loadURDF(str(source), *pose, useFixedBase=not bodies, globalScaling=entry.scale, **world)
+            )
+        except (pybullet.error, UnicodeError) as error:
+            for body in bodies:
+                pybullet.removeBody(body, **world)
+            Urdf(source).meshes()
+            raise UserError(
+                f"PyBullet cannot load {source}; check it, its meshes, and that its path is ASCII"
+            ) from error
+        set_joints(physics_client_id, bodies[-1], entry.joints)
+    return LoadedScene(bodies[0], bodies[1:])
+
+
+def _parse(path: Path, text: bytes | None = None) -> _Content:
+    try:
+        return _Content.model_validate(migrate(path, json.loads(text or path.read_bytes()), MIGRATIONS))
+    except UserError:
+        raise
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(str(part) for part in problem["loc"] if part not in ("<box>", "<body>"))
+        fault = "is missing" if problem["type"] == "missing" else f"is wrong ({problem['msg']})"
+        raise UserError(f"in the scene {path}, {key} {fault}; correct it") from None
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
+        raise UserError(f"cannot read the scene {path} ({error}); name a scene_*.json that generate wrote") from error

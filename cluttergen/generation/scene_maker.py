@@ -2,23 +2,23 @@
 
 import collections
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
 from cluttergen.env import Stage, envs_in
 from cluttergen.formats import exports
-from cluttergen.formats.scene_files import AssetFiles, write_scene
+from cluttergen.formats.asset_files import AssetFiles
+from cluttergen.formats.scene_files import SceneReader, scene_bytes
+from cluttergen.generation.scene_folder import BATCH, SUFFIXES, add_files, scene_path
 from cluttergen.models.placer import Placer
 from cluttergen.sim.world import World
 from cluttergen.task.region import Scene
 from common.envs.base import stack_arrays
-from common.errors import UserError
+from common.errors import UserError, notice
 from common.evaluation import seeded_sampling
 from common.run.seeds import Stream, derive_seed
-
-BATCH = 16
-"""Scenes that are made together, so that the network runs once for all of them."""
 
 _TRIAL_EPISODES, _TRIAL_S = 300, 30.0
 """A job whose first stable scene takes longer than either is refused."""
@@ -31,23 +31,36 @@ class SceneMaker:
     def __init__(self, placer: Placer, job: JobConfig, asset_files: dict[ObjectAsset, AssetFiles]) -> None:
         self._placer, self._job, self._asset_files = placer, job, asset_files
         self._task, self._world = placer.config.task, World(placer.config.task)
+        self._out, self.reader = Path(job.out), SceneReader(placer.assets.supports, asset_files)
         self._envs = envs_in(self._world, placer.config, placer.assets, BATCH)
         for env in self._envs:
             env.configure(Stage(shortcuts=True))
 
     def write(self, indices: list[int]) -> int:
-        for index, scene in self.make(indices).items():
-            path = scene_path(Path(self._job.out), index)
-            # The JSON file comes last, and marks the scene as whole.
-            path.unlink(missing_ok=True)
-            if "glb" in self._job.formats:
-                exports.write_glb(path.with_suffix(".glb"), scene)
-            if "ply" in self._job.formats:
-                exports.write_ply(path.with_suffix(".ply"), scene)
-            if "mjcf" in self._job.formats:
-                exports.write_mjcf(path.with_suffix(".xml"), scene, self._task.physics, self._asset_files)
-            write_scene(path, self._job.seed, scene, self._asset_files)
+        add_files(self._out, self.files(indices))
         return len(indices)
+
+    def files(self, indices: list[int], on_trial: bool = False) -> dict[str, bytes]:
+        """The files of new scenes, by name. Each JSON file follows its exports, and so marks the scene as whole."""
+        files: dict[str, bytes] = {}
+        for index, scene in self.make(indices, on_trial).items():
+            path, text = scene_path(self._out, index), scene_bytes(self._job.seed, scene, self._asset_files)
+            if formats := [kind for kind in self._job.formats if kind != "json"]:
+                # From the text, so that an export is the same whether it is made now or added later.
+                files |= self._exports(path, self.reader.read(path, text), formats)
+            files[path.name] = text
+        return files
+
+    def add_formats(self, index: int, formats: list[str]) -> int:
+        """Export a scene as its file now has it. Returns 1, the number of scenes that it has dealt with."""
+        path = scene_path(self._out, index)
+        try:
+            scene = self.reader.read(path)
+        except UserError as error:
+            notice(f"Not exporting {path.stem} as {', '.join(formats)}: {error}.")
+        else:
+            add_files(self._out, self._exports(path, scene, formats))
+        return 1
 
     def make(self, indices: list[int], on_trial: bool = False) -> dict[int, Scene]:
         """Stable scenes for some numbers of one batch. The whole batch is played, whichever of it is wanted."""
@@ -83,6 +96,14 @@ class SceneMaker:
     def close(self) -> None:
         self._world.close()
 
+    def _exports(self, path: Path, scene: Scene, formats: Iterable[str]) -> dict[str, bytes]:
+        exporters = {
+            "glb": lambda: exports.glb_bytes(scene),
+            "ply": lambda: exports.ply_bytes(scene),
+            "mjcf": lambda: exports.mjcf_bytes(path.stem, scene, self._task.physics, self._asset_files),
+        }
+        return {path.stem + SUFFIXES[kind]: exporters[kind]() for kind in formats}
+
     def _refusal(self, failures: collections.Counter[str]) -> UserError:
         x_m, y_m = self._envs[0].sites[0].half_extents
         larger = "a larger --support" if self._task.support else "larger --table-half-extents"
@@ -91,7 +112,3 @@ class SceneMaker:
             f"{2 * y_m:.2g} m, most often because {failures.most_common(1)[0][0]}; lower --num-objects, give {larger}, "
             "or check --units and --up-axis"
         )
-
-
-def scene_path(out: Path, index: int) -> Path:
-    return out / f"scene_{index:06d}.json"

@@ -46,6 +46,7 @@ def find_models(
     suffixes: Collection[str] = MESH_SUFFIXES,
     parts_of: Callable[[Path], Iterable[Path]] = lambda path: (),
     one_per_class: bool = False,
+    is_output: Callable[[str], bool] = lambda route: False,
 ) -> dict[str, Path]:
     """One file for each object in a folder, under a unique name. Notices name the files that are not used.
 
@@ -53,8 +54,10 @@ def find_models(
     shallow files come before deep ones, in natural order. The result is empty if the folder holds no model.
 
     With `one_per_class`, a stray file would add a class, so subfolders count only if the top holds under two models.
+    `is_output` takes a path below the folder. Files that a command wrote there count only if there are no others.
     """
     found = _walk(folder, {*suffixes, *_UNREADABLE})
+    found = [route for route in found if not is_output("/".join(route))] or found
     readable = {route for route in found if _suffix(route) in suffixes}
     assemblies = [route for route in readable if _suffix(route) not in MESH_SUFFIXES]
     _check_count(folder, len(assemblies), limit)

@@ -8,6 +8,7 @@ import contextlib
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,12 +20,18 @@ import numpy as np
 import trimesh
 import yourdfpy
 from trimesh.transformations import rotation_matrix, translation_matrix
+from trimesh.visual import TextureVisuals
 
 from common.errors import UserError
 from common.geometry.axes import Z_UP_FROM
-from common.geometry.meshes import Model, model_files, read_model
+from common.geometry.mesh_files import check_size, open_image
+from common.geometry.meshes import model_files, read_model
+from common.geometry.model import MAX_MESH_BYTES, Material, Model
 
-MAX_URDF_BYTES = 10_000_000
+MAX_URDF_BYTES = 5_000_000
+MAX_LINKS, MAX_SHAPES = 1000, 10_000
+MAX_TOTAL_MESH_BYTES = 2 * MAX_MESH_BYTES
+"""A mesh counts each time that it is named, as it is read each time."""
 
 _TAGS = re.compile("link|joint|parent|child|limit|axis|mimic|origin|inertial|mass|geometry|material|color|texture")
 _TEXTS = ("name", "type", "link", "joint", "filename")
@@ -36,16 +43,11 @@ class Geometry(NamedTuple):
     """A `<visual>` or `<collision>`, in metres."""
 
     model: Model
-    paint: tuple[float, ...] | None = None
-    """The colour of its `<material>`, in sRGB."""
-    texture: Path | None = None
-    """The image of its `<material>`."""
-    is_mesh: bool = True
-
-    @property
-    def colour(self) -> tuple[float, ...] | None:
-        """The paint, or else the mesh's own colour. White on a mesh is only what exporters put under its materials."""
-        return self.model.colour if self.is_mesh and self.paint in (None, (1, 1, 1)) else self.paint
+    """Its pieces have the `<material>`'s colour and texture, where they have no look of their own."""
+    colour: tuple[float, ...] | None
+    """The `<material>`'s colour or else the mesh's own, in sRGB."""
+    paint: tuple[float, ...] | None
+    """The `<material>`'s colour, even if that is white."""
 
 
 class Urdf:
@@ -57,13 +59,15 @@ class Urdf:
             builder = ElementTree.TreeBuilder()
             _parse(path, builder.start, builder.end)
             self.xml = builder.close()
+            if len(self.xml.findall("link")) > MAX_LINKS or len(self.xml.findall("link/*/geometry")) > MAX_SHAPES:
+                raise UserError(f"{path} has more than {MAX_LINKS:,} links or {MAX_SHAPES:,} shapes; merge some")
             checked = io.BytesIO(ElementTree.tostring(self._checked(self.xml, name="robot")))
             self._robot = yourdfpy.URDF.load(checked, build_scene_graph=False).robot
         except UserError:
             raise
         except OSError as error:
             raise UserError(f"cannot read {path} ({error.strerror}); check the path") from error
-        except (expat.ExpatError, LookupError, ValueError, AttributeError) as error:
+        except (expat.ExpatError, LookupError, ValueError, AttributeError, RecursionError) as error:
             raise UserError(f"{path} is not a valid URDF ({error}); check it with check_urdf") from error
         self.links, self.joints = {link.name: link for link in self._robot.links}, self._robot.joints
         for joint in self.joints:
@@ -107,10 +111,15 @@ class Urdf:
         return [self._geometry(element) for element in getattr(self.links[link], f"{tag}s")]
 
     def meshes(self) -> list[Path]:
-        return list(dict.fromkeys(self._mesh(mesh.get("filename", "")) for mesh in self.xml.iterfind("link//mesh")))
+        """The meshes that it names. Those past the size limits are refused unread."""
+        uses = Counter(mesh.get("filename", "") for mesh in self.xml.iterfind("link//mesh"))
+        paths = {name: self._mesh(name) for name in uses}
+        if sum(path.stat().st_size * uses[name] for name, path in paths.items()) > MAX_TOTAL_MESH_BYTES:
+            raise UserError(f"{self.path} names over {MAX_TOTAL_MESH_BYTES // 10**6:,} MB of meshes; decimate them")
+        return list(dict.fromkeys(paths.values()))
 
     def files(self) -> list[Path]:
-        """The URDF, its meshes and their side files. A mesh that is past the size limit is refused unread."""
+        """The URDF, its meshes and their side files."""
         return [self.path, *(file for mesh in self.meshes() for file in model_files(mesh))]
 
     def _geometry(self, element: yourdfpy.Visual | yourdfpy.Collision) -> Geometry:
@@ -136,12 +145,20 @@ class Urdf:
         materials = [own, *(named for named in self._robot.materials if named.name == own.name)] if own else []
         paints = (tuple(material.color.rgba[:3].clip(0, 1).tolist()) for material in materials if material.color)
         images = (_find(self.path, material.texture.filename or "") for material in materials if material.texture)
-        placed = Model([piece.apply_transform(element.origin) for piece in pieces])
-        return Geometry(placed, next(paints, None), next(images, None), element.name == "mesh")
+        paint, image = next(paints, None), open_image(next(filter(None, images), None))
+        # White on a mesh is only what exporters put under its own materials.
+        colour = Model(pieces).colour if mesh and paint in (None, (1, 1, 1)) else paint
+        for piece in pieces:
+            if image is not None and (uv := getattr(piece.visual, "uv", None)) is not None:
+                piece.visual = TextureVisuals(uv, Material(paint, baseColorTexture=image))
+            elif paint is not None and not (piece.visual and piece.visual.defined):
+                piece.visual = TextureVisuals(material=Material(paint))
+        return Geometry(Model([piece.apply_transform(element.origin) for piece in pieces]), colour, paint)
 
     def _mesh(self, filename: str) -> Path:
         if (path := _find(self.path, filename)) is None:
             raise UserError(f"{self.path} names the mesh {filename}, which is missing; copy the whole folder")
+        check_size(path)
         return path
 
     def _checked(self, element: ElementTree.Element, **defaults: str) -> ElementTree.Element:
@@ -170,9 +187,10 @@ class Urdf:
 
 def named_meshes(urdf: Path) -> list[Path]:
     """The meshes that a URDF names and that exist, as far as it can be read. A broken URDF keeps its parts."""
-    names: list[str] = []
+    elements: list[tuple[str, dict[str, str]]] = []
     with contextlib.suppress(OSError, expat.ExpatError, LookupError, ValueError):
-        _parse(urdf, lambda tag, attributes: tag == "mesh" and names.append(attributes.get("filename", "")))
+        _parse(urdf, lambda *element: elements.append(element))
+    names = [attributes.get("filename", "") for tag, attributes in elements if tag == "mesh"]
     return [path for name in dict.fromkeys(names) if (path := _find(urdf, name))]
 
 

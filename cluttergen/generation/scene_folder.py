@@ -1,0 +1,87 @@
+"""The folder that `generate` fills. It gains files, and those that are there stay as they are."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import filelock
+
+from cluttergen.config import JobConfig
+from common.errors import UserError, notice
+from common.storage.files import atomic_write, make_folder
+
+BATCH = 16
+"""Scenes that are made together, so that the network runs once for all of them."""
+SUFFIXES = {"json": ".json", "glb": ".glb", "ply": ".ply", "mjcf": ".xml"}
+
+_SCENE_FILE = re.compile(r"scene_(\d{6}|[1-9]\d{6,})(\.json|\.glb|\.ply|\.xml)")
+
+
+def scene_path(out: Path, index: int) -> Path:
+    return out / f"scene_{index:06d}.json"
+
+
+class Inventory:
+    """What a folder holds of a job. Its memory grows with the scenes that are there, and not with those to come."""
+
+    def __init__(self, job: JobConfig) -> None:
+        self._count, held = job.count, defaultdict[str, set[int]](set)
+        with os.scandir(job.out) as entries:
+            for entry in entries:
+                if (match := _SCENE_FILE.fullmatch(entry.name)) and entry.is_file() and entry.stat().st_size:
+                    held[match[2]].add(int(match[1]))
+        self.is_empty = not held
+        self._made = {index for index in held[".json"] if index < job.count}
+        self.missing_count = job.count - len(self._made)
+        self.missing_formats = {
+            index: formats
+            for index in sorted(self._made)
+            if (formats := [kind for kind in job.formats if index not in held[SUFFIXES[kind]]])
+        }
+        """For the scenes that are there."""
+
+    def missing_batches(self) -> Iterator[list[int]]:
+        for first in range(0, self._count, BATCH):
+            if batch := [index for index in range(first, min(first + BATCH, self._count)) if index not in self._made]:
+                yield batch
+
+
+@contextlib.contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """Make the folder, and keep other jobs out of it."""
+    lock = filelock.FileLock(make_folder(out) / ".generate.lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(f"another process is generating into {out}; wait for it, or choose another --out") from None
+    except OSError as error:
+        raise UserError(f"cannot write to {out} ({error.strerror}); choose another --out") from error
+    try:
+        for leftover in out.glob(".scene_*.partial"):
+            leftover.unlink(missing_ok=True)
+        yield
+    finally:
+        lock.release()
+
+
+def add_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write, in order, the files that are missing or cut short. One with other content is the user's edit."""
+    for name, content in files.items():
+        path = make_folder(folder) / name
+        found = path.read_bytes() if path.is_file() else b""
+        if not content.startswith(found):
+            notice(f"Keeping {path}, which differs from what this job would write.")
+        elif found != content:
+            with atomic_write(path) as temporary:
+                temporary.write_bytes(content)
+
+
+def set_aside(path: Path) -> None:
+    """Give a folder of an abandoned job another name, if it is there."""
+    if path.exists():
+        names = (path.with_name(f"{path.name}.old{number or ''}") for number in itertools.count())
+        notice(f"Moved {path}, which is of another pool, to {path.rename(next(n for n in names if not n.exists()))}.")
