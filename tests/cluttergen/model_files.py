@@ -84,3 +84,44 @@ def write_shelf(folder):
     (folder / "mobility.urdf").write_text(f'<robot name="shelf"><link name="body">{fixed}{shapes}</link></robot>')
     (folder / "label.json").write_text('{"queried_region": "in"}')
     return folder / "mobility.urdf"
+
+
+BLOCK_M = (0.06, 0.04, 0.02)
+BLOCK = '<box size="0.06 0.04 0.02"/>'
+
+
+def write(folder, files):
+    """`files` maps each path to its text or bytes, or to a mesh that is saved in the path's format."""
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content = content.export(file_type=path.suffix[1:]) if isinstance(content, trimesh.Trimesh) else content
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def robot(*elements):
+    return f'<robot name="thing">{"".join(elements)}</robot>'
+
+
+def link(name, shape=None, kg=None, visual=None, rgb=None, friction=None):
+    inertia = '<inertia ixx="1e-4" iyy="1e-4" izz="1e-4" ixy="0" ixz="0" iyz="0"/>'
+    paint = f'<material name="{name}"><color rgba="{rgb} 1"/></material>' if rgb else ""
+    parts = [
+        f'<inertial><mass value="{kg}"/>{inertia}</inertial>' * (kg is not None),
+        f'<contact><lateral_friction value="{friction}"/></contact>' * (friction is not None),
+        f"<visual><geometry>{visual or shape}</geometry>{paint}</visual>" * bool(visual or shape),
+        f"<collision><geometry>{shape}</geometry></collision>" * bool(shape),
+    ]
+    return f'<link name="{name}">{"".join(parts)}</link>'
+
+
+def joint(parent, child, z_m=0, slides=None, mimic=""):
+    limits = (
+        '<axis xyz="1 0 0"/><limit lower="{}" upper="{}" effort="9" velocity="1"/>'.format(*slides) if slides else ""
+    )
+    ends = f'<parent link="{parent}"/><child link="{child}"/><origin xyz="0 0 {z_m}"/>'
+    return f'<joint name="to_{child}" type="{"prismatic" if slides else "fixed"}">{ends}{limits}{mimic}</joint>'
+
+
+def named(file):
+    return f'<mesh filename="{file}"/>'

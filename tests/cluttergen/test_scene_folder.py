@@ -1,0 +1,147 @@
+"""`generate` into a used folder loses nothing and mixes no jobs, and `load_scene` names what is wrong with a file."""
+
+import json
+import shutil
+
+import mujoco
+import pybullet
+import pytest
+import trimesh
+
+import cluttergen
+from cluttergen.config import JobConfig
+from cluttergen.generation.scene_folder import Inventory, locked
+from common.errors import UserError
+from common.sim.bullet import Client
+from tests.cluttergen.model_files import BLOCK, link, robot, write
+from tests.test_stored_files import unpack
+
+CUBE = trimesh.creation.box([0.03] * 3)
+
+
+@pytest.fixture(autouse=True)
+def pool(tmp_path):
+    return write(tmp_path / "pool", {"block.urdf": robot(link("body", BLOCK, 0.2)), "cube.stl": CUBE})
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("[!.]*.*") if path.is_file()
+    }
+
+
+def edit(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content, indent=2))
+
+
+def test_a_new_format_is_made_from_the_edited_scene_and_every_edit_stays(scenes_of, caplog):
+    out = scenes_of(count=3, formats=["glb"])
+    edit(out / "scene_000000.json", lambda scene: scene["objects"][0].update(position=[0.1, 0.2, 0.9]))
+    edit(out / "scene_000001.json", lambda scene: scene["objects"][0].update(scale=2))
+    write(out, {"scene_000002.glb": "mine", "objects/1_cube/model.urdf": "mine", "objects/notes.txt": "mine"})
+    before = contents(out)
+    assert contents(scenes_of(count=3, formats=["glb", "mjcf"])).items() > before.items()
+    assert mujoco.MjModel.from_xml_path(str(out / "scene_000000.xml")).body(1).pos == pytest.approx([0.1, 0.2, 0.9])
+    assert "Not exporting scene_000001" in caplog.text
+    assert not (out / "scene_000001.xml").exists()
+
+
+def test_a_job_that_is_mended_and_extended_equals_one_made_at_once(scenes_of, tmp_path):
+    out = scenes_of(count=2)
+    write(out, {"objects/1_cube/visual.obj": (out / "objects/1_cube/visual.obj").read_bytes()[:40]})
+    settings = {"count": 3, "formats": ["glb", "ply", "mjcf"]}
+    assert contents(scenes_of(strict=True, **settings)) == contents(scenes_of(out=tmp_path / "new", **settings))
+
+
+@pytest.mark.parametrize("text", ['{"queue": "gpu"}', "[1]", "not JSON"])
+def test_a_job_json_that_is_not_ours_stays(scenes_of, tmp_path, text):
+    out = write(tmp_path / "out", {"job.json": text})
+    scenes_of()
+    assert (scenes_of(count=2) / "scene_000001.json").exists()
+    with pytest.raises(UserError, match="another seed"):
+        scenes_of(seed=1)
+    assert (out / "job.json").read_text() == text
+
+
+def test_a_second_job_at_once_is_refused(scenes_of, tmp_path):
+    with locked(tmp_path / "out"), pytest.raises(UserError, match="another process"):
+        scenes_of()
+    assert not contents(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "change", [{"kg": 0.3}, {"visual": '<sphere radius="0.01"/>'}, {"rgb": "1 0 0"}, {"friction": 1}]
+)
+def test_a_changed_object_is_another_pool(scenes_of, pool, change):
+    before = contents(out := scenes_of())
+    write(pool, {"block.urdf": robot(link("body", BLOCK, **{"kg": 0.2} | change))})
+    with pytest.raises(UserError, match="another pool: block"):
+        scenes_of(count=2)
+    assert contents(out) == before
+
+
+def test_a_folder_whose_scenes_are_gone_takes_another_pool(scenes_of, pool):
+    before = contents(out := scenes_of())
+    (out / "scene_000000.json").unlink()
+    write(pool, {"cube.stl": CUBE.copy().apply_scale(2)})
+    after = contents(scenes_of())
+    assert after["objects/1_cube.old/visual.obj"] == before["objects/1_cube/visual.obj"]
+    assert trimesh.load_mesh(out / "objects/1_cube/visual.obj").extents == pytest.approx([0.06] * 3)
+
+
+def test_scenes_inside_the_pools_folder_are_not_taken_for_objects(scenes_of, pool):
+    scenes_of(out=pool / "scenes", formats=["glb"])
+    assert (scenes_of(out=pool / "scenes", count=2) / "scene_000001.json").exists()
+
+
+def test_a_folder_of_the_first_release_carries_on(scenes_of, tmp_path):
+    unpack(1, "scenes", tmp_path)
+    before = contents(out := tmp_path / "scenes")
+    del before["job.json"]
+    after = contents(scenes_of(out=out, objects=None, policy="learned", num_objects=3, count=2, formats=["mjcf"]))
+    assert after.items() > before.items()
+    assert {"scene_000000.xml", "scene_000001.json"} <= after.keys()
+
+
+def test_the_first_releases_record_is_checked_against_its_meshes(scenes_of, pool, tmp_path):
+    edit(scenes_of() / "job.json", lambda record: record.update(objects=None, pool="other last bits"))
+    shutil.copytree(tmp_path / "out", tmp_path / "twin")
+    assert (scenes_of(count=2) / "scene_000001.json").exists()
+    write(pool, {"cube.stl": CUBE.copy().apply_scale(1.1)})
+    with pytest.raises(UserError, match="another pool"):
+        scenes_of(out=tmp_path / "twin")
+
+
+def test_a_huge_count_is_never_listed(tmp_path):
+    write(tmp_path, {"scene_000001.json": "{}"})
+    inventory = Inventory(JobConfig(count=10**15, out=tmp_path))
+    assert inventory.missing_count == 10**15 - 1
+    assert next(inventory.missing_batches()) == [0, *range(2, 16)]
+
+
+@pytest.mark.parametrize(
+    ("change", "urdf", "message"),
+    [
+        ({"scale": None}, None, r"objects\.0\.scale is missing"),
+        ({"scale": "big"}, None, r"objects\.0\.scale is wrong"),
+        ({"position": [0, 0]}, None, "position is wrong"),
+        ({"position": [0, 0, float("nan")]}, None, "position.2 is wrong"),
+        ({"quaternion_xyzw": [0, 0, 0, 0]}, None, "all zeros"),
+        ({"joints": []}, None, "joints is wrong"),
+        ({"source": 3}, None, "source is wrong"),
+        ({}, "<robot><link", "block.urdf is not a valid URDF"),
+        ({}, robot(link("body", '<mesh filename="gone.obj"/>', 1)), "gone.obj"),
+        ({}, robot(link("body", '<cone radius="1"/>', 1)), "PyBullet cannot load"),
+    ],
+)
+def test_load_scene_names_the_fault_and_adds_nothing(pool, change, urdf, message):
+    entry = {"source": "block.urdf", "scale": 1, "position": [0, 0, 1], "quaternion_xyzw": [0, 0, 0, 1], "joints": {}}
+    entry = {key: value for key, value in (entry | change).items() if value is not None}
+    scene = {"support": {"half_extents": [1, 1, 1], "position": [0, 0, 0]}, "objects": [entry]}
+    write(pool, {"scene.json": json.dumps(scene)} | ({"block.urdf": urdf} if urdf else {}))
+    client = Client(pybullet)
+    with pytest.raises(UserError, match=message):
+        cluttergen.load_scene(pool / "scene.json", client.id)
+    assert client.getNumBodies() == 0
