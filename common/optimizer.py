@@ -1,12 +1,13 @@
 """The gradient step that PPO and supervised training share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from common import ranks
 from common.errors import RunError
@@ -57,36 +58,41 @@ class Optimizer:
         for parameter in self._parameters:
             parameter.grad = None
         loss.backward()
-        ranks.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
-        for group in self._clip_groups:
-            gradients = [parameter.grad for parameter in group if parameter.grad is not None]
-            norm = torch.stack(torch._foreach_norm(gradients)).norm().item() if gradients else 0.0
-            if not math.isfinite(norm + loss.item()):
-                raise RunError("the loss or its gradient is not finite; check the rewards, or lower the learning rate")
-            if norm > self._max_grad_norm:
-                torch._foreach_mul_(gradients, self._max_grad_norm / norm)
-        self._step()
+        groups = [[(weight, weight.grad) for weight in group if weight.grad is not None] for group in self._clip_groups]
+        ranks.average([gradient for group in groups for _, gradient in group])
+        norms = [_norm([gradient for _, gradient in group]) for group in groups]
+        if not math.isfinite(sum(norms) + loss.item()):
+            raise RunError("the loss or its gradient is not finite; check the rewards, or lower the learning rate")
+        for group, norm in zip(groups, norms, strict=True):
+            if group:
+                self._step(group, norm / self._max_grad_norm)
 
-    @torch.no_grad()
-    def _step(self) -> None:
-        """`Adam.step` makes the moments. After that we call its kernel, as its checks cost more on a small network."""
-        weights = [parameter for parameter in self._parameters if parameter.grad is not None]
-        states, settings = [self._adam.state.get(weight) for weight in weights], self._adam.param_groups[0]
-        if not all(states):
-            self._adam.step()
-            return
-        first, second, steps = ([state[key] for state in states if state] for key in ("exp_avg", "exp_avg_sq", "step"))
-        torch._foreach_add_(steps, 1)
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        numbers = {key: settings[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        beta1, beta2 = settings["betas"]
-        torch._fused_adam_([*weights], gradients, first, second, [], steps, beta1=beta1, beta2=beta2, **numbers)
+    def _step(self, pairs: Sequence[tuple[Tensor, Tensor]], excess: float) -> None:
+        """Adam's functional form, which also divides by the `excess`. On a small network `Adam.step` is far slower."""
+        weights, gradients = map(list, zip(*pairs, strict=True))
+        states, settings = [self._adam.state[weight] for weight in weights], self._adam.param_groups[0]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                step = torch.zeros((), dtype=torch.float32, device=weight.device)
+                state.update(step=step, exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
+        first, second, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+        options = {key: settings[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+        options["beta1"], options["beta2"] = settings["betas"]
+        divisor = steps[0].new_full((), excess) if excess > 1 else None
+        adam(weights, gradients, first, second, [], steps, fused=True, grad_scale=divisor, **options)
 
     def state_dict(self) -> dict[str, Any]:
         return self._adam.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._adam.load_state_dict(state)
+
+
+def _norm(gradients: list[Tensor]) -> float:
+    if gradients and gradients[0].is_cpu:
+        return math.hypot(*(torch.linalg.vector_norm(gradient).item() for gradient in gradients))
+    # A GPU should be waited for only once.
+    return nn.utils.get_total_norm(gradients).item()
 
 
 def linear_schedule(progress: float, final_share: float) -> float:
