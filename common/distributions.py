@@ -6,6 +6,7 @@ squashing ever has to be inverted.
 
 import abc
 import math
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -62,8 +63,18 @@ class Categorical(Distribution):
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
 
-class SquashedGaussian(Distribution):
-    """Actions tanh(u) in [-1, 1]^D with Gaussian u. Samples are u, and the entropy is u's."""
+class MultiCategorical(Categorical):
+    """D independent choices, with `logits` and `mask` [B, D, K]."""
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return super().log_prob(sample.long()).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return super().entropy().sum(-1)
+
+
+class Gaussian(Distribution):
+    """Independent Normals in D dimensions. Actions are unbounded, so the env or its adapter has to clip them."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean = mean.float()
@@ -76,13 +87,22 @@ class SquashedGaussian(Distribution):
         return self.mean
 
     def log_prob(self, sample: Tensor) -> Tensor:
-        gaussian = -0.5 * ((sample - self.mean) / self.log_std.exp()).square() - self.log_std - _LOG_SQRT_2PI
-        # log(1 - tanh(u)²), in a form that stays finite for large u.
-        log_slope = 2 * (math.log(2) - sample - functional.softplus(-2 * sample))
-        return (gaussian - log_slope).sum(-1)
+        return self._axis_log_probs(sample).sum(-1)
 
     def entropy(self) -> Tensor:
         return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
+
+    def _axis_log_probs(self, sample: Tensor) -> Tensor:
+        return -0.5 * ((sample - self.mean) / self.log_std.exp()).square() - self.log_std - _LOG_SQRT_2PI
+
+
+class SquashedGaussian(Gaussian):
+    """Actions tanh(u) in [-1, 1]^D with Gaussian u. Samples are u, and the entropy is u's."""
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        # log(1 - tanh(u)²), in a form that stays finite for large u.
+        log_slope = 2 * (math.log(2) - sample - functional.softplus(-2 * sample))
+        return (self._axis_log_probs(sample) - log_slope).sum(-1)
 
     def to_env(self, sample: Tensor) -> Tensor:
         return sample.tanh()
@@ -139,3 +159,32 @@ class TruncatedNormal(Distribution):
 
         cut = (weighted_density(self._low) - weighted_density(self._high)) / (2 * self._mass)
         return (0.5 + _LOG_SQRT_2PI + (self.std * self._mass).log() + cut).sum(-1)
+
+
+class Product(Distribution):
+    """Independent distributions whose samples, [B, size] for each of `sizes`, lie side by side."""
+
+    def __init__(self, parts: Sequence[Distribution], sizes: Sequence[int]) -> None:
+        self.parts, self._sizes = parts, list(sizes)
+
+    def sample(self) -> Tensor:
+        return torch.cat([part.sample() for part in self.parts], 1)
+
+    def mode(self) -> Tensor:
+        return torch.cat([part.mode() for part in self.parts], 1)
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return torch.stack([part.log_prob(own) for part, own in self._split(sample)]).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([part.entropy() for part in self.parts]).sum(0)
+
+    def to_env(self, sample: Tensor) -> Tensor:
+        return torch.cat([part.to_env(own) for part, own in self._split(sample)], 1)
+
+    def _split(self, sample: Tensor) -> Iterator[tuple[Distribution, Tensor]]:
+        return zip(self.parts, sample.split(self._sizes, 1), strict=True)
+
+
+ACTION_RANGES = {SquashedGaussian: (-1, 1), Beta: (0, 1), TruncatedNormal: (0, 1)}
+"""The lowest and highest action of each bounded distribution."""

@@ -24,8 +24,12 @@ class Normalizer(nn.Module):
         self.register_buffer("variance", torch.ones(size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
+    @property
+    def std(self) -> Tensor:
+        return self.variance.sqrt().clamp(min=self.min_std)
+
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) / self.variance.sqrt().clamp(min=self.min_std)).clamp(-self.clip, self.clip)
+        return ((values - self.mean) / self.std).clamp(-self.clip, self.clip)
 
     @torch.no_grad()
     def update(self, values: Tensor) -> None:

@@ -1,19 +1,19 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import copy
+import math
 import time
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from common import ranks
 from common.advantages import estimate_advantages
 from common.config import PPOConfig
-from common.envs.base import Observation, select
+from common.envs.base import RESETTING, Observation, select
 from common.logs.metrics import Means, Metrics
-from common.model import ActorCritic, to_device
+from common.model import STARTS, ActorCritic, RecurrentActorCritic, to_device
 from common.optimizer import Optimizer, linear_schedule, split_evenly
 from common.rollout import Collector, Rollout
 
@@ -73,22 +73,36 @@ class PPO:
         )
         columns = (rollout.samples, rollout.log_probs, rollout.values, advantages)
         obs = {name: group.flatten(0, 1) for name, group in rollout.obs.items()}
-        return Batch(obs, *(column.flatten(0, 1) for column in columns))
+        batch = Batch(obs, *(column.flatten(0, 1) for column in columns))
+        rows = torch.arange(rollout.size).view(rollout.rewards.shape)
+        if isinstance(self.model, RecurrentActorCritic):
+            starts = (rollout.terminated | rollout.truncated).roll(1, 0)
+            if RESETTING in rollout.info:
+                starts |= rollout.info[RESETTING].roll(1, 0).to(starts.device)
+            starts[:: self.model.sequence_length] = True
+            # Order the rows by env, so that each sequence's steps follow one another.
+            obs[STARTS], rows = starts.flatten(), rows.T
+        elif RESETTING not in rollout.info:
+            return batch
+        rows = rows.flatten()
+        if RESETTING in rollout.info:
+            rows = rows[~rollout.info[RESETTING].flatten()[rows]]
+        return batch.select(rows, advantages.device)
 
     def update(self, batch: Batch, progress: float = 0.0) -> Metrics:
         config, guard = self.config, self.config.kl_guard
         if config.anneal_lr:
             self.optimizer.scale_rate(linear_schedule(progress, config.final_lr_share))
         means, planned, kept = Means(), 0, 0
-        restore_point = None
+        restore_point, device = None, self.model.device
         for epoch in range(config.update_epochs):
-            minibatches = self._shuffle(len(batch.samples))
+            minibatches = self._shuffle(batch)
             planned = config.update_epochs * len(minibatches)
             if guard == "rollback_epoch" or (guard == "rollback_update" and epoch == 0):
                 restore_point = copy.deepcopy(self.state_dict()), kept
             for rows in minibatches:
                 with self.optimizer.autocast():
-                    terms = self.losses(batch.select(rows, self.model.device), progress)
+                    terms = self.losses(batch.select(rows, device), progress)
                 means.add(terms)
                 if guard == "stop_minibatch" and ranks.mean(terms["kl"].item()) > config.target_kl:
                     return self._metrics(batch, means, planned - kept)
@@ -110,28 +124,33 @@ class PPO:
 
         advantages = batch.advantages
         if config.norm_adv:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        gain, clipped_gain = advantages * ratio, advantages * ratio.detach().clamp(1 - clip, 1 + clip)
-        # Their minimum. Where the clipped one is less it has no gradient, and saying so shortens the backward pass.
-        policy_loss = -torch.where(clipped_gain < gain, clipped_gain, gain).mean()
+            advantages = _standardized(advantages)
+        clipped_ratio = ratio.detach().clamp(1 - clip, 1 + clip)
+        gain, clipped_gain = advantages * ratio, advantages * clipped_ratio
 
         value, returns = value.float(), batch.values + batch.advantages
-        squared_error = functional.mse_loss(value, returns, reduction="none")
+        error = value - returns
+        squared_error = error * error
         if config.clip_vloss:
             clipped_value = batch.values + (value - batch.values).clamp(-clip, clip)
             squared_error = torch.max(squared_error, (clipped_value - returns).square())
-        value_loss = 0.5 * squared_error.mean()
 
-        entropy = distribution.entropy().mean()
         ent_coef = config.ent_coef * linear_schedule(progress, config.final_ent_share)
-        terms = {
-            "loss": policy_loss + config.vf_coef * value_loss - ent_coef * entropy,
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
+        with torch.set_grad_enabled(torch.is_grad_enabled() and ent_coef > 0):
+            entropy = distribution.entropy()
+        steps = {
+            # The minimum. Where the clipped gain is less it has no gradient, and saying so shortens the backward pass.
+            "policy_loss": torch.where(clipped_gain < gain, clipped_gain, gain),
+            "value_loss": squared_error,
+            "entropy": entropy if entropy.shape == gain.shape else entropy.mean().expand_as(gain),
             "kl": _approximate_kl(log_ratio.detach()),
-            "clip_fraction": ((ratio.detach() - 1).abs() > clip).float().mean(),
+            "clip_fraction": clipped_ratio != ratio,
         }
+        # On a small network each operation counts, so all terms are averaged and weighed at once.
+        share = 1 / len(gain)
+        means = torch.stack(list(steps.values())).sum(1) * gain.new_tensor([-share, share / 2, share, share, share])
+        loss = (means * means.new_tensor([1, config.vf_coef, -ent_coef, 0, 0])).sum()
+        terms = {"loss": loss} | dict(zip(steps, means.unbind(), strict=True))
         if extra_loss is not None:
             terms |= {"loss": terms["loss"] + extra_loss, "extra_loss": extra_loss}
         return terms
@@ -143,9 +162,14 @@ class PPO:
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
 
-    def _shuffle(self, size: int) -> tuple[Tensor, ...]:
-        order, largest = torch.randperm(size), self.config.minibatch_size
-        return split_evenly(order, largest) if largest else order.tensor_split(self.config.num_minibatches)
+    def _shuffle(self, batch: Batch) -> tuple[Tensor, ...]:
+        """The rows of each minibatch. A recurrent model's sequences are shuffled whole."""
+        order, largest = torch.randperm(len(batch.samples)), self.config.minibatch_size
+        if STARTS in batch.obs:
+            order = order[batch.obs[STARTS].cpu().cumsum(0) - 1].argsort(stable=True)
+        if largest:
+            return split_evenly(order, largest)
+        return order.tensor_split(max(1, min(self.config.num_minibatches, len(order) // 2)))
 
     @torch.no_grad()
     def _divergence(self, batch: Batch, rows: Tensor) -> float:
@@ -153,7 +177,7 @@ class PPO:
         batch = batch.select(rows, self.model.device)
         with self.optimizer.autocast():
             log_probs = self.model(batch.obs).distribution.log_prob(batch.samples)
-        return ranks.mean(_approximate_kl(log_probs - batch.log_probs).item())
+        return ranks.mean(_approximate_kl(log_probs - batch.log_probs).mean().item())
 
     def _metrics(self, batch: Batch, means: Means, skipped: int) -> Metrics:
         return_variance = (batch.values + batch.advantages).var().item()
@@ -164,6 +188,12 @@ class PPO:
         }
 
 
+def _standardized(values: Tensor) -> Tensor:
+    """(values - mean) / std, in one operation. The weight makes up for layer_norm's biased variance."""
+    unbiased = torch.full_like(values, math.sqrt(1 - 1 / len(values)))
+    return torch.layer_norm(values, values.shape, unbiased, eps=1e-16)
+
+
 def _approximate_kl(log_ratio: Tensor) -> Tensor:
-    """An unbiased estimate of KL(old ‖ new) that is never negative."""
-    return (log_ratio.expm1() - log_ratio).mean()
+    """For each step, an unbiased estimate of KL(old ‖ new) that is never negative."""
+    return log_ratio.expm1() - log_ratio

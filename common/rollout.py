@@ -1,5 +1,6 @@
 """Collecting experience."""
 
+import collections
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from common.envs.base import Observation, Step, VecEnv, concatenate, select
-from common.model import ActorCritic, SeparateActorCritic, to_device
+from common.distributions import ACTION_RANGES, Distribution
+from common.envs.base import RESETTING, Observation, Step, VecEnv, concatenate
+from common.errors import notice
+from common.model import MEMORY, ActorCritic, RecurrentActorCritic, SeparateActorCritic, to_device
 from common.parallel.hardware import require_memory, torch_threads
 
-_VALUE_BATCH = 128
+_BATCH, _SMALL_MODEL_BATCH = 128, 512
+"""States that are valued at once. A model with a `sampler` is a small one."""
 
 
 @dataclass
@@ -43,27 +47,29 @@ class Collector:
     """Steps a vector env, and carries its episodes over from one rollout to the next."""
 
     def __init__(self, env: VecEnv, seed: int) -> None:
-        self.env = env
+        self.env, self._range_is_checked = env, False
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
         """Drop the episodes that are under way."""
-        self.obs = self.env.reset(seed)
+        self.obs = dict(self.env.reset(seed))
         # Small arrays cost a fraction of what small tensors do.
         self._returns, self._lengths = np.zeros((2, self.env.num_envs), np.float32)
 
     def step(self, actions: Tensor) -> tuple[Step, dict[str, Tensor]]:
         """Step the envs. Also returns the outcomes of the episodes that ended, if any did."""
         step = self.env.step(actions)
-        self.obs = step.obs
+        if MEMORY in self.obs:
+            step = _with_memory(step, self.obs[MEMORY])
+        self.obs = dict(step.obs)
         self._returns += step.reward.numpy(force=True)
-        self._lengths += 1
+        self._lengths += ~step.info[RESETTING].numpy() if RESETTING in step.info else 1
         if step.final_obs is None:
             return step, {}
-        (ended,) = step.done.numpy(force=True).nonzero()
+        (ended,) = (step.terminated.numpy(force=True) | step.truncated.numpy(force=True)).nonzero()
         totals = {"return": torch.from_numpy(self._returns[ended]), "length": torch.from_numpy(self._lengths[ended])}
         self._returns[ended] = self._lengths[ended] = 0
-        return step, totals | {name: values.cpu()[ended] for name, values in step.info.items()}
+        return step, totals | {name: values.cpu()[ended] for name, values in step.info.items() if name != RESETTING}
 
     @torch.no_grad()
     def collect(
@@ -74,50 +80,81 @@ class Collector:
         autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> Rollout:
         """Run `model` for `num_steps` steps, keeping the rollout on the device `storage`."""
-        device, obs = model.device, self._allocate(num_steps, storage)
-        columns: list[tuple[Tensor, ...]] = []
-        step_values, infos, episodes, final_obs = [], [], [], []
+        if isinstance(model, RecurrentActorCritic):
+            self.obs.setdefault(MEMORY, torch.zeros(self.env.num_envs, model.memory_size))
+        obs = self._allocate(num_steps, storage)
+        device, sampler = model.device, model.sampler() if isinstance(model, SeparateActorCritic) else None
+        columns: dict[str, list[Tensor]] = collections.defaultdict(list)
+        seen, infos, episodes, final_obs = [], [], [], []
         # Idle torch threads spin, on the cores that worker processes need.
         with torch_threads(1) if self.env.has_workers else nullcontext():
             for t in range(num_steps):
-                for name, group in self.obs.items():
-                    obs[name][t] = group
-                with autocast():
-                    if isinstance(model, SeparateActorCritic):
-                        distribution = model.distribution(to_device(self.obs, device))
-                    else:
-                        distribution, value, _ = model(to_device(self.obs, device))
-                        step_values.append(value)
-                sample = distribution.sample()
-                step, ended = self.step(distribution.to_env(sample))
+                if sampler is None:
+                    for name, group in self.obs.items():
+                        obs[name][t] = group
+                    with autocast():
+                        distribution, value = self._predict(model, to_device(self.obs, device))
+                    sample = distribution.sample()
+                    step, ended = self.step(distribution.to_env(sample))
+                    columns["log_probs"].append(distribution.log_prob(sample))
+                    columns["values"] += [] if value is None else [value.float()]
+                else:
+                    seen.append(self.obs)
+                    step, ended = self.step(sample := sampler(self.obs))
                 if step.final_obs is not None:
                     final_obs.append(to_device(step.final_obs, storage))
                     episodes.append(ended)
-                log_prob = distribution.log_prob(sample)
-                columns.append((sample, log_prob, step.reward, step.terminated, step.truncated))
+                columns["samples"].append(sample)
+                columns["rewards"].append(step.reward)
+                columns["terminated"].append(step.terminated)
+                columns["truncated"].append(step.truncated)
                 infos.append(step.info)
 
-        def value_of(states: Observation) -> Tensor:
-            chunks = torch.arange(len(next(iter(states.values())))).split(max(self.env.num_envs, _VALUE_BATCH))
-            critic = model.value if isinstance(model, SeparateActorCritic) else lambda chunk: model(chunk).value
-            with autocast():
-                parts = [critic(to_device(select(states, rows), device)) for rows in chunks]
+        def in_batches(function: Callable[..., Tensor], states: Observation, *more: Tensor) -> Tensor:
+            size, parts = max(self.env.num_envs, _BATCH if sampler is None else _SMALL_MODEL_BATCH), []
+            for start in range(0, len(next(iter(states.values()))), size):
+                part = {name: group[start : start + size].to(device) for name, group in states.items()}
+                with autocast():
+                    parts.append(function(part, *(column[start : start + size].to(device) for column in more)))
             return torch.cat(parts).to(storage).float()
 
-        samples, log_probs, rewards, terminated, truncated = (
-            torch.stack(column).to(storage) for column in zip(*columns, strict=True)
-        )
-        if step_values:
-            values = torch.stack(step_values).to(storage).float()
-        else:
-            values = value_of({name: group.flatten(0, 1) for name, group in obs.items()}).view(num_steps, -1)
-        next_values = torch.cat([values[1:], value_of(self.obs)[None]])
+        for name in obs if seen else ():
+            torch.stack([groups[name] for groups in seen], out=obs[name])
+        fields = {name: torch.stack(column).to(storage) for name, column in columns.items() if column}
+        states = {name: group.flatten(0, 1) for name, group in obs.items()}
+        critic = model.value if isinstance(model, SeparateActorCritic) else lambda part: model(part).value
+        if "log_probs" not in fields:
+            samples = fields["samples"].flatten(0, 1)
+            log_probs = in_batches(lambda part, own: model.distribution(part).log_prob(own), states, samples)
+            fields["log_probs"] = log_probs.view(num_steps, -1)
+        if "values" not in fields:
+            fields["values"] = in_batches(critic, states).view(num_steps, -1)
+        next_values = torch.cat([fields["values"][1:], in_batches(critic, self.obs)[None]])
         if final_obs:
-            next_values[terminated | truncated] = value_of(concatenate(final_obs))
+            next_values[fields["terminated"] | fields["truncated"]] = in_batches(critic, concatenate(final_obs))
         info = {name: torch.stack([step_info[name] for step_info in infos]) for name in infos[0]}
-        return Rollout(
-            obs, samples, log_probs, values, next_values, rewards, terminated, truncated, info, concatenate(episodes)
-        )
+        return Rollout(obs, next_values=next_values, info=info, episodes=concatenate(episodes), **fields)
+
+    def _predict(self, model: ActorCritic, obs: Observation) -> tuple[Distribution, Tensor | None]:
+        """The policy's distribution, and the value unless that can wait. A recurrent model's state moves on."""
+        if isinstance(model, RecurrentActorCritic):
+            (distribution, value, _), self.obs[MEMORY] = model.unroll(obs)
+        elif isinstance(model, SeparateActorCritic):
+            distribution, value = model.distribution(obs), None
+        else:
+            distribution, value, _ = model(obs)
+        if not self._range_is_checked:
+            self._check_range(distribution)
+        return distribution, value
+
+    def _check_range(self, distribution: Distribution) -> None:
+        own, wanted = ACTION_RANGES.get(type(distribution)), self.env.action_bounds
+        if own and wanted and not all(map(np.allclose, own, wanted)):
+            notice(
+                f"The policy's actions lie between {own[0]} and {own[1]}, and the env's between {wanted[0]} and "
+                f"{wanted[1]}. An adapter with rescale_actions=True maps [-1, 1] onto the env's bounds."
+            )
+        self._range_is_checked = True
 
     def _allocate(self, num_steps: int, storage: torch.device) -> Observation:
         if storage.type == "cpu":
@@ -131,3 +168,11 @@ class Collector:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.obs, self._returns, self._lengths = state["obs"], state["returns"].numpy(), state["lengths"].numpy()
+
+
+def _with_memory(step: Step, memory: Tensor) -> Step:
+    """Add a recurrent state to a step's observations. A final observation keeps it, and a new episode starts at 0."""
+    done = step.done.to(memory.device)
+    fresh = done | step.info[RESETTING].to(memory.device) if RESETTING in step.info else done
+    final_obs = None if step.final_obs is None else step.final_obs | {MEMORY: memory[done]}
+    return step._replace(obs=step.obs | {MEMORY: memory.masked_fill(fresh[:, None], 0.0)}, final_obs=final_obs)

@@ -1,7 +1,7 @@
 """The one contract between envs and the core."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,10 @@ Observation = dict[str, Tensor]
 
 DEFAULT_GROUP = "state"
 """The group of an env whose observation is one array."""
+
+RESETTING = "_resetting"
+"""A key of `Step.info`, for an env that cannot reset on the step that ends an episode. It returns the final observation
+as `obs` too, and marks its next step with this key: that step only resets it, and nothing is learned from it."""
 
 
 class Step(NamedTuple):
@@ -41,6 +45,8 @@ class VecEnv(abc.ABC):
 
     num_envs: int
     has_workers: bool = False
+    action_bounds: tuple[Any, Any] | None = None
+    """The lowest and highest continuous action, if known. A rollout warns of a policy that has another range."""
 
     @abc.abstractmethod
     def reset(self, seed: int) -> Observation: ...
@@ -89,17 +95,32 @@ def concatenate(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
 
 
 def from_arrays(obs: Any) -> Observation:
-    """Copy an array, or a dict of arrays, into groups. Doubles become floats."""
-    arrays = obs if isinstance(obs, Mapping) else {DEFAULT_GROUP: obs}
-    return {name: _tensor(np.asarray(array)) for name, array in arrays.items()}
+    """Copy a vector env's observation into groups, which are named as by `stack_arrays`."""
+    return _groups([obs], lambda arrays: np.array(arrays[0]))
 
 
 def stack_arrays(observations: Sequence[Any]) -> Observation:
-    """Batch single envs' observations, which are arrays or dicts of arrays."""
-    if isinstance(observations[0], Mapping):
-        return from_arrays({name: np.array([obs[name] for obs in observations]) for name in observations[0]})
-    return from_arrays(np.array(observations))
+    """Batch single envs' observations. Doubles become floats.
+
+    Nested parts are named like `arm/joints` or `cameras/0`. A tuple of arrays of one shape is one group, [N, K, ...].
+    """
+    if isinstance(observations[0], np.ndarray):
+        return {DEFAULT_GROUP: _tensor(np.array(observations))}
+    return _groups(observations, np.array)
 
 
 def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array.copy())
+    return torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+
+
+def _groups(parts: Sequence[Any], join: Callable[[Any], np.ndarray], prefix: str = "") -> Observation:
+    first, name = parts[0], prefix[:-1] or DEFAULT_GROUP
+    if not isinstance(first, Mapping | tuple):
+        return {name: _tensor(join(parts))}
+    groups: Observation = {}
+    for key in first if isinstance(first, Mapping) else range(len(first)):
+        groups |= _groups([part[key] for part in parts], join, f"{prefix}{key}/")
+    is_flat_tuple = isinstance(first, tuple) and list(groups) == [f"{prefix}{key}" for key in range(len(first))]
+    if is_flat_tuple and len({group.shape for group in groups.values()}) == 1:
+        return {name: torch.stack(list(groups.values()), 1)}
+    return groups

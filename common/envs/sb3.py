@@ -1,6 +1,5 @@
 """Stable-Baselines3's `VecEnv`s in our core, and our envs in its algorithms."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,29 +9,30 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from torch import Tensor
 
-from common.envs.base import Observation, Step, VecEnv, from_arrays
-from common.envs.gymnasium import step_from_arrays
+from common.envs.base import Observation, Step, VecEnv
+from common.envs.gymnasium import Adapter
 
 
-class FromSB3(VecEnv):
-    """An SB3 `VecEnv` under the core's contract.
+class FromSB3(Adapter):
+    """An SB3 `VecEnv` under the core's contract. The arguments are `Adapter`'s.
 
     SB3 keeps `terminal_observation` without copying it, so an env inside it must not reuse its observation array.
     """
 
-    def __init__(self, env: vec_env.VecEnv, info_keys: Sequence[str] = ()) -> None:
-        self.env, self.num_envs, self._info_keys = env, env.num_envs, info_keys
+    def _attach(self, env: vec_env.VecEnv) -> spaces.Space:
+        self.env, self.num_envs = env, env.num_envs
+        return env.action_space
 
     def reset(self, seed: int) -> Observation:
         self.env.seed(seed)
-        return from_arrays(self.env.reset())
+        return self._split(self.env.reset())
 
     def step(self, actions: Tensor) -> Step:
-        obs, rewards, done, infos = self.env.step(actions.cpu().numpy())
+        obs, rewards, done, infos = self.env.step(np.array(self._decoder.each(actions)))
         truncated = done & np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        final_obs = [infos[index]["terminal_observation"] for index in np.flatnonzero(done)]
-        terminated = done & ~truncated
-        return step_from_arrays(from_arrays(obs), rewards, terminated, truncated, final_obs, infos, self._info_keys)
+        ended = [infos[index]["terminal_observation"] for index in np.flatnonzero(done)]
+        final_obs = self._stack(ended) if ended else None
+        return self._step(self._split(obs), rewards, done & ~truncated, truncated, final_obs, infos)
 
     def close(self) -> None:
         self.env.close()
