@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from benchmarks import reproduce
 from benchmarks.speed.history import History
-from benchmarks.speed.networks import SharedBody, TwoMlps
+from benchmarks.speed.networks import SharedBody, two_mlps
 from benchmarks.speed.peer import Peer
 from benchmarks.speed.tasks import TASKS
 from common.config import PPOConfig
@@ -31,7 +31,7 @@ def test_sb3_trains_a_network_of_the_same_shapes_as_ours(name, request):
         learner = Peer(problem, config, 0, History())
         before = [weight.clone() for weight in learner.ppo.policy.parameters()]
         learner.iterate()
-    ours = TwoMlps(4, 2) if problem.body is None else SharedBody(problem.body, problem.actions)
+    ours = two_mlps(4, 2) if problem.body is None else SharedBody(problem.body, problem.actions)
     assert sorted(weight.shape for weight in ours.parameters()) == sorted(weight.shape for weight in before)
     assert isinstance(problem.actions, spaces.Box) == hasattr(learner.ppo.policy, "log_std")
     assert not all(map(torch.equal, before, learner.ppo.policy.parameters()))

@@ -1,12 +1,15 @@
 """Networks that Stable-Baselines3's policies can express: a body, and a linear actor and critic on its features."""
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from common.agent.config import AgentConfig
+from common.agent.networks import build_network
 from common.distributions import Categorical, Distribution
 from common.envs.base import Observation
-from common.model import ActorCritic, Prediction, SeparateActorCritic, mlp
+from common.model import ActorCritic, Prediction, mlp
 
 LOG_STD = -1.0
 
@@ -35,18 +38,10 @@ class SharedBody(ActorCritic):
         return Prediction(_ClippedGaussian(outputs, self.log_std, self._box), value)
 
 
-class TwoMlps(SeparateActorCritic):
-    """As SB3's `MlpPolicy`."""
-
-    def __init__(self, inputs: int, actions: int) -> None:
-        super().__init__()
-        self.actor, self.critic = mlp([inputs, 64, 64, actions], nn.Tanh, 0.01), mlp([inputs, 64, 64, 1], nn.Tanh)
-
-    def distribution(self, obs: Observation) -> Distribution:
-        return Categorical(self.actor(obs["state"]))
-
-    def value(self, obs: Observation) -> Tensor:
-        return self.critic(obs["state"]).squeeze(1)
+def two_mlps(inputs: int, actions: int) -> ActorCritic:
+    """`Agent`'s network without its normaliser, which is then SB3's `MlpPolicy`."""
+    state = spaces.Box(-np.inf, np.inf, (inputs,))
+    return build_network({"state": state}, spaces.Discrete(actions), AgentConfig(normalize_obs=False))
 
 
 class _ClippedGaussian(Distribution):

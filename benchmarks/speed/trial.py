@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.speed.history import History
-from benchmarks.speed.networks import SharedBody, TwoMlps
+from benchmarks.speed.networks import SharedBody, two_mlps
 from benchmarks.speed.tasks import Problem, Task
 from common.envs.base import Step, Wrapper
 from common.ppo import PPO
@@ -60,7 +60,7 @@ class Trial:
         }
 
     def _ours(self, problem: Problem, seed: int) -> Callable[[], None]:
-        model = TwoMlps(4, 2) if problem.body is None else SharedBody(problem.body, problem.actions)
+        model = two_mlps(4, 2) if problem.body is None else SharedBody(problem.body, problem.actions)
         ppo, collector = PPO(model, self._task.ppo), Collector(self._env, seed)
 
         def iterate() -> None:

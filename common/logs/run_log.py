@@ -66,6 +66,8 @@ class RunLog:
         status = f"{row['global_step']:,} steps, {row['steps_per_s']:,.0f}/s"
         if "success_rate" in row:
             status = f"success {row['success_rate']:.2f}, {status}"
+        elif "episode/return" in row:
+            status = f"return {row['episode/return']:.4g}, {status}"
         if "validation/success_rate" in row:
             status += f", validation {row['validation/success_rate']:.2f}"
         self._console.show(progress, status, force="validation/score" in row)

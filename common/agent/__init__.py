@@ -1,0 +1,1 @@
+"""`Agent`: PPO on any Gymnasium env, with a network, normalisers and action scaling that fit its spaces."""
