@@ -18,6 +18,7 @@ MAX_MESH_BYTES = 500_000_000
 MAX_FACES = 10_000_000
 MAX_NODES = 100_000
 CUT_SHORT = "is cut short; copy or export it again"
+NO_VERTEX = "has a face with a vertex that is not there, so it may be cut short; export it again"
 
 Axis = Literal["x", "y", "z"]
 Colour = tuple[float, float, float]
@@ -103,7 +104,7 @@ class Surface:
         key, first = np.zeros(points[1].size, np.int64), np.zeros(0, int)
         for values, rows in filter(None, (points, uv, colours)):
             if rows.size and not 0 <= rows.min() <= rows.max() < len(values):
-                raise MeshError("has a face with a vertex that is not there, so it may be cut short; export it again")
+                raise MeshError(NO_VERTEX)
             _, first, key = np.unique(key * len(values) + rows.ravel(), return_index=True, return_inverse=True)
         looks = [None if look is None else look[0][look[1].ravel()[first]] for look in (uv, colours)]
         return cls(points[0][points[1].ravel()[first]], key.reshape(-1, 3), looks[0], looks[1], material)
@@ -150,7 +151,7 @@ def check_counts(faces: int, nodes: int = 0) -> None:
     if faces > MAX_FACES:
         raise MeshError(f"has more than {MAX_FACES:,} faces; decimate it")
     if nodes > MAX_NODES:
-        raise MeshError(f"has more than {MAX_NODES:,} nodes or copies; export one object")
+        raise MeshError(f"has more than {MAX_NODES:,} groups, nodes or copies; join them, or export one object")
 
 
 def _vertex_colours(surface: Surface) -> np.ndarray:

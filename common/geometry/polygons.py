@@ -42,6 +42,18 @@ def strip(corners: np.ndarray) -> np.ndarray:
     return triangles
 
 
+def lacks_last_digits(corners: np.ndarray, sizes: np.ndarray, last_word: str) -> bool:
+    """Whether a text file's last word fits no neighbour of its last polygon, but begins the number of one that would."""
+    if last_word != str(corners[-1]):
+        return False
+    polygons, size = np.repeat(np.arange(len(sizes)), sizes), sizes[-1]
+    near, near_too = (
+        corners[np.isin(polygons, polygons[:-size][corners[:-size] == corners[at]])] for at in (-size, -2)
+    )
+    shared = set(map(str, np.intersect1d(near, near_too))) - set(map(str, corners[-size:-1]))
+    return last_word not in shared and any(number.startswith(last_word) for number in shared)
+
+
 def _clip_ears(points: np.ndarray, normal: np.ndarray) -> np.ndarray:
     flat = np.delete(points, np.abs(normal).argmax(), axis=1)
     triangles = mapbox_earcut.triangulate_float64(np.ascontiguousarray(flat), np.array([len(flat)], np.uint32))

@@ -8,7 +8,9 @@ from benchmarks.concave_parts import write_concave_parts
 from common.errors import UserError
 from tactile_explorer.assets.parts import Parts, built_in_parts, load_parts
 from tactile_explorer.config import TaskConfig
-from tactile_explorer.sim.part_checks import check_parts, lookalikes
+from tactile_explorer.sim.part_checks import check_parts, lookalikes, placed_parts
+from tests.common import mesh_writers as write
+from tests.common.mesh_writers import Gltf, cuboid, extruded, save
 
 TASK = TaskConfig()
 SQUARE = shapely.box(-0.03, -0.03, 0.03, 0.03)
@@ -83,3 +85,75 @@ def test_parts_that_feel_alike_get_a_warning_and_mirror_images_do_not(caplog):
 def test_a_folder_needs_two_parts(tmp_path):
     with pytest.raises(UserError, match="holds 0 OBJ"):
         load_parts(TASK.replace(objects=tmp_path))
+
+
+def beside_a_square(folder, name, content, **settings):
+    save(folder, {name: content, "square.stl": write.stl(cuboid(50, 50, 10))})
+    return TASK.replace(objects=folder, units="mm", **settings)
+
+
+OUTLINES_MM2 = {
+    "relative.obj": (write.obj(cuboid(60, 40, 20), cuboid(30, 30, 20, (45, 0, 0)), relative=True), 3300),
+    "concave.obj": (write.obj(extruded(write.U_OUTLINE, 20)), 4400),
+    "metres.glb": (Gltf.of(cuboid(0.06, 0.04, 0.02)).binary(), 2400),
+    "centimetres.dae": (write.dae(cuboid(6, 4, 2), 0.01), 2400),
+    "centimetres.3mf": (write.three_mf(write.three_mf_object(cuboid(6, 4, 2)), unit="centimeter"), 2400),
+}
+
+
+@pytest.mark.parametrize("name", OUTLINES_MM2)
+def test_a_part_is_seen_from_above_in_its_own_unit(name, tmp_path):
+    content, area_mm2 = OUTLINES_MM2[name]
+    parts = load_parts(beside_a_square(tmp_path, name, content))
+    assert 1e6 * shapely.area(parts.outlines) == pytest.approx([area_mm2, 2500], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.glb", Gltf.of(extruded([(-0.03, -0.02), (0.05, -0.02), (-0.03, 0.04)], 0.01)).binary()),
+        ("a.dae", write.dae(extruded([(-0.03, -0.02), (0.05, -0.02), (-0.03, 0.04)], 0.01))),
+    ],
+    ids=["y up", "z up"],
+)
+def test_no_up_axis_mirrors_a_part(name, content, tmp_path):
+    outline = load_parts(beside_a_square(tmp_path, name, content)).outlines[0]
+    assert outline.bounds == pytest.approx((-0.03, -0.02, 0.05, 0.04), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [cuboid(130, 24, 10, (10, -32, 0)), extruded([(-30, -20), (70, -20), (-30, 50)], 10, (400, 250, 0))],
+    ids=["bar beside its origin", "wedge far from its origin"],
+)
+def test_an_origin_that_the_approach_can_miss_is_moved_into_the_part(shape, tmp_path, caplog):
+    task = beside_a_square(tmp_path, "part.stl", write.stl(shape), reach_m=0.003)
+    with pytest.raises(UserError, match="passes part without touching"):
+        check_parts(load_parts(task), task)
+    parts = placed_parts(task)
+    check_parts(parts, task)
+    assert parts.outlines[0].contains(shapely.Point(0, 0)) and "could miss part" in caplog.text
+    assert parts.outlines[1] == load_parts(task).outlines[1]
+
+
+def test_the_printed_parts_of_the_so_101_are_accepted(reference_data):
+    task = TASK.replace(objects=reference_data / "so101/assets", reach_m=0.003)
+    parts = placed_parts(task)
+    check_parts(parts, task)
+    assert len(parts.names) == 13
+
+
+def test_a_bad_file_is_an_error_since_it_is_a_class(tmp_path):
+    save(tmp_path, {"bar.stl": write.stl(cuboid(80, 20, 10))})
+    with pytest.raises(UserError, match=r"part\.stl is cut short"):
+        load_parts(beside_a_square(tmp_path, "part.stl", write.stl(cuboid(60, 40, 20))[:400]))
+
+
+def test_advice_on_units_does_not_go_round_in_a_circle(tmp_path):
+    task = beside_a_square(tmp_path, "metres.stl", write.stl(cuboid(0.06, 0.04, 0.02)))
+    for units in ("m", "mm"):
+        with pytest.raises(UserError, match="seems to be in other units"):
+            load_parts(task.replace(units=units))
+    (tmp_path / "metres.stl").unlink()
+    with pytest.raises(UserError, match="states its own unit"):
+        load_parts(beside_a_square(tmp_path, "huge.glb", Gltf.of(cuboid(60, 40, 20)).binary()))

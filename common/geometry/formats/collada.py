@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _LOOKS = ("library_images", "library_effects", "library_materials", "bind_materi
 
 def read(path: Path, content: bytes) -> Model:
     """Read one piece for each instance of a geometry in the scene."""
+    check_counts(sum(map(int, re.findall(rb'<(?:triangles|polylist|polygons)\s[^>]*?count="(\d+)"', content))))
     root = _parse(content)
     if root.find(".//{*}ph") is not None:
         raise MeshError("has polygons with holes; export it with its faces triangulated")

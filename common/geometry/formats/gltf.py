@@ -1,4 +1,7 @@
-"""glTF 2 and GLB: the default scene, in its rest pose."""
+"""glTF 2 and GLB: the default scene, in its rest pose.
+
+trimesh drops triangle fans, and both it and Assimp misread the quantized positions that gltfpack writes by default.
+"""
 
 import functools
 from collections.abc import Callable

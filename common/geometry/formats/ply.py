@@ -1,4 +1,8 @@
-"""PLY, ASCII or binary in either byte order."""
+"""PLY, ASCII or binary in either byte order.
+
+No library serves: trimesh refuses binary files that mix triangles and quads, and loads cut ASCII ones. Open3D and
+miniply load cut files too, Assimp crashes on them, and plyfile is under the GPL.
+"""
 
 import re
 import struct
@@ -9,7 +13,7 @@ import numpy as np
 
 from common.geometry.mesh_files import decode, find_side_file, open_image
 from common.geometry.model import CUT_SHORT, Indexed, Material, MeshError, Model, Surface, check_counts, make_piece
-from common.geometry.polygons import triangulate
+from common.geometry.polygons import lacks_last_digits, triangulate
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
 _UV_NAMES = (("s", "t"), ("u", "v"), ("texture_u", "texture_v"))
@@ -40,10 +44,14 @@ def read(path: Path, content: bytes) -> Model:
 
     vertex, face = tables["vertex"], tables.get("face", {})
     name = "vertex_index" if "vertex_index" in face else "vertex_indices"
-    if name not in face:
+    if not len(face.get(name, ())):
         return Model([])
     vertices, corners = np.column_stack([vertex[axis] for axis in "xyz"]), face[name].astype(np.int64)
-    triangles, polygons = triangulate(vertices, corners, face[f"{name} lengths"])
+    sizes = face[f"{name} lengths"]
+    last_word = re.search(rb"\s(\d+)\Z", content[-20:]) if isinstance(body, memoryview) else None
+    if last_word and lacks_last_digits(corners, sizes, last_word[1].decode()):
+        raise MeshError(CUT_SHORT)
+    triangles, polygons = triangulate(vertices, corners, sizes)
     faces = corners[triangles]
     uv: Indexed | None = next((found for names in _UV_NAMES if (found := _columns(vertex, names, faces))), None)
     if len(face.get("texcoord", ())) == 2 * len(corners):
@@ -54,7 +62,7 @@ def read(path: Path, content: bytes) -> Model:
         colours = colours[0] / (65535 if colours[0].dtype == np.uint16 else 255), colours[1]
 
     images = [open_image(file) for file in _textures(path, header)] if uv else []
-    numbers, surfaces = face.get("texnumber", np.zeros(len(face[f"{name} lengths"]), int))[polygons], []
+    numbers, surfaces = face.get("texnumber", np.zeros(len(sizes), int))[polygons], []
     for number in np.unique(numbers):
         points, uv_part, colour_part = (
             indexed and (indexed[0], indexed[1].reshape(-1, 3)[numbers == number])

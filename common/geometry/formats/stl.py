@@ -1,13 +1,15 @@
 """STL, binary or ASCII."""
 
 import codecs
+import io
 import re
 from pathlib import Path
 
 import numpy as np
+from trimesh.exchange.stl import load_stl_ascii
 
 from common.geometry.mesh_files import decode
-from common.geometry.model import CUT_SHORT, MeshError, Model, Surface, make_piece
+from common.geometry.model import CUT_SHORT, MeshError, Model, Surface, check_counts, make_piece
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
@@ -21,7 +23,8 @@ def read(path: Path, content: bytes) -> Model:
         # Exporters that stream their facets leave the count at 0.
         solids = [np.frombuffer(content, _FACET, count or room, _HEADER_BYTES)["corners"].reshape(-1, 3)]
     else:
-        solids = _ascii_solids(decode(content).lower().replace("\r", "\n"))
+        check_counts(0, content.count(b"endsolid"))
+        solids = _ascii_solids(decode(content))
     return Model([make_piece([Surface(points, np.arange(len(points)).reshape(-1, 3))]) for points in solids])
 
 
@@ -35,13 +38,9 @@ def _stated_count(content: bytes) -> int:
 
 
 def _ascii_solids(text: str) -> list[np.ndarray]:
-    *bodies, rest = re.split(r"end ?solid", text)
-    if not bodies or re.search(r"\n\s*(solid|facet)", rest):
+    # STL has no other use for a comma, which exporters write for the point in some locales.
+    text = text.lower().replace("\r", "\n").replace(",", ".").replace("end solid", "endsolid")
+    *bodies, rest = text.split("endsolid")
+    if not bodies or re.search(r"\n[ \t]*(solid|facet)", rest):
         raise MeshError(CUT_SHORT)
-    solids = []
-    for body in bodies:
-        rows = re.findall(r"\svertex\s+([-+.,\dni]\S*\s+\S+\s+\S+)", body[max(body.find("facet"), 0) :])
-        # STL has no other use for a comma, which exporters write for the point in some locales.
-        points = np.fromstring(" ".join(rows).replace(",", "."), sep=" ")
-        solids.append(points.reshape(3 * body.count("endloop"), 3))
-    return solids
+    return [load_stl_ascii(io.StringIO(body + "endsolid"))["vertices"] for body in bodies if "endloop" in body]

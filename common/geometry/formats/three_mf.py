@@ -1,4 +1,7 @@
-"""3MF, with components, colours, textures, and the several model parts that slicers write."""
+"""3MF, with components, colours, textures, and the several model parts that slicers write.
+
+trimesh drops a 3MF's colours and textures, and lib3mf has no build for Linux on ARM.
+"""
 
 import functools
 import io
@@ -42,6 +45,8 @@ class _Part:
         parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler = self._start
         with archive.open(_member(archive, name)) as file:
+            check_counts(sum(chunk.count(b"<triangle ") for chunk in iter(lambda: file.read(2**22), b"")))
+            file.seek(0)
             parser.ParseFile(file)
 
     def _start(self, tag: str, attributes: _Attributes) -> None:
