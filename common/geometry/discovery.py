@@ -20,10 +20,11 @@ _UNREADABLE = {
     suffix: cure
     for cure, suffixes in {
         "export as GLB, OBJ or STL": ".fbx .usd .usda .usdc .usdz .blend .3ds .max .c4d .ma .mb .skp .off .amf .wrl"
-        " .x3d .vtk .drc .abc .lwo .scad",
-        "export as STEP or STL": ".iges .igs .sldprt .sldasm .f3d .f3z .fcstd .ipt .iam .prt .catpart .3dm .x_t .brep",
+        " .x3d .vtk .drc .abc .lwo .scad .vrml .vtp .vtu .msh .pcd .xyz .vox .3dxml",
+        "export as STEP or STL": ".iges .igs .sldprt .sldasm .f3d .f3z .fcstd .ipt .iam .prt .catpart .3dm .x_t .brep"
+        " .x_b .sat .jt .catproduct .stpz .dwg .dxf",
         "give the meshes that it names": ".urdf .xacro .sdf .mjcf",
-        "unpack it": ".zip .tgz .gz .7z .rar",
+        "unpack it": ".zip .tar .tgz .gz .7z .rar",
     }.items()
     for suffix in suffixes.split()
 }

@@ -16,7 +16,7 @@ from common.geometry.formats.stl import is_binary_stl as is_binary_stl
 from common.geometry.mesh_files import check_size as check_size
 from common.geometry.mesh_files import read_bytes
 from common.geometry.model import MAX_MESH_BYTES as MAX_MESH_BYTES
-from common.geometry.model import MeshError, Model, check_counts
+from common.geometry.model import MeshError, Model
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 
@@ -41,7 +41,6 @@ def read_model(path: Path) -> Model:
         model = reader.read(path, read_bytes(path))
         if not (pieces := [piece for piece in model.pieces if len(piece.faces)]):
             raise MeshError("has no triangles; export it again as a mesh")
-        check_counts(sum(len(piece.faces) for piece in pieces), len(pieces))
         if model.metres_per_unit is not None and not 0 < model.metres_per_unit < np.inf:
             raise MeshError(f"states a unit of {model.metres_per_unit} m; export it again")
     return Model(pieces, model.metres_per_unit, model.up_axis)

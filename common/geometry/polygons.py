@@ -43,7 +43,7 @@ def strip(corners: np.ndarray) -> np.ndarray:
 
 
 def lacks_last_digits(corners: np.ndarray, sizes: np.ndarray, last_word: str) -> bool:
-    """Whether a text file's last word fits no neighbour of its last polygon, but begins the number of one that would."""
+    """Whether a text file's last word is no vertex beside its last polygon, but begins the number of one."""
     if last_word != str(corners[-1]):
         return False
     polygons, size = np.repeat(np.arange(len(sizes)), sizes), sizes[-1]

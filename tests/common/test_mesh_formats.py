@@ -2,6 +2,7 @@
 
 import re
 import sys
+import zipfile
 
 import DracoPy
 import meshopt
@@ -107,6 +108,7 @@ BLOCKS = {
     "continued.obj": BLOCK_OBJ.replace("f 1 ", "f 1 \\\n  "),
     "commas.obj": write.obj(cuboid(60, 40, 20, (0.25, 0.5, 0.75))).replace(".", ","),
     "normals.obj": "vn 0 0 1\n" + re.sub(r"(?<= )(\d)(?=[ \n])", r"\1//1", BLOCK_OBJ) + "l 1 7\n",
+    "loose_edge.obj": BLOCK_OBJ + "v 0 0 99\nl 1 9",
     "no_last_line_feed.obj": BLOCK_OBJ.rstrip(),
     "indented.obj": BLOCK_OBJ.replace("\n", "\r\n\t").replace(" ", "  "),
     "padded.stl": BLOCK_STL + bytes(16),
@@ -120,6 +122,7 @@ BLOCKS = {
     "no_last_line_feed.ply": write.ply(MIXED).rstrip(),
     "embedded.gltf": Gltf.of(BLOCK_M).text(),
     "windows.gltf": Gltf.of(BLOCK_M).text().replace("\n", "\r\n").encode("utf-8-sig"),
+    "counts_as_floats.gltf": re.sub(r'(": \d+)(?=[,\n])', r"\1.0", Gltf.of(BLOCK_M).text()),
     "fans.glb": fans_and_a_strip().binary(),
     "draco.glb": draco().binary(),
     "quantized.glb": quantized().binary(),
@@ -184,20 +187,25 @@ def test_groups_solids_and_instances_are_pieces(tmp_path):
         assert sorted(piece.center_mass[0] for piece in pieces) == pytest.approx([0, 2, 4]), name
 
 
-def test_a_plain_colour_is_given_in_srgb(tmp_path):
-    purple = Gltf.of(BLOCK_M, materials=[{"pbrMetallicRoughness": {"baseColorFactor": [0.214, 0.051, 0.604, 1]}}])
-    purple.primitives[0]["material"] = 0
-    effect = '<profile_COMMON><technique sid="a"><lambert><diffuse><color>0.5 0.25 0.8 1</color></diffuse></lambert>'
-    libraries = f"""<library_effects><effect id="e">{effect}</technique></profile_COMMON></effect></library_effects>
+def painted_dae(effect, images=""):
+    libraries = f"""{images}<library_effects><effect id="e"><profile_COMMON>{effect}</profile_COMMON></effect>
+        </library_effects>
         <library_materials><material id="m"><instance_effect url="#e"/></material></library_materials>"""
     nodes = """<node><instance_geometry url="#part"><bind_material><technique_common>
         <instance_material symbol="slot" target="#m"/></technique_common></bind_material></instance_geometry></node>"""
+    return write.dae(BLOCK_M, nodes=nodes, libraries=libraries)
+
+
+def test_a_plain_colour_is_given_in_srgb(tmp_path):
+    purple = Gltf.of(BLOCK_M, materials=[{"pbrMetallicRoughness": {"baseColorFactor": [0.214, 0.051, 0.604, 1]}}])
+    purple.primitives[0]["material"] = 0
+    effect = '<technique sid="a"><lambert><diffuse><color>0.5 0.25 0.8 1</color></diffuse></lambert></technique>'
     bases = '<basematerials id="5"><base displaycolor="#000000"/><base displaycolor="#8040CCFF"/></basematerials>'
     coloured = np.hstack([BLOCK_MM[0], np.tile((0.5, 0.25, 0.8), (8, 1))]), BLOCK_MM[1]
     two_materials = BLOCK_OBJ.replace("f 4", "usemtl Material #1\nf 4", 1).replace("f 1", "usemtl Material #2\nf 1", 1)
     files = {
         "a.glb": purple.binary(),
-        "a.dae": write.dae(BLOCK_M, nodes=nodes, libraries=libraries),
+        "a.dae": painted_dae(effect),
         "a.3mf": write.three_mf(bases + write.three_mf_object(BLOCK_MM, 'id="1" pid="5" pindex="1"')),
         "a.ply": write.ply(coloured, extra=("red", "green", "blue")),
         "vertex_colours.obj": write.obj(coloured),
@@ -218,7 +226,17 @@ def textured_files():
     file.primitives[0] |= {"material": 0}
     file.primitives[0]["attributes"]["TEXCOORD_0"] = file.accessor(uv * (1, -1) + (0, 1))
     with_uv = np.hstack([BLOCK_M[0], uv]), BLOCK_M[1]
+    effect = """<newparam sid="a"><surface type="2D"><init_from>image</init_from></surface></newparam>
+        <newparam sid="b"><sampler2D><source>a</source></sampler2D></newparam>
+        <technique sid="c"><phong><diffuse><texture texture="b" texcoord="UV"/></diffuse></phong></technique>"""
+    image = '<library_images><image id="image"><init_from>./my%20skin.png</init_from></image></library_images>'
+    source = f"""<source id="uv"><float_array id="st" count="16">{write.spaced(uv)}</float_array><technique_common>
+        <accessor source="#st" count="8" stride="2"><param name="S" type="float"/><param name="T" type="float"/>
+        </accessor></technique_common></source><vertices"""
+    mapped = painted_dae(effect, image).replace("<vertices", source)
+    mapped = mapped.replace("<vcount", '<input semantic="TEXCOORD" source="#uv" offset="0"/><vcount')
     return [
+        {"a.dae": mapped, "my skin.png": None},
         {"meshes/model.obj": scan, "meshes/model.mtl": "newmtl skin\nmap_Kd a.png", "materials/textures/a.png": None},
         {
             "a.obj": scan,
@@ -242,6 +260,20 @@ def test_a_texture_is_kept_with_its_uvs(files, tmp_path):
     assert {file.resolve() for file in model_files(path)} == {tmp_path / name for name in files}
     (tmp_path / list(files)[-1]).unlink()
     assert read_mesh(path).volume == pytest.approx(BLOCK.volume)
+
+
+def test_a_texture_inside_a_file_is_kept(tmp_path):
+    scan = read_model(save(tmp_path, {name: text or write.png(GREEN) for name, text in textured_files()[1].items()}))
+    coordinates = '<tex2coord u="0.25" v="0.75"/>'
+    group = f'<texture2d id="2" path="/skin.png"/><texture2dgroup id="3" texid="2">{coordinates}</texture2dgroup>'
+    path = save(tmp_path, {"a.3mf": write.three_mf(group + write.three_mf_object(BLOCK_MM, 'id="1" pid="3"'))})
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("skin.png", write.png(GREEN))
+    scan.pieces[0].export(tmp_path / "a.glb")
+    for name, uv in {"a.3mf": [(0.25, 0.75)] * 8, "a.glb": scan.pieces[0].visual.uv}.items():
+        visual = read_model(tmp_path / name).pieces[0].visual
+        assert visual.material.baseColorTexture.getpixel((0, 0)) == GREEN
+        np.testing.assert_allclose(visual.uv, uv, atol=1e-6)
 
 
 @pytest.mark.parametrize(

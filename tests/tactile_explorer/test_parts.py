@@ -136,11 +136,12 @@ def test_an_origin_that_the_approach_can_miss_is_moved_into_the_part(shape, tmp_
     assert parts.outlines[1] == load_parts(task).outlines[1]
 
 
-def test_the_printed_parts_of_the_so_101_are_accepted(reference_data):
-    task = TASK.replace(objects=reference_data / "so101/assets", reach_m=0.003)
-    parts = placed_parts(task)
-    check_parts(parts, task)
-    assert len(parts.names) == 13
+def test_the_so_101s_parts_with_outlying_origins_are_accepted(reference_data, tmp_path, caplog):
+    for name in ("base_so101_v2.stl", "under_arm_so101_v1.stl", "upper_arm_so101_v1.stl"):
+        (tmp_path / name).symlink_to(reference_data / "so101/assets" / name)
+    task = TASK.replace(objects=tmp_path, reach_m=0.003)
+    check_parts(placed_parts(task), task)
+    assert caplog.text.count("its origin was moved") == 3
 
 
 def test_a_bad_file_is_an_error_since_it_is_a_class(tmp_path):

@@ -24,7 +24,8 @@ _LOOKS = ("library_images", "library_effects", "library_materials", "bind_materi
 
 def read(path: Path, content: bytes) -> Model:
     """Read one piece for each instance of a geometry in the scene."""
-    check_counts(sum(map(int, re.findall(rb'<(?:triangles|polylist|polygons)\s[^>]*?count="(\d+)"', content))))
+    stated_faces = re.findall(rb'<(?:triangles|polylist|polygons)\s[^>]*?count="(\d+)"', content)
+    check_counts(sum(map(int, stated_faces)), content.count(b"<node"))
     root = _parse(content)
     if root.find(".//{*}ph") is not None:
         raise MeshError("has polygons with holes; export it with its faces triangulated")

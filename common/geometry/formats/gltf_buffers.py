@@ -27,7 +27,7 @@ class Buffers:
         self.folder = path.parent
         chunks = _chunks(content) if content.startswith(b"glTF") else {b"JSON": memoryview(content)}
         try:
-            self.document: Json = json.loads(decode(bytes(chunks[b"JSON"])).rstrip("\0"))
+            self.document: Json = json.loads(decode(bytes(chunks[b"JSON"])).rstrip("\0"), parse_float=_number)
         except json.JSONDecodeError as error:
             raise MeshError(f"is cut short or is no glTF ({error}); export it again") from error
         if not self.document["asset"]["version"].startswith("2"):
@@ -108,6 +108,12 @@ class Buffers:
         if start + view["byteLength"] > len(self._buffers[index]):
             raise MeshError(f"has a buffer, {uri}, that {CUT_SHORT}" if uri and self.file(uri) else CUT_SHORT)
         return self._buffers[index][start : start + view["byteLength"]]
+
+
+def _number(text: str) -> float:
+    """glTF lets a count or an index be written as 8.0."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def _chunks(content: bytes) -> dict[bytes, memoryview]:

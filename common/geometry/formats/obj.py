@@ -19,7 +19,7 @@ from common.geometry.polygons import lacks_last_digits, triangulate
 
 def read(path: Path, content: bytes) -> Model:
     """Read one piece for each `o` and `g`, as PyBullet does."""
-    check_counts(content.count(b"\nf "), max(content.count(b"\no "), content.count(b"\ng ")))
+    check_counts(content.count(b"\nf"), max(content.count(b"\no"), content.count(b"\ng")))
     text = _plain_lines(content)
     libraries = _libraries(path, text)
     reader = _parse(text, libraries)
@@ -128,8 +128,9 @@ def _check_ending(path: Path, text: str, whole: trimesh.Trimesh, corners: np.nda
     """Look for signs of more to come, since OBJ has no end mark or counts. Some whole files lack a last line feed."""
     last_face = text[text.rfind("\nf ") :].split("\n", 2)[1].split()[1:]
     unfinished = text[text.rfind("\n") :].split()
-    unused = ~whole.referenced_vertices
-    lacks_faces = unused[-1] and text.rfind("\nv ") > max(map(text.rfind, ("\nf ", "\nl ", "\np ")))
+    # Lines and points use vertices too.
+    unused = ~whole.referenced_vertices & ("\nl " not in text and "\np " not in text)
+    lacks_faces = unused[-1] and text.rfind("\nv ") > text.rfind("\nf ")
     has_holes = (bool(unfinished) or unused.mean() > 0.01) and _has_holes(whole)
     lacks_faces |= has_holes and unused.any()
     if unfinished[:1] == ["f"]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from common.geometry.formats import gltf
 from common.geometry.model import CUT_SHORT, MeshError, Model
 
+_TIMEOUT_S = 300
+
 # Open CASCADE prints to standard output and can crash on a faulty file, so it gets a process of its own.
 _CONVERT = """
 import pathlib, sys
@@ -29,7 +31,10 @@ def read(path: Path, content: bytes) -> Model:
     with tempfile.TemporaryDirectory() as folder:
         glb = Path(folder, "model.glb")
         command = [sys.executable, "-P", "-c", _CONVERT, str(glb)]
-        subprocess.run(command, input=content[max(start, 0) :], capture_output=True, check=True)
+        try:
+            subprocess.run(command, input=content[max(start, 0) :], capture_output=True, check=True, timeout=_TIMEOUT_S)
+        except subprocess.TimeoutExpired as error:
+            raise MeshError(f"takes more than {_TIMEOUT_S} s to tessellate; export it as STL") from error
         if not glb.stat().st_size:
             raise MeshError("has no solid or surface that can be read; export it again")
         return Model(gltf.read(path, glb.read_bytes()).pieces, 1.0)

@@ -43,4 +43,5 @@ def _ascii_solids(text: str) -> list[np.ndarray]:
     *bodies, rest = text.split("endsolid")
     if not bodies or re.search(r"\n[ \t]*(solid|facet)", rest):
         raise MeshError(CUT_SHORT)
-    return [load_stl_ascii(io.StringIO(body + "endsolid"))["vertices"] for body in bodies if "endloop" in body]
+    files = (io.BytesIO(body.encode("ascii", "ignore") + b"endsolid") for body in bodies if "endloop" in body)
+    return [load_stl_ascii(file)["vertices"] for file in files]

@@ -45,7 +45,12 @@ class _Part:
         parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler = self._start
         with archive.open(_member(archive, name)) as file:
-            check_counts(sum(chunk.count(b"<triangle ") for chunk in iter(lambda: file.read(2**22), b"")))
+            # Counting tags is much quicker than parsing them, so a file past a limit is refused at once.
+            counts, cut_tag = np.zeros(2, int), b""
+            while chunk := file.read(2**22):
+                tags, _, cut_tag = (cut_tag[:200] + chunk).rpartition(b">")
+                counts += tags.count(b"<triangle "), tags.count(b"<item ") + tags.count(b"<component ")
+                check_counts(*counts)
             file.seek(0)
             parser.ParseFile(file)
 
