@@ -162,7 +162,7 @@ def three_mf(resources, build='<item objectid="1"/>', unit="millimeter", other_r
     return file.getvalue()
 
 
-def step(shape, prefix=".MILLI."):
+def step(shape, prefix=".MILLI.", colour=(0.5, 0.25, 0.8)):
     """A solid with flat faces."""
     entities = []
 
@@ -193,6 +193,18 @@ def step(shape, prefix=".MILLI."):
     definition = add(f"PRODUCT_DEFINITION('design','',{version},{stage})")
     owner = add(f"PRODUCT_DEFINITION_SHAPE('','',{definition})")
     add(f"SHAPE_DEFINITION_REPRESENTATION({owner},{body})")
+    style = add(f"COLOUR_RGB('',{','.join(map(str, colour))})")
+    for wrapper in (
+        "FILL_AREA_STYLE_COLOUR('',{})",
+        "FILL_AREA_STYLE('',({}))",
+        "SURFACE_STYLE_FILL_AREA({})",
+        "SURFACE_SIDE_STYLE('',({}))",
+        "SURFACE_STYLE_USAGE(.BOTH.,{})",
+        "PRESENTATION_STYLE_ASSIGNMENT(({}))",
+        f"STYLED_ITEM('',({{}}),{solid})",
+        f"MECHANICAL_DESIGN_GEOMETRIC_PRESENTATION_REPRESENTATION('',({{}}),{space})",
+    ):
+        style = add(wrapper.format(style))
     header = "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
     return "\n".join(
         ["ISO-10303-21;", "HEADER;", header, "ENDSEC;", "DATA;", *entities, "ENDSEC;", "END-ISO-10303-21;\n"]

@@ -208,6 +208,7 @@ def test_a_plain_colour_is_given_in_srgb(tmp_path):
         "a.dae": painted_dae(effect),
         "a.3mf": write.three_mf(bases + write.three_mf_object(BLOCK_MM, 'id="1" pid="5" pindex="1"')),
         "a.ply": write.ply(coloured, extra=("red", "green", "blue")),
+        "a.step": BLOCKS["millimetres.step"],
         "vertex_colours.obj": write.obj(coloured),
         "a.obj": "mtllib my colours.mtl\n" + two_materials,
     }
