@@ -7,6 +7,7 @@ from common.cli import commands
 from common.cli.flags import apply_flags
 from common.cli.stdout import quiet_stdout
 from common.errors import UserError, reporting_errors
+from common.storage.files import make_folder
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -14,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = apply_flags(EvaluateConfig(), commands.arguments(argv), "python -m common.evaluate", __doc__)
         if config.checkpoint is None:
             raise UserError("name a saved agent or a run folder with --checkpoint")
+        if config.out is not None:
+            make_folder(config.out)
         with quiet_stdout():
             from common.agent.agent import Agent
 

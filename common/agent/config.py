@@ -31,7 +31,7 @@ class AgentConfig(Settings):
     normalize_obs: bool = True
     """Standardise observations by their running mean and standard deviation."""
     normalize_reward: bool = True
-    """Divide rewards by the running root mean square of the discounted return."""
+    """Divide rewards by the running standard deviation of the discounted return."""
     max_eval_steps: PositiveCount = 10_000
     """Evaluation cuts an episode here if the env states no time limit."""
 
@@ -50,11 +50,13 @@ DEFAULTS = Config(
     PPOConfig(
         num_envs=8,
         num_steps=128,
-        gae_lambda=0.9,
+        gae_lambda=0.95,
         update_epochs=10,
         num_minibatches=4,
         ent_coef=0.0,
         vf_coef=1.0,
+        kl_guard="stop_minibatch",
+        target_kl=0.15,
         learning_rate=1e-3,
         anneal_lr=True,
     ),

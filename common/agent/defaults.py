@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from common.agent.config import DEFAULTS, Config
+from common.agent.config import Config
 from common.agent.envs import AgentEnv
 from common.agent.networks import has_images
 
@@ -18,6 +18,4 @@ def fitted_settings(config: Config, env: AgentEnv) -> dict[str, Any]:
     settings: dict[str, Any] = {"num_envs": env.num_envs, "num_steps": num_steps}
     if has_images(env.groups.spaces):
         settings |= {"learning_rate": 5e-4, "update_epochs": 4, "num_minibatches": 8, "ent_coef": 0.01}
-    if ppo.target_kl != DEFAULTS.ppo.target_kl:
-        settings["kl_guard"] = "stop_minibatch"
     return settings

@@ -31,14 +31,15 @@ from common.ppo import PPO, Batch
 from common.rollout import Collector, Rollout
 from common.run.seeds import Stream, derive_seed, seed_everything
 
+_LARGEST_VALUE = 5.0
 _EVALUATION_ENVS = 16
 _SPACES = "observation_space", "action_space"
 
 
 class ScaledPPO(PPO):
-    """PPO that can divide rewards by the running root mean square of the discounted return.
+    """PPO that can divide rewards by the running standard deviation of the discounted return.
 
-    The critic's targets are then near 1 whatever the rewards' scale and offset, so nothing has to be clipped.
+    Returns that lie far from 0 are divided by more, so that the critic can reach them and nothing has to be clipped.
     """
 
     def __init__(self, model: ActorCritic, config: PPOConfig, normalize_reward: bool) -> None:
@@ -58,7 +59,7 @@ class ScaledPPO(PPO):
             row += self.config.gamma * self._running
             self._running = row * ~row_ended
         self.returns.update(torch.from_numpy(returns))
-        scale = math.sqrt(self.returns.variance.item() + self.returns.mean.item() ** 2) or 1.0
+        scale = math.hypot(self.returns.variance.sqrt().item(), self.returns.mean.item() / _LARGEST_VALUE) or 1.0
         return super().prepare(dataclasses.replace(rollout, rewards=rollout.rewards / scale))
 
 

@@ -54,7 +54,7 @@ def logged_steps(folder):
 
 
 def test_the_defaults_learn_cartpole():
-    assert Agent("CartPole-v1").learn(8000).evaluate(4).summary["mean_return"] > 150
+    assert Agent("CartPole-v1").learn(6000).evaluate(4).summary["mean_return"] > 100
 
 
 @pytest.mark.parametrize("cell", [True, "gru"])

@@ -99,7 +99,7 @@ def test_every_part_of_a_nested_action_is_learned():
 
     actions = Dict(force=Box(100, 200, (1,)), rest=Tuple([Discrete(3, start=2), MultiBinary(1)]))
     make = functools.partial(Match, Tuple([Dict(cue=Discrete(2, start=5))]), actions)
-    agent = Agent(make, num_envs=8, num_steps=32, learning_rate=3e-3).learn(4000)
+    agent = Agent(make, num_envs=8, num_steps=32, update_epochs=4, learning_rate=5e-3).learn(3000)
     for cue in 0, 1:
         force, (gear, keys) = agent.act(({"cue": 5 + cue},)).values()
         assert (force[0], gear, keys[0]) == (pytest.approx(120 + 60 * cue, abs=15), 3 + cue, 1 - cue)
