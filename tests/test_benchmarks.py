@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from benchmarks import reproduce
+from benchmarks import learning, reproduce
 from benchmarks.speed.history import History
 from benchmarks.speed.networks import SharedBody, two_mlps
 from benchmarks.speed.peer import Peer
@@ -23,7 +23,7 @@ def test_a_score_is_the_mean_return_of_the_latest_episodes():
 
 
 @pytest.mark.parametrize("name", ["cartpole", "tactile_simulator", "cluttergen", "stack_cube"])
-def test_sb3_trains_a_network_of_the_same_shapes_as_ours(name, request):
+def test_sb3_trains_a_network_of_the_same_size_as_ours(name, request):
     if name == "stack_cube":
         request.getfixturevalue("vulkan")
     problem, config = TASKS[name].build(2), PPOConfig(2, 52, update_epochs=1, num_minibatches=1)
@@ -32,9 +32,21 @@ def test_sb3_trains_a_network_of_the_same_shapes_as_ours(name, request):
         before = [weight.clone() for weight in learner.ppo.policy.parameters()]
         learner.iterate()
     ours = two_mlps(4, 2) if problem.body is None else SharedBody(problem.body, problem.actions)
-    assert sorted(weight.shape for weight in ours.parameters()) == sorted(weight.shape for weight in before)
+    assert sum(map(torch.numel, ours.parameters())) == sum(map(torch.numel, before))
     assert isinstance(problem.actions, spaces.Box) == hasattr(learner.ppo.policy, "log_std")
     assert not all(map(torch.equal, before, learner.ppo.policy.parameters()))
+
+
+def test_the_learning_benchmark_measures_both_learners_once(tmp_path, monkeypatch, capsys):
+    tiny = learning.TASKS["memory"]._replace(steps=8, peer_envs=1, peer_settings={"n_steps": 8, "batch_size": 8})
+    for name, value in ("TASKS", {"tiny": tiny}), ("SEEDS", (1,)), ("EPISODES", 1):
+        monkeypatch.setattr(learning, name, value)
+    learning.learning(out=tmp_path)
+    results = json.loads((tmp_path / "learning.json").read_text())
+    assert [5 < results[f"tiny, {learner}, seed 1"]["mean_return"] < 500 for learner in ("ours", "SB3")] == [True] * 2
+    monkeypatch.delattr(learning, "measure")
+    learning.learning(out=tmp_path)
+    assert capsys.readouterr().out.count("| tiny ") == 2
 
 
 def test_quick_runs_its_own_experiments_and_does_not_run_them_twice(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import gymnasium
 import pytest
 
+from common import Agent
 from common.cli import commands
 from common.cli.flags import apply_flags
 from tactile_explorer.task.grid import FINGER
@@ -18,7 +19,7 @@ DOCS = ROOT / "docs"
 COMMANDS = [
     command
     for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("*/pretrained/README.md"))]
-    for command in re.findall(r"-m ((?:stack_cube|tactile_explorer|cluttergen)\.[^#`\n]*)", page.read_text())
+    for command in re.findall(r"-m ((?:common|stack_cube|tactile_explorer|cluttergen)\.[^#`\n]*)", page.read_text())
     if "--resume" not in command
 ]
 
@@ -31,6 +32,13 @@ def run_example(page):
 
 def test_the_fourth_task_learns():
     assert run_example("core.md")["mean_return"] > 200
+
+
+def test_the_agents_example_acts_and_saves(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Agent, "learn", lambda agent, steps, learn=Agent.learn: learn(agent, steps // 100))
+    names = run_example("agent.md")
+    assert Agent.load("pendulum.pt").act(names["observation"]) == names["action"]
 
 
 def test_the_shipped_touch_policy_names_the_part():

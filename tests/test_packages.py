@@ -19,14 +19,14 @@ def python(code):
 def test_imports_register_the_envs_and_help_loads_nothing_heavy():
     output = python(f"""
 import contextlib, gymnasium, importlib, sys
-for project in {PROJECTS}:
+for project in {[*PROJECTS, "common"]}:
     for command in ("train", "evaluate"):
         with contextlib.suppress(SystemExit):
             importlib.import_module(f"{{project}}.{{command}}").main(["--help"])
 assert {{"StackCubeSO101-v0", "TactileExplorer-v0", "ClutterGen-v0"}} <= gymnasium.registry.keys()
 assert not {{"torch", "sapien", "mani_skill", "pybullet", "numba", "open3d"}} & sys.modules.keys()
 """)
-    assert output.count("usage:") == 6
+    assert output.count("usage:") == 8
 
 
 @pytest.mark.parametrize("project", PROJECTS)
