@@ -20,7 +20,7 @@ COMMANDS = [
     command
     for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("*/pretrained/README.md"))]
     for command in re.findall(r"-m ((?:common|stack_cube|tactile_explorer|cluttergen)\.[^#`\n]*)", page.read_text())
-    if "--resume" not in command
+    if "--resume" not in command and "--help" not in command
 ]
 
 
