@@ -40,8 +40,9 @@ def locate_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, Asse
     """Scenes refer to a user's own URDF where PyBullet loads it rightly. Any other object gets one beside them."""
     asset_files = {}
     for index, item in enumerate(items):
-        # PyBullet misreads paths that are not ASCII.
-        folder = PurePosixPath("objects", f"{index}_{re.sub(r'[^A-Za-z0-9-]+', '_', item.name)[:40]}")
+        # PyBullet misreads paths that are not ASCII. The index already tells box.obj from box.stl.
+        name = re.sub(r"[^A-Za-z0-9-]+", "_", re.sub(r"(?i)\.(obj|stl|ply|glb|urdf)$", "", item.name))
+        folder = PurePosixPath("objects", f"{index}_{name[:40]}")
         tilt = Rotation.from_matrix(item.body_from_source)
         pose = Pose(tuple(tilt.apply(-item.centre_of_mass_m)), tuple(tilt.as_quat()))
         if item.source_urdf is not None and Path(item.source_urdf).is_file():
