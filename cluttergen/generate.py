@@ -11,6 +11,9 @@ from common.errors import reporting_errors
 def main(argv: Sequence[str] | None = None) -> None:
     with reporting_errors():
         settings = commands.parse_overrides(f"{PROJECT}.generate", GenerateConfig(), commands.arguments(argv), __doc__)
+        from cluttergen.assets.preflight import refuse_early
+
+        refuse_early(settings)
         from cluttergen.generation import generate
 
         out = os.fsencode(generate(**settings)).decode(errors="replace")

@@ -18,6 +18,10 @@ def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
 def main(argv: Sequence[str] | None = None) -> None:
     with reporting_errors():
         config, launch = parse(argv)
+        from cluttergen.assets.preflight import refuse_early
+
+        if not launch.resume:
+            refuse_early(config.task.flat())
         from cluttergen.training import train
 
         train(config, launch)

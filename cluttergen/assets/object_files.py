@@ -140,8 +140,12 @@ def load_usable(files: list[ObjectFile], load: Callable[[ObjectFile, Report], T]
     finally:
         progress.close()
     if causes and not loaded:
-        raise UserError(f"none of the {len(files)} {kind} can be used. For one, {causes[0]}")
+        raise nothing_left(causes, kind)
     return loaded
+
+
+def nothing_left(causes: list[str], kind: str) -> UserError:
+    return UserError(f"none of the {len(causes)} {kind} can be used. For one, " * (len(causes) > 1) + causes[0])
 
 
 def _cause(file: ObjectFile, error: Exception) -> str:

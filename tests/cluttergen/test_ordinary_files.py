@@ -17,6 +17,7 @@ from scipy.spatial import ConvexHull
 import cluttergen
 from benchmarks.scene_check import is_stable
 from cluttergen.assets.object_files import find_objects
+from cluttergen.assets.preflight import refuse_early
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.simplification import hull_vertices
 from cluttergen.assets.supports import load_supports
@@ -244,6 +245,17 @@ def test_huge_meshes_that_a_urdf_names_are_refused_unread(tmp_path, size, cause)
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()
+
+
+def test_the_early_check_refuses_only_a_job_that_would_end(tmp_path, caplog):
+    os.truncate(write(tmp_path, {"a.stl": "", "b.stl": scaled(CUBE, 1000), "c.fbx": ""}) / "a.stl", 10**9)
+    refuse_early({"objects": tmp_path, "units": "mm"})
+    assert not caplog.text
+    for settings in ({"objects": tmp_path}, {"support": tmp_path, "strict": True}, {"support": tmp_path / "a.stl"}):
+        with pytest.raises(UserError, match="larger than"):
+            refuse_early(settings)
+    assert "c.fbx" in caplog.text
+    assert "b.stl is 30 m across" in caplog.text
 
 
 def test_names_that_are_not_utf_8_or_not_xml_stay_text(tmp_path, scenes_of):

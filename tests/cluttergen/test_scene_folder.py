@@ -139,7 +139,7 @@ def test_a_huge_count_is_never_listed(tmp_path):
 def test_load_scene_names_the_fault_and_adds_nothing(pool, change, urdf, message):
     entry = {"source": "block.urdf", "scale": 1, "position": [0, 0, 1], "quaternion_xyzw": [0, 0, 0, 1], "joints": {}}
     entry = {key: value for key, value in (entry | change).items() if value is not None}
-    scene = {"support": {"half_extents": [1, 1, 1], "position": [0, 0, 0]}, "objects": [entry]}
+    scene = {"format": 1.0, "support": {"half_extents": [1, 1, 1], "position": [0, 0, 0]}, "objects": [entry]}
     write(pool, {"scene.json": json.dumps(scene)} | ({"block.urdf": urdf} if urdf else {}))
     client = Client(pybullet)
     with pytest.raises(UserError, match=message):

@@ -1,0 +1,72 @@
+"""Refusing a pool before a command has spent seconds on importing torch."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from scipy.spatial import QhullError
+
+from cluttergen.assets.object_files import ObjectFile, find_objects, nothing_left
+from cluttergen.config import TaskConfig
+from common.errors import NOTICES, UserError, notice
+from common.geometry.mesh_files import check_size
+from common.geometry.urdf import Urdf
+
+_UNITLESS, _QUICK_BYTES = (".obj", ".stl", ".ply"), 2_000_000
+"""Such a mesh up to this size is read too, since wrong units are the commonest mistake."""
+
+
+def refuse_early(settings: Mapping[str, Any]) -> None:
+    """Raise the errors that would end the job, as far as they show quickly. `settings` are those of the flags."""
+    task = TaskConfig(**{key: settings[key] for key in ("objects", "support", "units", "strict") if key in settings})
+    for kind, name in (("objects", task.objects), ("supports", task.support)):
+        if name is None or not Path(name).exists():
+            continue
+        with _notices_only_on_error():
+            is_one_file = kind == "supports" and Path(name).is_file()
+            files = [ObjectFile(name, Path(name), task)] if is_one_file else find_objects(Path(name), task)
+            causes = []
+            for file in files:
+                # A support's units can be the checkpoint's, which is not open yet.
+                if (cause := _cause(file, may_read=kind == "objects")) is None:
+                    break
+                causes.append(cause)
+                if task.strict:
+                    raise UserError(cause)
+            else:
+                for file, cause in zip(files[1:], causes[1:], strict=True):
+                    notice(f"Leaving out {file.name}: {cause}.")
+                raise nothing_left(causes, kind)
+
+
+def _cause(file: ObjectFile, may_read: bool) -> str | None:
+    try:
+        for mesh in Urdf(file.path).meshes() if file.is_urdf else [file.path]:
+            check_size(mesh)
+        if may_read and file.path.suffix.lower() in _UNITLESS and file.path.stat().st_size <= _QUICK_BYTES:
+            with contextlib.suppress(QhullError):  # Loading names it.
+                file.read()
+    except UserError as error:
+        return str(error)
+    return None
+
+
+@contextlib.contextmanager
+def _notices_only_on_error() -> Iterator[None]:
+    """If the job goes on, loading the files gives the same notices."""
+    held: list[logging.LogRecord] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        held.append(record)
+        return False
+
+    NOTICES.addFilter(hold)
+    try:
+        yield
+        held.clear()
+    finally:
+        NOTICES.removeFilter(hold)
+        for record in held:
+            NOTICES.handle(record)
