@@ -27,6 +27,7 @@ from common.errors import UserError
 from common.logs.console import Progress
 from common.sim.bullet import Client
 from tests.cluttergen.model_files import BLOCK, BLOCK_M, block, joint, link, named, robot, write
+from tests.common.test_mesh_formats import BLOCKS
 
 BODY, FINGER = link("body", BLOCK, 0.2), '<box size="0.01 0.02 0.02"/>'
 MESH, CUBE = trimesh.creation.box(BLOCK_M), trimesh.creation.box([0.03] * 3)
@@ -90,6 +91,13 @@ def test_the_block_has_its_size_however_it_is_saved(tmp_path, files, settings):
     (item,) = pool_of(tmp_path, files, **settings).values()
     assert 2 * item.half_extents == pytest.approx(BLOCK_M, abs=1e-5)
     assert item.visual.extents == pytest.approx(BLOCK_M, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["embedded.gltf", "fans.glb", "draco.glb", "normalized.glb", "millimetres.step"])
+def test_a_pool_takes_packed_gltf_and_step(tmp_path, name):
+    (item,) = pool_of(tmp_path, {name: BLOCKS[name]}).values()
+    assert item.visual.extents == pytest.approx(BLOCK_M, abs=1e-5)
+    assert item.visual.area == pytest.approx(0.0088, rel=0.001)
 
 
 def test_a_pool_mixes_formats_units_and_names(tmp_path, caplog):

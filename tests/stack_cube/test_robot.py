@@ -5,6 +5,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from common.errors import UserError
+from common.geometry.axes import Z_UP_FROM
+from common.geometry.meshes import read_mesh
 from common.geometry.urdf import Urdf
 from common.sim.bullet import Client
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
@@ -121,6 +123,16 @@ def test_the_commanded_tool_cannot_sink_into_what_blocks_it(kinematics, mode):
     for _ in range(50):
         targets = next_targets(kinematics, mode, targets, DOWNWARD, down)
     np.testing.assert_allclose(motion(kinematics, DOWNWARD, targets)[0], (0, 0, -0.01), atol=1e-4)
+
+
+def test_a_users_arm_may_have_gltf_meshes(tmp_path):
+    source = built_in_arm().urdf_path
+    for mesh in Urdf(source).meshes():
+        read_mesh(mesh).apply_transform(Z_UP_FROM["y"].T).export(tmp_path / f"{mesh.stem}.glb")
+    (tmp_path / "arm.urdf").write_text(source.read_text().replace(".obj", ".glb"))
+    plain, turned = (Urdf(load_arm(path).urdf_path).meshes() for path in (source, tmp_path / "arm.urdf"))
+    for first, second in zip(plain, turned, strict=True):
+        assert read_mesh(second).bounds == pytest.approx(read_mesh(first).bounds, abs=0.002)
 
 
 def test_another_robot_is_refused(tmp_path):
