@@ -87,7 +87,7 @@ class NetworkConfig(Settings):
 
 @dataclass(frozen=True)
 class WarmStartConfig(Settings):
-    """The stages before PPO on the cameras."""
+    """What helps PPO on the cameras: the stages before it, and its training episodes."""
 
     teacher: Literal["scripted", "ppo", "none"] = "scripted"
     """First imitate a scripted expert, or a policy that PPO trains on the true state; or have no warm start."""
@@ -111,6 +111,10 @@ class WarmStartConfig(Settings):
     """Weight with which imitation goes on during PPO, so that a noisy gradient cannot undo it."""
     train_ep_len: PositiveCount = 100
     """Cut training episodes here."""
+    near_goal_share: Annotated[float, Field(ge=0, le=0.9)] = 0.0
+    """Share of training episodes that start from a constructed state nearer the goal. It needs CPU simulation."""
+    progress_reward: bool = False
+    """Also reward PPO on the cameras for each step's progress, as a --teacher ppo is."""
 
 
 @dataclass(frozen=True)
@@ -216,10 +220,13 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     if config.network.architecture == "nature":
         return {}
     if teacher == "none":
-        # Until some succeed, all episodes are synchronised, so a shorter rollout would hold only one phase of them.
-        whole_episodes = {"num_envs": 32, "num_steps": 64, "train_ep_len": 64, "total_timesteps": 160_000}
-        larger_updates = {"learning_rate": 5e-4, "final_lr_share": 0.3, "initial_log_std": -0.4, "update_epochs": 4}
-        return whole_episodes | larger_updates | {"num_minibatches": 8}
+        episodes = {"train_ep_len": 64, "near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7}
+        rollouts = {"num_envs": 32, "num_steps": 32, "total_timesteps": 1_000_000}
+        # Smaller images are cheaper, but a checkpoint's encoders have a size already.
+        rollouts |= {"image_size": 48} if config.run.checkpoint is None else {}
+        larger_updates = {"learning_rate": 5e-4, "final_lr_share": 0.05, "initial_log_std": -0.4, "update_epochs": 4}
+        validation = {"eval_episodes": 100, "eval_share": 0.12}
+        return episodes | rollouts | larger_updates | validation | {"num_minibatches": 4, "progress_reward": True}
     if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
         # Such a budget leaves PPO the time to become quicker than the expert. At three times this rate it gains more,
         # but forgets how to choose a grasp when the cubes lie close together.

@@ -63,7 +63,10 @@ def parse_train(
             notice("Using --preset fast. For the original's networks and settings, pass --preset paper.")
         values, wanted = config.flat(), adapt(config) if adapt else {}
         if adapted := {name: value for name, value in wanted.items() if name not in flags and value != values[name]}:
-            changes = " ".join(f"{flag(name)} {value}" for name, value in adapted.items())
+            changes = " ".join(
+                flag(name if value else f"no_{name}") if isinstance(value, bool) else f"{flag(name)} {value}"
+                for name, value in adapted.items()
+            )
             notice(f"To suit these flags, the preset changes its defaults to {changes}.")
             config = config.replace(**adapted)
     for message in ignored:

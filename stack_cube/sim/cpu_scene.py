@@ -22,9 +22,16 @@ class CpuScene:
         self._partners = {finger._bodies[0]: row for row, finger in enumerate(agent.fingers)} | {self._green: 2}
         self._sides = env.cube_sides_m[0].numpy()
 
-    def advance(self, control_steps: int) -> None:
+    def advance(self, control_steps: int, red_floats: bool = False) -> None:
+        self._red.disable_gravity = red_floats
         for _ in range(control_steps * PHYSICS_HZ // CONTROL_HZ):
             self._physics.step()
+        self._red.disable_gravity = False
+
+    def place(self, joints: np.ndarray, red_position: np.ndarray, red_quaternion: np.ndarray) -> None:
+        """Put the arm at the angles `joints` [6], and the red cube at a pose."""
+        self._robot.qpos = joints[self._order.argsort()]
+        self._red.entity_pose = type(self._red.entity_pose)(red_position, red_quaternion)
 
     def read(self) -> np.ndarray:
         """Read the fields of a `Snapshot`, except its targets, into one flat array."""

@@ -12,3 +12,5 @@ class EpisodeRules(NamedTuple):
     """Off, every episode runs to `steps`, and counts if it succeeded at any time."""
     reconfiguration_freq: int = 0
     """Episodes after which ManiSkill builds the scene anew; 0 for never."""
+    near_goal_share: float = 0.0
+    """The share of episodes that begin at a constructed state nearer the goal."""

@@ -13,7 +13,10 @@ from stack_cube.task.control import next_targets
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rewards import REWARDS, total
 from stack_cube.task.rules import CONFIRM_STEPS, Snapshot
+from stack_cube.training.start_states import REAL, StartSampler, construct_start
 from stack_cube.variants import make_env
+
+_START_TRIES = 4
 
 
 class CpuVecEnv(VecEnv):
@@ -43,7 +46,8 @@ class CpuVecEnv(VecEnv):
             env.reset(seed=seed + index)
         self._targets = torch.tensor(REST_POSE).repeat(self.num_envs, 1)
         self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
-        self._succeeded = torch.zeros_like(self._grasped)
+        self._succeeded, self._starts = torch.zeros_like(self._grasped), torch.full((self.num_envs,), REAL)
+        self._sampler = StartSampler(self._rules.near_goal_share, seed)
         snapshot = self._snapshot(torch.arange(self.num_envs))
         self._angles = snapshot.joints
         return self._observe(torch.arange(self.num_envs), snapshot)
@@ -65,7 +69,7 @@ class CpuVecEnv(VecEnv):
         self._succeeded |= success
         truncated = ~terminated & (self._lengths >= self._rules.steps)
         terms = REWARDS[self._task.reward](snapshot)
-        info = {"success": self._succeeded.clone(), "grasped": self._grasped.clone()} | {
+        info = {"success": self._succeeded.clone(), "grasped": self._grasped.clone(), "start": self._starts.clone()} | {
             f"reward/{name}": terms[name] for name in terms
         }
         ended, final_obs = (terminated | truncated).nonzero().squeeze(1), None
@@ -92,12 +96,23 @@ class CpuVecEnv(VecEnv):
 
     def _restart(self, rows: Tensor) -> Observation:
         for row in rows.tolist():
-            self._envs[row].reset()
-        self._targets[rows], self._lengths[rows] = torch.tensor(REST_POSE), 0
+            self._sampler.record(int(self._starts[row]), bool(self._succeeded[row]))
+            self._starts[row], self._targets[row] = self._begin_episode(self._envs[row])
+        self._lengths[rows] = 0
         self._grasped[rows] = self._succeeded[rows] = False
         snapshot = self._snapshot(rows)
         self._angles[rows] = snapshot.joints
         return self._observe(rows, snapshot)
+
+    def _begin_episode(self, env: Any) -> tuple[int, Tensor]:
+        """Reset an env. Returns the kind of its start, and its joint targets."""
+        kind = self._sampler.draw()
+        for _ in range(0 if kind == REAL else _START_TRIES):
+            env.reset()
+            if (targets := construct_start(env, kind, self._sampler.rng)) is not None:
+                return kind, targets
+        env.reset()
+        return REAL, torch.tensor(REST_POSE)
 
     def _snapshot(self, rows: Tensor) -> Snapshot:
         return cpu_scene.snapshot([self._envs[row].cpu_scene for row in rows.tolist()], self._targets[rows])

@@ -65,6 +65,8 @@ class BatchedEnvs(ManiSkillEnv):
         simulation = config.simulation
         if simulation.reconfiguration_freq and simulation.partial_reset:
             raise UserError("a GPU rebuilds all scenes together; add --no-partial-reset to --reconfiguration-freq")
+        if config.warm_start.near_goal_share:
+            raise UserError("start states are constructed on the CPU only; add --no-gpu-sim to --near-goal-share")
         settings: dict[str, Any] = config.task.flat() | {"robot_urdf": arm, "num_envs": config.ppo.num_envs}
         env = make_env(simulation.env_id, obs_mode="rgb+state", **settings)
         self._episodes = _TrainingEpisodes(env, success_bonus)

@@ -4,8 +4,11 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from common import ranks
 from common.config import Launch
+from common.envs.base import select
 from common.errors import notice
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
@@ -29,6 +32,7 @@ from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.progress_reward import ProgressReward
 from stack_cube.training.envs import TrainingEnvs, open_envs
 from stack_cube.training.imitation import Imitation
+from stack_cube.training.start_states import NEAR_GOAL, REAL
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
@@ -73,11 +77,7 @@ class StackTrainer(Trainer):
         if self.stage != "ppo" and self.iterations and progress >= self._ends[self.stage]:
             self._begin_next_stage(progress)
         if self._collector is None:
-            steps, images = min(self._config.train_ep_len, EPISODE_STEPS), self.stage != "teacher"
-            rebuilds = self._simulation.reconfiguration_freq or 0
-            self._envs.training.call("configure", EpisodeRules(steps, images, self._simulation.partial_reset, rebuilds))
-            env = ProgressReward(self._envs.training) if self.stage == "teacher" else self._envs.training
-            self._collector = Collector(env, self.run.env_seed)
+            self._collector = self._start_collecting()
         schedule = stage_progress(progress, self.began, self._ends[self.stage])
         interval = self._validation.save_train_video_freq
         with self._envs.training.recording(
@@ -85,7 +85,7 @@ class StackTrainer(Trainer):
         ):
             rollout, metrics = self._stages[self.stage].iterate(self._collector, schedule)
         self.iterations += 1
-        self.window.add({name: values for name, values in rollout.episodes.items() if not name.startswith("reward/")})
+        self._record_episodes(rollout.episodes)
         terms = {name: values.mean().item() for name, values in rollout.info.items() if name.startswith("reward/")}
         return rollout.size, metrics | terms | {"stage": list(self._stages).index(self.stage)}
 
@@ -99,6 +99,24 @@ class StackTrainer(Trainer):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state | {"began": state["began"] * self.run.budget_ratio})
+
+    def _start_collecting(self) -> Collector:
+        config, simulation, on_cameras = self._config, self._simulation, self.stage != "teacher"
+        steps, rebuilds = min(config.train_ep_len, EPISODE_STEPS), simulation.reconfiguration_freq or 0
+        rules = EpisodeRules(steps, on_cameras, simulation.partial_reset, rebuilds, config.near_goal_share)
+        self._envs.training.call("configure", rules)
+        shaped = config.progress_reward or not on_cameras
+        return Collector(ProgressReward(self._envs.training) if shaped else self._envs.training, self.run.env_seed)
+
+    def _record_episodes(self, episodes: dict[str, Tensor]) -> None:
+        """Only episodes from the real start count in the logged figures. The others get their own success rates."""
+        outcomes = {name: values for name, values in episodes.items() if not name.startswith("reward/")}
+        if (starts := outcomes.pop("start", None)) is not None:
+            constructed = {
+                f"success_from_{name}": outcomes["success"][starts == kind] for kind, name in NEAR_GOAL.items()
+            }
+            outcomes = select(outcomes, starts == REAL) | constructed
+        self.window.add(outcomes)
 
     def _video(self, kind: str, wanted: bool) -> Path | None:
         return (
