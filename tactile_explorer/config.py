@@ -99,8 +99,8 @@ class MethodConfig(Settings):
 class NetworkConfig(Settings):
     """The networks."""
 
-    network: Literal["fast", "cnn"] = "fast"
-    """Our small networks, or the paper's CNNs."""
+    network: Literal["fast", "embedding", "cnn"] = "fast"
+    """A discriminator that looks up the known outlines, a small one that learns them, or the paper's CNNs."""
     ensemble_size: Annotated[int, Field(ge=2)] = 3
     """Networks in an ensemble."""
 
@@ -160,7 +160,7 @@ class CoTrainingConfig(Settings):
     num_rotations: PositiveCount = 1
     """Store each grid in this many even turns."""
     rotate: bool = False
-    """PlacementStep each grid at random when it is read."""
+    """Turn each grid at random when it is read."""
     collect_initial_batch: bool = False
     """Fill the buffer before the explorer starts to learn."""
     initial_batch_policy: Literal["random", "agent"] = "random"
@@ -277,4 +277,8 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     if config.networks.network == "cnn" and not config.cotraining.restart_each_round:
         # A CNN costs a hundred times as much a step, so an iteration of 512 envs would take minutes.
         defaults |= {"num_envs": 16, "num_steps": 8, "num_minibatches": 2, "explorer_steps": 4096, "log_interval": 1}
+    if config.networks.network == "embedding" and not config.cotraining.restart_each_round:
+        # This discriminator can memorise the episodes that are under way, so a round holds far more finished ones.
+        defaults |= {"explorer_steps": 131_072, "add_prob": 0.4, "buffer_size": 48_000, "discriminator_batch_size": 512}
+        defaults |= {"update_epochs": 1, "train_ep_len": 80, "total_timesteps": 20_000_000, "log_interval": 16}
     return defaults

@@ -16,7 +16,12 @@ from tactile_explorer.models.baselines import RULES, ExplorerInput
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
 from tactile_explorer.models.discriminators.bounds import Dummy, GroundTruth
-from tactile_explorer.models.discriminators.learned import Learned, MatchClassifier, PaperClassifier
+from tactile_explorer.models.discriminators.learned import (
+    EmbeddingClassifier,
+    Learned,
+    MatchClassifier,
+    PaperClassifier,
+)
 from tactile_explorer.models.discriminators.pose_table import PoseTable
 from tactile_explorer.models.explorer_networks import ExplorerNetwork, make_explorer_network
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
@@ -93,8 +98,9 @@ class Agent:
         if method.discriminator == "dummy":
             return Dummy(classes)
         members = config.networks.ensemble_size if method.discriminator == "ensemble" else 1
-        if method.discriminator in TRAINED_DISCRIMINATORS and config.networks.network == "cnn":
-            return Learned(PaperClassifier(config.task.cells, classes, members))
+        if method.discriminator in TRAINED_DISCRIMINATORS and config.networks.network != "fast":
+            classifier = PaperClassifier if config.networks.network == "cnn" else EmbeddingClassifier
+            return Learned(classifier(config.task.cells, classes, members))
         if method.discriminator == "gt":
             return GroundTruth(GeometricContacts(self.parts, config.task))
         if method.discriminator == "icp":

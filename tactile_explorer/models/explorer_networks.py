@@ -89,7 +89,7 @@ class PaperExplorer(ExplorerNetwork):
 
 
 def make_explorer_network(cells: int, belief_size: int, answers: int, config: NetworkConfig) -> ExplorerNetwork:
-    return PatchExplorer(cells, belief_size, answers) if config.network == "fast" else PaperExplorer(cells, answers)
+    return PaperExplorer(cells, answers) if config.network == "cnn" else PatchExplorer(cells, belief_size, answers)
 
 
 @numba.njit(cache=True)

@@ -42,7 +42,7 @@ class ExplorationEnv(VecEnv):
         self._lengths += ~answered
         if self._buffer is not None:
             kept = self.rng.random(self.num_envs) < (1.0 if self.filling else self._agent.config.cotraining.add_prob)
-            self._buffer.add(np.flatnonzero(found & kept), self.probes.grids, objects, self._episode_keys)
+            self._buffer.add(np.flatnonzero(found & kept), self.probes.grids, self.scenes, self._episode_keys)
         self.belief = self._predict(self.probes, self.scenes)
 
         before, self._levels = self._levels, self._level(self.belief, objects, self._levels)

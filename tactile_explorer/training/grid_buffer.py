@@ -13,31 +13,33 @@ from torch.nn import functional
 from common.parallel.hardware import require_memory
 from tactile_explorer.config import CoTrainingConfig
 from tactile_explorer.models.encoders import list_readings
+from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.grid import CONTACT, FREE, UNKNOWN
 
 
 class GridBuffer:
-    """A ring of grids, each with its part and its episode's key, a random number from 0 to 1."""
+    """A ring of grids, each with its part, its yaw and its episode's key, a random number from 0 to 1."""
 
     def __init__(self, config: CoTrainingConfig, cells: int) -> None:
         self._config, size = config, config.buffer_size
         require_memory(size * cells**2, "the discriminator's buffer", "lower --buffer-size")
         self.grids = np.zeros((size, cells, cells), np.uint8)
         self.objects, self.episode_keys = np.zeros(size, np.int64), np.zeros(size, np.float32)
-        self.added = 0
+        self.yaws, self.added = np.zeros(size, np.float32), 0
 
     @property
     def full(self) -> bool:
         return self.added >= len(self.grids)
 
-    def add(self, rows: np.ndarray, grids: np.ndarray, objects: np.ndarray, episode_keys: np.ndarray) -> None:
+    def add(self, rows: np.ndarray, grids: np.ndarray, scenes: Scenes, episode_keys: np.ndarray) -> None:
         """Store the given rows, in place of the oldest."""
         for turn in range(self._config.num_rotations if len(rows) else 0):
             angle = 2 * math.pi * turn / self._config.num_rotations
             slots = (self.added + np.arange(len(rows))) % len(self.grids)
             chosen = grids[rows]
             self.grids[slots] = turned(torch.from_numpy(chosen), torch.full((len(rows),), angle)) if turn else chosen
-            self.objects[slots], self.episode_keys[slots] = objects[rows], episode_keys[rows]
+            self.objects[slots], self.episode_keys[slots] = scenes.objects[rows], episode_keys[rows]
+            self.yaws[slots] = scenes.yaws[rows] + angle
             self.added += len(rows)
 
     def split(self) -> tuple[Tensor, Tensor]:
@@ -45,12 +47,14 @@ class GridBuffer:
         held_out = self.episode_keys < self._config.validation_share
         return torch.from_numpy(np.flatnonzero(~held_out)), torch.from_numpy(np.flatnonzero(held_out))
 
-    def read(self, rows: Tensor, device: torch.device, augment: bool) -> tuple[Tensor, Tensor]:
-        """Grids and their parts. The grids stay on the CPU: each network moves what it needs of them."""
-        grids = torch.from_numpy(self.grids[rows.numpy()])
+    def read(self, rows: Tensor, device: torch.device, augment: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """Grids, parts and yaws. The grids stay on the CPU: each network moves what it needs of them."""
+        columns = self.grids, self.objects, self.yaws
+        grids, objects, yaws = (torch.from_numpy(column[rows.numpy()]) for column in columns)
         if augment and self._config.rotate:
-            grids = turned(grids, 2 * math.pi * torch.rand(len(rows)))
-        return grids, torch.from_numpy(self.objects[rows.numpy()]).to(device)
+            angles = 2 * math.pi * torch.rand(len(rows))
+            grids, yaws = turned(grids, angles), yaws + angles
+        return grids, objects.to(device), yaws.to(device)
 
     def export(self, folder: Path) -> None:
         """Save the data, and a histogram of how many cells its grids know."""
@@ -63,12 +67,14 @@ class GridBuffer:
     def state_dict(self) -> dict[str, Any]:
         """Grids are saved as lists of their known cells, which is many times smaller."""
         tokens, starts = list_readings(self.grids.reshape(len(self.grids), -1)[: self.added])
-        labels = {"objects": self.objects, "episode_keys": self.episode_keys}
+        labels = {"objects": self.objects, "yaws": self.yaws, "episode_keys": self.episode_keys}
         return {"tokens": tokens.astype(np.uint16), "starts": starts, "added": self.added, **labels}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added, tokens, starts = state["added"], state["tokens"].numpy(), state["starts"].numpy()
         self.objects, self.episode_keys = state["objects"].numpy(), state["episode_keys"].numpy()
+        # Release 1 stored no yaws, and none of its networks reads them.
+        self.yaws = state["yaws"].numpy() if "yaws" in state else self.yaws
         self.grids[: self.added] = UNKNOWN
         rows = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
         self.grids.reshape(len(self.grids), -1)[rows, tokens // 2] = np.array([FREE, CONTACT], np.uint8)[tokens % 2]

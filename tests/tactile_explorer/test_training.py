@@ -23,6 +23,7 @@ from tactile_explorer.evaluation.evaluator import evaluate as evaluate_in_python
 from tactile_explorer.models.agent import Agent
 from tactile_explorer.policy import Policy
 from tactile_explorer.sim.backends import make_contacts
+from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.grid import FINGER, FREE, RIGHT, UNKNOWN
 from tactile_explorer.training.grid_buffer import GridBuffer
@@ -191,7 +192,7 @@ def test_a_discriminator_with_nothing_to_learn_from_says_so(tmp_path, caplog, mo
 def test_the_buffer_splits_by_episode():
     buffer, keys = GridBuffer(CoTrainingConfig(buffer_size=300, validation_share=0.2), 8), np.linspace(0, 0.99, 100)
     for _ in range(3):
-        buffer.add(np.arange(100), np.zeros((100, 8, 8), np.uint8), np.arange(100), keys)
+        buffer.add(np.arange(100), np.zeros((100, 8, 8), np.uint8), Scenes(np.arange(100), keys, keys), keys)
     training, held_out = (set(buffer.objects[rows]) for rows in buffer.split())
     assert (len(training), len(held_out), training & held_out) == (80, 20, set())
 

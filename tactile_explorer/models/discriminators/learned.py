@@ -1,5 +1,6 @@
 """Discriminator networks."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,12 @@ from torch.special import entr
 from common.model import mlp
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.pose_table import PoseTable
-from tactile_explorer.models.encoders import GridCNN
+from tactile_explorer.models.encoders import GridCNN, ReadingSum
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, STEPS, Probes
 
+_YAW_BINS, _MOST_OUTPUTS = 24, 600
 _LEVELS, _ODDS = 4, 0.03
 _QUERY_OFFSETS = np.array(
     [*STEPS, *(STEPS + np.roll(STEPS, 1, 0)), *(3 * STEPS), *(3 * (STEPS + np.roll(STEPS, 1, 0)))]
@@ -46,13 +48,8 @@ class Classifier(nn.Module):
         probabilities = self._logits(self.describe(grids)).softmax(2).mean(0)
         return probabilities, probabilities[:, :0]
 
-    def losses(self, grids: Tensor, objects: Tensor) -> dict[str, Tensor]:
-        logits = self._logits(self.describe(grids))
-        accuracy = (logits.softmax(2).mean(0).argmax(1) == objects).float().mean()
-        return {
-            "loss": functional.cross_entropy(logits.flatten(0, 1), objects.repeat(len(logits))),
-            "accuracy": accuracy,
-        }
+    def losses(self, grids: Tensor, objects: Tensor, yaws: Tensor) -> dict[str, Tensor]:
+        return _classification_losses(self._logits(self.describe(grids)), objects)
 
     def _logits(self, described: Tensor) -> Tensor:
         return torch.stack([member(described).float().flatten(1) for member in self.members])
@@ -64,6 +61,36 @@ class PaperClassifier(Classifier):
             return nn.Sequential(GridCNN(cells, dropout=0.25), nn.Dropout(0.5), nn.Linear(GridCNN.size, classes))
 
         super().__init__(cnn, members)
+
+
+class EmbeddingClassifier(Classifier):
+    """Learns the parts from touches alone: an MLP on the sum of an embedding for each reading.
+
+    It predicts the part and its yaw together, and sums over the yaws. The yaw is a second label for each episode, so it
+    learns from fewer of them.
+    """
+
+    feature_size = 2
+    largest_batch = 4096
+
+    def __init__(self, cells: int, classes: int, members: int) -> None:
+        self._shape = classes, min(_YAW_BINS, _MOST_OUTPUTS // classes)
+
+        def network() -> nn.Module:
+            return nn.Sequential(ReadingSum(cells, 128), mlp([128, 256, math.prod(self._shape)], output_gain=0.1))
+
+        super().__init__(network, members)
+
+    def forward(self, grids: Tensor, fingers: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        probabilities = self._logits(grids).softmax(2).unflatten(2, self._shape).sum(3).mean(0)
+        return probabilities, _certainty(probabilities)
+
+    def losses(self, grids: Tensor, objects: Tensor, yaws: Tensor) -> dict[str, Tensor]:
+        logits, bins = self._logits(grids), self._shape[1]
+        terms = _classification_losses(logits.unflatten(2, self._shape).logsumexp(3), objects)
+        poses = objects * bins + (yaws * bins / (2 * math.pi)).round().long() % bins
+        pose_loss = functional.cross_entropy(logits.flatten(0, 1), poses.repeat(len(logits)))
+        return terms | {"loss": terms["loss"] + pose_loss, "class_loss": terms["loss"]}
 
 
 class MatchClassifier(Classifier):
@@ -90,7 +117,7 @@ class MatchClassifier(Classifier):
         doubt = _entropy(touches)
         # The part of that doubt which is about the class, and not only about the pose.
         information = doubt - (probabilities[..., None] * _entropy(touching)).sum(1)
-        overall = torch.stack([probabilities.amax(1), entr(probabilities).sum(1)], 1)
+        overall = _certainty(probabilities)
         return probabilities, torch.cat([2 * touches - 1, 2 * doubt, 4 * information.clamp(min=0).sqrt(), overall], 1)
 
     def predict_after_move(self, grids: np.ndarray, cells: np.ndarray) -> Tensor:
@@ -142,6 +169,17 @@ class Learned(Discriminator):
             self.network(torch.from_numpy(grids[rows]), None if fingers is None else fingers[rows]) for rows in batches
         ]
         return [torch.cat(column).cpu().numpy() for column in zip(*outputs, strict=True)]
+
+
+def _classification_losses(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """The members' mean cross-entropy for `logits` [members, B, classes], and the accuracy of their mean."""
+    loss = functional.cross_entropy(logits.flatten(0, 1), labels.repeat(len(logits)))
+    return {"loss": loss, "accuracy": (logits.detach().softmax(2).mean(0).argmax(1) == labels).float().mean()}
+
+
+def _certainty(probabilities: Tensor) -> Tensor:
+    """[B, 2]: the top probability and the entropy."""
+    return torch.stack([probabilities.amax(1), entr(probabilities).sum(1)], 1)
 
 
 def _contacts(grids: np.ndarray) -> np.ndarray:
