@@ -203,6 +203,7 @@ PAPER = Config().replace(
     bootstrap_terminal=True,
     update_epochs=5,
     num_minibatches=32,
+    buffer_on_cpu=True,
     kl_guard="stop_minibatch",
     target_kl=0.1,
 )

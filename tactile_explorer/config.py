@@ -142,7 +142,7 @@ class CoTrainingConfig(Settings):
     explorer_steps: PositiveCount = 1
     """The explorer's steps in a round, rounded up to whole rollouts."""
     restart_each_round: bool = False
-    """Give each round a fresh Adam, and run the explorer's rate schedule within it."""
+    """In each round, give the discriminator a fresh Adam, and run the explorer's rate schedule from its start."""
     discriminator_lr: Positive = 5e-3
     """The discriminator's learning rate. Without --restart-each-round it falls to 0 over the run."""
     discriminator_batch_size: Annotated[int, Field(ge=2)] = 128
@@ -234,6 +234,7 @@ PAPER = Config().replace(
     eval_freq=500,
     save_interval=50,
     log_interval=10,
+    interval_unit="episodes",
     num_envs=16,
     num_steps=128,
     num_minibatches=4,

@@ -31,6 +31,8 @@ class EpisodeWindow:
 
     def __init__(self, size: int) -> None:
         self._size = size
+        self.added = 0
+        """How many episodes it has taken in."""
         self._outcomes: dict[str, Tensor] = {}
 
     def __len__(self) -> int:
@@ -40,6 +42,7 @@ class EpisodeWindow:
         """Take in one value for each episode, by name. Anything of another shape is not an outcome to average."""
         own = {name: values.float().cpu() for name, values in episodes.items() if values.ndim == 1}
         for outcomes in ranks.gather(own):
+            self.added += len(next(iter(outcomes.values()), ()))
             for name, values in outcomes.items():
                 earlier = self._outcomes.get(name, torch.empty(0))
                 self._outcomes[name] = torch.cat([earlier, values])[-self._size :].clone()

@@ -69,6 +69,7 @@ class Run:
             self.warm_start = load_checkpoint(settings.checkpoint, project)
         saved, self._training = self.resumed.run if self.resumed else {}, self._own_training_state()
         self.iteration: int = saved.get("iteration", 0)
+        self._episodes: int = saved.get("episodes", 0)
         self.best_score: float = saved.get("best_score", -math.inf)
         self._command: str = saved.get("command", run_folder.command_line())
         self._text_bytes: int = saved.get("text_bytes", 0)
@@ -143,31 +144,37 @@ class Run:
             notice(f"The time allowed only {self.global_step:,} steps, so it has hardly trained; raise --minutes.")
         notice(f"Done. Evaluate with: python -m {self.project}.evaluate --checkpoint {folder}")
 
-    def record(self, steps: int, metrics: Metrics, keep: bool = True) -> None:
+    def record(self, steps: int, metrics: Metrics, keep: bool = True, episodes: int = 0) -> None:
         """End an iteration in which this rank took `steps` env steps: validate, log and save, as each falls due.
 
         Work that takes no env steps reports 0, and its metrics join the next row. Without `keep`, a periodic
-        checkpoint that falls due is skipped.
+        checkpoint that falls due is skipped. `episodes` is how many ended, on all ranks.
         """
         settings, budget = self.config.run, self._budget
         self.iteration += steps > 0
+        self._episodes += episodes
         budget.advance(steps * ranks.count(), time.monotonic() - self._iteration_started)
         # A signal in the last iteration lets the run finish, since there would be nothing left to resume.
         self._interrupted = any(ranks.gather(self._stop.is_set())) and not budget.spent
         for key, value in metrics.items() if ranks.is_main_process() else ():
             self._pending[key].append(value)
 
-        def every(interval: int) -> bool:
-            return steps > 0 and self.iteration % interval == 0
+        names, in_episodes = [], settings.interval_unit == "episodes"
 
-        names = []
-        scheduled = every(settings.eval_freq) if settings.eval_freq else steps > 0 and self._share_has_passed()
+        def every(interval: int, in_episodes: bool = in_episodes) -> bool:
+            return self._episodes % interval < episodes if in_episodes else steps > 0 and self.iteration % interval == 0
+
+        scheduled = every(settings.eval_freq, False) if settings.eval_freq else steps > 0 and self._share_has_passed()
         validation = self._validate() if (scheduled or budget.spent) and not self._interrupted else {}
         if validation and validation["validation/score"] >= self.best_score:
             self.best_score = validation["validation/score"]
             names.append("best")
         if keep and settings.save_model and (every(settings.save_interval) if settings.save_interval else validation):
-            names.append(f"step_{budget.steps:010d}")
+            name = f"step_{budget.steps:010d}"
+            if in_episodes:  # One can then fall due in every iteration, and a training state can take gigabytes.
+                self.keep(name, resumable=False)
+            else:
+                names.append(name)
         overdue = ranks.gather(time.monotonic() - self._last_save + budget.iteration_s > _SAVE_INTERVAL_S)[0]
         saving = bool(names) or overdue or not self.active
         if self._log is not None:
@@ -180,15 +187,16 @@ class Run:
                 self._last_plot = time.monotonic()
         self._iteration_started = time.monotonic()
 
-    def keep(self, *names: str) -> None:
+    def keep(self, *names: str, resumable: bool = True) -> None:
         """Save the present policy as `checkpoints/NAME.pt`."""
-        own = {"learner": self._learner.training_state(), "torch_random": torch_random_state()}
+        own = {"learner": self._learner.training_state(), "torch_random": torch_random_state()} if resumable else {}
         # Rank 0 has no use for a copy of its own.
         others = ranks.gather(None if ranks.is_main_process() else own)[1:]
         if ranks.is_main_process():
             counters = {
                 "global_step": self._budget.steps,
                 "iteration": self.iteration,
+                "episodes": self._episodes,
                 "elapsed_s": self._budget.elapsed_s,
                 "best_score": self.best_score,
                 "validations": self._validations,
@@ -196,7 +204,7 @@ class Run:
                 "command": self._command,
                 "text_bytes": self._text_bytes,
             }
-            policy, training = self._learner.policy_state(), own | {"other_ranks": others}
+            policy, training = self._learner.policy_state(), own | {"other_ranks": others} if resumable else None
             checkpoint = Checkpoint(self.project, self.config.to_dict(), policy, counters, training)
             checkpoint.save(*(self.folder / "checkpoints" / f"{name}.pt" for name in names))
 

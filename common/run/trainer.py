@@ -64,8 +64,9 @@ class Trainer(abc.ABC):
             self.restore(state)
         with self.run.recording(self):
             while self.run.active:
+                before = self.window.added
                 steps, metrics = self.iterate(self.run.progress)
-                self.run.record(steps, self.window.means() | metrics, self.worth_keeping())
+                self.run.record(steps, self.window.means() | metrics, self.worth_keeping(), self.window.added - before)
         return self.run.folder
 
     def validate(self, episodes: int, seed: int) -> Metrics:

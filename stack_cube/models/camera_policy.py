@@ -42,7 +42,8 @@ class CameraPolicy(ActorCritic):
         self._known += [self.truth_normalizer] * (config.network.obs_mode == "rgb+state")
         self.inputs = (*CAMERAS, *(normalizer.group for normalizer in self._known))
         if self._known:
-            self.state = mlp([sum(len(known.mean) for known in self._known), encoder.size], output_gain=_RELU_GAIN)
+            layer = nn.Linear(sum(len(known.mean) for known in self._known), encoder.size)
+            self.state = nn.Sequential(layer if self._is_original else orthogonal(layer))
         size = (len(CAMERAS) + bool(self._known)) * encoder.size
         if self._is_original:
             self.trunk = nn.Sequential()

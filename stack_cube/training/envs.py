@@ -18,6 +18,7 @@ from common.parallel.hardware import usable_cores
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.config import EPISODE_STEPS, Config
 from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.task.rules import CONFIRM_STEPS
 from stack_cube.training.cpu_vec_env import CpuVecEnv
 from stack_cube.training.video_recorder import VideoRecorder
 from stack_cube.variants import make_env
@@ -47,7 +48,7 @@ def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[T
     count = settings.num_eval_envs or min(_VALIDATION_ENVS, config.run.eval_episodes)
     with contextlib.ExitStack() as stack:
         if config.simulation.gpu_sim and device.type == "cuda":
-            # A batch on the GPU cannot hold single envs still for a second, so validation stays on the CPU.
+            # Validation stays on the CPU backend, which `evaluate` uses too.
             validation = stack.enter_context(spread(build, count, workers or usable_cores()))
             training: VecEnv = stack.enter_context(BatchedEnvs(config, arm, bonus))
         else:
@@ -59,7 +60,7 @@ def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[T
 
 
 class BatchedEnvs(ManiSkillEnv):
-    """All envs in one ManiSkill env. A success counts at once, with no wait for the tower to stand."""
+    """All envs in one ManiSkill env."""
 
     def __init__(self, config: Config, arm: ArmModel, success_bonus: float) -> None:
         simulation = config.simulation
@@ -81,22 +82,30 @@ class BatchedEnvs(ManiSkillEnv):
 
 
 class _TrainingEpisodes(gymnasium.Wrapper):
+    """A batch cannot step single envs ahead, so a tower stands its second within the episode, under zero actions."""
+
     def __init__(self, env: gymnasium.Env, success_bonus: float) -> None:
         super().__init__(env)
         self._task = cast(Any, env.unwrapped)
         self.rules, self._success_bonus = EpisodeRules(), success_bonus
         self.info_keys = ("success", "grasped", *self._terms())
         self._grasped = self._succeeded = torch.zeros(self._task.num_envs, dtype=torch.bool, device=self._task.device)
+        self._wait = self._grasped.long()
+        """The steps for which each env's tower must still stand."""
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        obs, reward, success, _, info = self.env.step(action)
-        going_on = info["elapsed_steps"] > 1
+        going_on = self._task.elapsed_steps > 0
+        wait = self._wait * going_on
+        obs, reward, claimed, _, info = self.env.step(action * (wait == 0)[:, None])
+        confirmed, ends_at_success = (wait == 1) & info["stacked"], self.rules.ends_at_success
         self._grasped = (self._grasped & going_on) | info["grasping"]
-        self._succeeded = (self._succeeded & going_on) | success
-        terminated = success & self.rules.ends_at_success
-        truncated = ~terminated & (info["elapsed_steps"] >= self.rules.steps)
+        self._succeeded = (self._succeeded & going_on) | confirmed
+        self._wait = torch.where(wait > 0, wait - 1, CONFIRM_STEPS * (claimed & ~self._succeeded))
+        terminated = (wait == 1) & ends_at_success
+        # The time limit waits for a verdict, unless all episodes must end together.
+        truncated = ~terminated & (info["elapsed_steps"] >= self.rules.steps) & ~((self._wait > 0) & ends_at_success)
         info = info | self._terms() | {"success": self._succeeded, "grasped": self._grasped}
-        return obs, reward + self._success_bonus * info["success"] * terminated, terminated, truncated, info
+        return obs, reward + self._success_bonus * (confirmed & terminated), terminated, truncated, info
 
     def _terms(self) -> dict[str, torch.Tensor]:
         return {f"reward/{name}": term for name, term in self._task.reward_terms().items()}

@@ -143,8 +143,6 @@ class CoTrainer(Trainer):
             self._buffer.export(
                 make_folder(self.run.folder / "discriminator_data" / f"round_{self._discriminator.rounds + 1}")
             )
-        if self._ppo is not None and self._config.restart_each_round:
-            self._ppo.optimizer.restart()
         self.turn_steps = 0
         self._discriminator.begin_turn(progress)
 

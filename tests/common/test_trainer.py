@@ -67,6 +67,19 @@ def test_success_ranks_first_then_certainty_and_speed(tmp_path, better, worse):
     assert first > second
 
 
+def test_intervals_can_count_episodes(tmp_path, monkeypatch):
+    def iterate(trainer, progress):
+        trainer.window.add({"success": torch.ones(3)})
+        return 100, {}
+
+    monkeypatch.setattr(ToyTrainer, "iterate", iterate)
+    intervals = {"interval_unit": "episodes", "log_interval": 7, "save_interval": 10}
+    ToyTrainer(toy_config(tmp_path).replace(total_timesteps=800, eval_share=1, **intervals)).train()
+    assert [row["global_step"] for row in read_rows(tmp_path / "progress.csv")] == [300, 500, 700, 800]
+    kept = [load_checkpoint(path, "toy") for path in sorted(tmp_path.glob("checkpoints/step_*"))]
+    assert [(checkpoint.run["global_step"], checkpoint.training) for checkpoint in kept] == [(400, None), (700, None)]
+
+
 def test_a_row_has_a_counters_last_value_and_a_measurements_mean(tmp_path):
     ToyTrainer(toy_config(tmp_path, log_interval=2)).train()
     assert [(row["round"], row["measured"]) for row in read_rows(tmp_path / "progress.csv")][:2] == [(2, 1.5), (4, 3.5)]

@@ -12,6 +12,7 @@ from stack_cube.evaluation.episodes import ConfirmSuccess, evaluation_envs
 from stack_cube.models.expert import Expert
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.progress_reward import ProgressReward
+from stack_cube.task.rules import CONFIRM_STEPS
 from stack_cube.training.cpu_vec_env import CpuVecEnv
 from stack_cube.training.envs import BatchedEnvs
 
@@ -144,11 +145,35 @@ def test_the_gpu_paths_wrapper_on_one_cpu_env():
         assert "base_rgb" not in env.reset(0)
         outcomes = run_episodes(env, expert(), 1, seed=0)
         assert outcomes["success"] and outcomes["grasped"] and outcomes["reward/success"] == 1
-        assert 100 < outcomes["return"] < 130
+        assert 100 < outcomes["return"] < 150
         env.configure(EpisodeRules(steps=5))
         assert "base_rgb" in env.reset(0)
         outcomes = run_episodes(env, expert(), 1, seed=0)
         assert outcomes["length"] == 5 and not outcomes["grasped"]
+
+
+def test_on_the_gpu_path_a_tower_must_stand_for_a_second():
+    with BatchedEnvs(FAST.replace(num_envs=1), built_in_arm(), success_bonus=100.0) as env:
+        env.configure(EpisodeRules(images=False))
+        task, obs = env.env.unwrapped, env.reset(0)
+        while not task.snapshot().success:
+            obs = env.step(expert()(obs)).obs
+        targets = task.snapshot().targets
+        steps = [env.step(torch.ones(1, 5)) for _ in range(CONFIRM_STEPS // 2)]
+        torch.testing.assert_close(task.snapshot().targets, targets, atol=0.01, rtol=0)
+        task.red_cube.set_pose(type(task.red_cube.pose.sp)((0.4, 0.2, 0.015)))
+        steps += [env.step(torch.ones(1, 5)) for _ in range(CONFIRM_STEPS // 2)]
+    assert [bool(step.done) for step in steps] == [False] * (CONFIRM_STEPS - 1) + [True]
+    assert not steps[-1].info["success"] and steps[-1].reward < 1
+
+
+def test_constructed_starts_are_nearer_the_goal_and_the_expert_finishes_them():
+    with CpuVecEnv(TaskConfig(), built_in_arm(), 0.0, 2) as env:
+        env.configure(EpisodeRules(images=False, near_goal_share=0.9))
+        outcomes = run_episodes(env, expert(), 20, seed=0)
+    real, reaching, carrying, placing = (outcomes["length"][outcomes["start"] == kind].mean() for kind in range(4))
+    assert real > reaching > placing and real > carrying > placing
+    assert outcomes["success"].float().mean() >= 0.9
 
 
 def test_a_teacher_is_rewarded_for_the_experts_path_and_not_for_standing_still():

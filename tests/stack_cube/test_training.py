@@ -10,9 +10,13 @@ import torch
 
 import stack_cube
 from common.checkpoint import load_checkpoint
+from common.distributions import SquashedGaussian
 from common.logs.progress_csv import read_rows
 from common.run import Run
 from stack_cube import evaluate, export, train
+from stack_cube.config import PAPER
+from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.training.start_states import PLACING, StartSampler
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 
@@ -43,6 +47,26 @@ def test_a_run_resumes_in_its_stage(trained):
     assert "ppo/loss" in rows[-1]
     began = load_checkpoint(trained / "checkpoints/last.pt", "stack_cube").training["learner"]["began"]
     assert began == pytest.approx(640 / 832)
+
+
+def test_with_no_teacher_only_real_starts_count_in_the_success_rate(tmp_path, monkeypatch):
+    monkeypatch.setattr(StartSampler, "draw", lambda sampler: PLACING)
+    flags = "--teacher none --train-ep-len 8 --total-timesteps 64"
+    monkeypatch.setattr(SquashedGaussian, "to_env", lambda _, sample: torch.eye(5)[[4] * len(sample)])
+    train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
+    (row,) = read_rows(tmp_path / "progress.csv")
+    assert row["episode/success_from_placing"] > 0.3
+    assert row["success_rate"] == row["validation/success_rate"] == 0
+
+
+def test_the_original_initialises_only_its_heads_orthogonally():
+    def is_orthogonal(layer):
+        gram = layer.weight.flatten(1) @ layer.weight.flatten(1).T
+        return torch.allclose(gram, gram[0, 0] * torch.eye(len(gram)), atol=1e-4)
+
+    model = CameraPolicy(PAPER.replace(image_size=64))
+    layers = model.actor[0], model.critic[0], model.towers[0].convolutions[0], model.towers[1].summary[0]
+    assert list(map(is_orthogonal, layers)) == [True, True, False, False]
 
 
 def test_a_ppo_teacher_goes_through_three_stages_and_is_stopped_in_each(tmp_path, monkeypatch):

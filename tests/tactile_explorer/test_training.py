@@ -11,7 +11,7 @@ import torch
 
 import tactile_explorer
 from benchmarks.concave_parts import write_concave_parts
-from common.checkpoint import load_checkpoint
+from common.checkpoint import load_checkpoint, load_networks
 from common.logs.progress_csv import read_rows
 from common.run import Run
 from tactile_explorer import classify, evaluate, train
@@ -20,7 +20,7 @@ from tactile_explorer.config import FAST, PROJECT, CoTrainingConfig
 from tactile_explorer.deployment.identifier import Identifier
 from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.evaluation.evaluator import evaluate as evaluate_in_python
-from tactile_explorer.models.agent import Agent
+from tactile_explorer.models.agent import Agent, load_agent
 from tactile_explorer.policy import Policy
 from tactile_explorer.sim.backends import make_contacts
 from tactile_explorer.sim.contact import Scenes
@@ -67,6 +67,23 @@ def test_the_pair_learns_and_evaluate_reports_it(trained, tmp_path, capfd):
     assert "&lt;b&gt;tee" in page
     assert "<b>" not in page
     assert (tmp_path / "episodes.gif").read_bytes().startswith(b"GIF")
+
+
+def test_the_embedding_networks_learn_the_parts_and_run_without_their_outlines(tmp_path):
+    sizes = "--num-envs 64 --explorer-steps 4096 --buffer-size 1500 --discriminator-batch-size 64 --max-ep-len 40"
+    budget = "--total-timesteps 40000 --eval-episodes 4 --eval-share 1"
+    run_train(tmp_path, f"--network embedding {COARSE} {sizes} {budget}")
+    agent = load_agent(tmp_path)
+    blind = Agent(agent.config, [None] * len(agent.parts))
+    load_networks(blind.modules, load_checkpoint(tmp_path, PROJECT))
+    assert play(blind, Simulator(make_contacts(agent.parts, agent.config.task)), 100, seed=5).success.mean() > 0.8
+
+
+def test_the_explorers_adam_lasts_through_the_rounds(tmp_path):
+    run_train(tmp_path, f"{SMALL} --restart-each-round --add-prob 1 --explorer-steps 128 --total-timesteps 512")
+    state = load_checkpoint(tmp_path / "checkpoints/last.pt", PROJECT).training["learner"]
+    assert state["supervisor"]["rounds"] >= 2
+    assert state["optimizer"]["state"][0]["step"] == 4 * FAST.ppo.update_epochs * FAST.ppo.num_minibatches
 
 
 @pytest.mark.parametrize("method", [{"discriminator": "bayes"}, {"explorer": "edge"}])
