@@ -21,6 +21,7 @@ class Policy:
         self.env_kwargs = config.task.flat() | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
 
     def __call__(self, obs: Observation, deterministic: bool = True) -> Tensor:
+        """Actions in [-1, 1], from the groups in `model.inputs` alone."""
         sensed = {name: torch.as_tensor(obs[name]) for name in self.model.inputs}
         return self.model.act(sensed, deterministic)
 

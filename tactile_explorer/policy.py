@@ -22,6 +22,7 @@ class Policy:
         self._previous: tuple[Probes, int] | None = None
 
     def __call__(self, obs: np.ndarray, deterministic: bool = False) -> int:
+        """The next move, from 0 to 3."""
         probes, agent = self._probes(obs), self._agent
         belief = agent.discriminator.predict(probes)
         if agent.network is not None and agent.network.answers:

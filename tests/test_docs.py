@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,6 +29,20 @@ def run_example(page):
     (code,), names = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL), {}
     exec(code, names)
     return names
+
+
+def test_the_generated_pages_are_up_to_date(vulkan):
+    for page, write in runpy.run_path(str(DOCS / "reference.py"))["PAGES"].items():
+        assert (DOCS / page).read_text(encoding="utf-8") == write(), "run python docs/reference.py"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
 
 
 def test_the_fourth_task_learns():

@@ -88,10 +88,12 @@ class Run:
 
     @property
     def active(self) -> bool:
+        """Whether there is budget left, and no signal has asked the run to stop."""
         return not (self._budget.spent or self._interrupted)
 
     @property
     def progress(self) -> float:
+        """The share of the budget that is used, from 0 to 1."""
         return self._budget.progress
 
     @property

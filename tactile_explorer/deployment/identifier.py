@@ -14,6 +14,8 @@ from tactile_explorer.task.grid import Probes, approach_moves
 
 @dataclass(frozen=True)
 class Answer:
+    """What `Identifier.identify` found."""
+
     prediction: int | None
     """The class, or None if nothing that was felt tells the parts apart."""
     name: str | None

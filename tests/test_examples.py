@@ -1,0 +1,22 @@
+"""Each example runs, and does what it says."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+EXPECTED = {
+    "clutter_in_pybullet.py": lambda moved_m: moved_m < 0.005,
+    "own_batched_task.py": lambda success_rate: success_rate > 0.8,
+    "stack_shipped_policy.py": lambda stacked: stacked,
+    "touch_own_parts.py": lambda name: name == "wedge",
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_an_example(name, tmp_path, monkeypatch, request):
+    if name.startswith("stack"):
+        request.getfixturevalue("vulkan")
+    monkeypatch.chdir(tmp_path)
+    assert EXPECTED[name](runpy.run_path(str(EXAMPLES / name))["main"]())
