@@ -103,6 +103,8 @@ class NetworkConfig(Settings):
     """A discriminator that looks up the known outlines, a small one that learns them, or the paper's CNNs."""
     ensemble_size: Annotated[int, Field(ge=2)] = 3
     """Networks in an ensemble."""
+    answer_loss: NonNegative = 0.0
+    """For all_in_one, the weight of a cross-entropy loss on its answers, beside PPO's."""
 
 
 @dataclass(frozen=True)
@@ -275,11 +277,18 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     if config.method.explorer == "all_in_one":
         # With a cost for each step, an untrained policy does best by guessing at once.
         defaults["step_cost"] = 0.0
+    if config.method.explorer == "all_in_one" and config.networks.network != "cnn":
+        # Rollouts are long, so that most episodes end before the network can memorise their labels.
+        defaults |= {"num_envs": 256, "num_steps": 192, "num_minibatches": 48, "update_epochs": 1, "log_interval": 2}
+        defaults |= {"answer_loss": 1.0, "gamma": 0.995, "gae_lambda": 0.95, "ent_coef": 0.01, "learning_rate": 2e-3}
     if config.networks.network == "cnn" and not config.cotraining.restart_each_round:
         # A CNN costs a hundred times as much a step, so an iteration of 512 envs would take minutes.
         defaults |= {"num_envs": 16, "num_steps": 8, "num_minibatches": 2, "explorer_steps": 4096, "log_interval": 1}
-    if config.networks.network == "embedding" and not config.cotraining.restart_each_round:
+    has_discriminator = config.method.explorer != "all_in_one"
+    if config.networks.network == "embedding" and has_discriminator and not config.cotraining.restart_each_round:
         # This discriminator can memorise the episodes that are under way, so a round holds far more finished ones.
-        defaults |= {"explorer_steps": 131_072, "add_prob": 0.4, "buffer_size": 48_000, "discriminator_batch_size": 512}
-        defaults |= {"update_epochs": 1, "train_ep_len": 80, "total_timesteps": 20_000_000, "log_interval": 16}
+        defaults |= {"explorer_steps": 131_072, "add_prob": 0.25, "buffer_size": 28_000, "log_interval": 16}
+        defaults |= {"discriminator_batch_size": 512, "discriminator_lr": 3e-3, "update_epochs": 1}
+        # It knows only the kinds of grid that it was trained on, so it must also see episodes that go astray.
+        defaults |= {"train_ep_len": 250, "total_timesteps": 20_000_000}
     return defaults

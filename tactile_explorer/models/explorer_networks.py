@@ -4,6 +4,7 @@ import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from common.distributions import Categorical
 from common.envs.base import Observation
@@ -24,7 +25,7 @@ class ExplorerNetwork(ActorCritic):
 
     def __init__(self, size: int, answers: int) -> None:
         super().__init__()
-        self.answers = answers
+        self.answers, self.answer_loss = answers, 0.0
         self.actor, self.critic = orthogonal(nn.Linear(size, 4 + answers), 0.01), orthogonal(nn.Linear(size, 1), 1.0)
         # An untrained policy that answers at once would never feel enough to learn from.
         self.get_parameter("actor.bias").data[4:] = -5.0
@@ -48,7 +49,10 @@ class ExplorerNetwork(ActorCritic):
 
     def forward(self, obs: Observation) -> Prediction:
         features = self.features(obs)
-        return Prediction(Categorical(self.actor(features), obs["allowed"]), self.critic(features).squeeze(1))
+        logits, extra_loss = self.actor(features), None
+        if "object" in obs and torch.is_grad_enabled():
+            extra_loss = self.answer_loss * functional.cross_entropy(logits[:, 4:].float(), obs["object"])
+        return Prediction(Categorical(logits, obs["allowed"]), self.critic(features).squeeze(1), extra_loss)
 
 
 class PatchExplorer(ExplorerNetwork):
@@ -89,7 +93,9 @@ class PaperExplorer(ExplorerNetwork):
 
 
 def make_explorer_network(cells: int, belief_size: int, answers: int, config: NetworkConfig) -> ExplorerNetwork:
-    return PaperExplorer(cells, answers) if config.network == "cnn" else PatchExplorer(cells, belief_size, answers)
+    network = PaperExplorer(cells, answers) if config.network == "cnn" else PatchExplorer(cells, belief_size, answers)
+    network.answer_loss = config.answer_loss if answers else 0.0
+    return network
 
 
 @numba.njit(cache=True)

@@ -32,7 +32,7 @@ class ExplorationEnv(VecEnv):
         self.scenes, self.probes, self.belief, self._levels = self._start(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._episode_keys = self.rng.random(self.num_envs)
-        return self._observe(self.probes, self.belief)
+        return self._observe(self.probes, self.belief, self.scenes)
 
     def step(self, actions: Tensor) -> Step:
         chosen, objects = actions.cpu().numpy(), self.scenes.objects
@@ -54,11 +54,11 @@ class ExplorationEnv(VecEnv):
 
         ended, final_obs = np.flatnonzero(terminated | truncated), None
         if len(ended):
-            final_obs = self._observe(self.probes[ended], self.belief[ended])
+            final_obs = self._observe(self.probes[ended], self.belief[ended], self.scenes[ended])
             self.scenes[ended], self.probes[ended], self.belief[ended], self._levels[ended] = self._start(len(ended))
             self._lengths[ended], self._episode_keys[ended] = 0, self.rng.random(len(ended))
         return Step(
-            self._observe(self.probes, self.belief),
+            self._observe(self.probes, self.belief, self.scenes),
             torch.from_numpy(reward.astype(np.float32)),
             torch.from_numpy(terminated),
             torch.from_numpy(truncated),
@@ -103,8 +103,10 @@ class ExplorationEnv(VecEnv):
     def _level(self, belief: Belief, objects: np.ndarray, before: np.ndarray) -> np.ndarray:
         return reward_level(self._reward, belief, objects, self._task.terminal_confidence, before)
 
-    def _observe(self, probes: Probes, belief: Belief) -> Observation:
+    def _observe(self, probes: Probes, belief: Belief, scenes: Scenes) -> Observation:
         network = self._agent.network
         if network is None:
             return {}
-        return network.observe(probes, belief, productive_moves(probes) if self._reward.mask_moves else None)
+        obs = network.observe(probes, belief, productive_moves(probes) if self._reward.mask_moves else None)
+        # The label is for the loss alone. No network's features read it.
+        return obs | {"object": torch.tensor(scenes.objects)} if network.answer_loss else obs
