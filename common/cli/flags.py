@@ -88,6 +88,6 @@ def _value(name: str, words: list[str], hint: Any) -> Any:
     """Shape a flag's words as its setting wants them. `Settings` then converts and checks them."""
     if words == ["None"] and type(None) in get_args(hint):
         return None
-    if tuple in map(get_origin, (hint, *get_args(hint))):
+    if any(get_origin(part) is tuple for part in (hint, *get_args(hint))):
         return words
     return (" ".join(words) or True) if hint is bool else take({name: words}, name)
