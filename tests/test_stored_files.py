@@ -36,10 +36,11 @@ def key_paths(value, path=""):
     return {path} | {key for name, item in items for key in key_paths(item, f"{path}/{name}")}
 
 
-def stored_keys(run):
-    """The names in a run's last checkpoint, settings and last log row. A rename in the code must not change them."""
-    settings, row = json.loads((run / "config.json").read_text())["settings"], read_rows(run / "progress.csv")[-1]
-    return key_paths({"checkpoint": torch.load(run / "checkpoints/last.pt"), "settings": settings, "row": row})
+def stored_keys(run, first_row=0):
+    """The names in a run's last checkpoint, settings and log rows. A rename in the code must not change them."""
+    settings = json.loads((run / "config.json").read_text())["settings"]
+    rows = read_rows(run / "progress.csv")[first_row:]
+    return key_paths({"checkpoint": torch.load(run / "checkpoints/last.pt"), "settings": settings, "rows": rows})
 
 
 @pytest.mark.parametrize("version", FORMATS)
@@ -51,11 +52,11 @@ def test_a_stored_run_acts_as_it_did_and_resumes(project, version, tmp_path, req
     if project == "stack_cube":
         request.getfixturevalue("vulkan")
     rows = read_rows(run / "progress.csv")
-    before = stored_keys(run)
-    more = rows[-1]["global_step"] + 1
+    before = stored_keys(run, -1)
+    more = rows[-1]["global_step"] * 3 // 2
     importlib.import_module(f"{project}.train").main(["--resume", str(run), "--total-timesteps", str(more)])
-    assert read_rows(run / "progress.csv")[:-1] == rows
-    assert before - stored_keys(run) == set()
+    assert read_rows(run / "progress.csv")[: len(rows)] == rows
+    assert before - stored_keys(run, len(rows)) == set()
 
 
 @pytest.mark.parametrize("version", FORMATS)

@@ -24,7 +24,7 @@ pathlib.Path(sys.argv[1]).write_bytes(glb)
 def read(path: Path, content: bytes) -> Model:
     """Read one piece for each part of an assembly, in metres. STEP does not say which way is up."""
     if not importlib.util.find_spec("cascadio"):
-        raise MeshError("is a STEP file, which needs the extra `step`; run pip install 'tabletop-rl[step]'")
+        raise MeshError("is a STEP file, which needs the extra `step`; in the checkout, run pip install '.[step]'")
     start = content.find(b"ISO-10303-21", 0, 1000)
     if start >= 0 and b"END-ISO-10303-21" not in content:
         raise MeshError(CUT_SHORT)
