@@ -17,6 +17,7 @@ from typing import Any
 from common.cli.settings import Settings, flag
 
 PUBLIC = {
+    "PPO on any env": "common:Agent",
     "stack_cube": "stack_cube:load_policy stack_cube.policy:Policy stack_cube.training:train "
     "stack_cube.evaluation:evaluate stack_cube.env:StackCubeEnv",
     "tactile_explorer": "tactile_explorer:load_policy tactile_explorer.policy:Policy tactile_explorer.cotraining:train "
@@ -26,9 +27,11 @@ PUBLIC = {
     "cluttergen.evaluation:evaluate cluttergen.generation:generate cluttergen.env:ClutterEnv",
     "PPO": "common.ppo:PPO common.rollout:Collector common.rollout:Rollout common.optimizer:Optimizer "
     "common.supervised:fit common.evaluation:run_episodes common.evaluation:Report",
-    "Models": "common.model:ActorCritic common.model:SeparateActorCritic common.model:Prediction common.model:mlp "
+    "Models": "common.model:ActorCritic common.model:SeparateActorCritic common.model:RecurrentActorCritic "
+    "common.model:Memory common.model:Prediction common.model:mlp "
     "common.normalizer:Normalizer common.distributions:Distribution common.distributions:Categorical "
-    "common.distributions:SquashedGaussian common.distributions:Beta common.distributions:TruncatedNormal",
+    "common.distributions:SquashedGaussian common.distributions:Beta common.distributions:TruncatedNormal "
+    "common.distributions:Gaussian common.distributions:MultiCategorical common.distributions:Product",
     "Vector envs": "common.envs.base:VecEnv common.envs.base:Step common.envs.base:Wrapper "
     "common.envs.gymnasium:GymnasiumEnvs common.envs.gymnasium:GymnasiumVectorEnv common.envs.maniskill:ManiSkillEnv "
     "common.envs.sb3:FromSB3 common.envs.sb3:ToSB3 common.envs.parallel:spread",
@@ -39,6 +42,7 @@ COMMANDS = {
     "stack_cube": {"evaluate": "EvaluateConfig", "export": "ExportConfig"},
     "tactile_explorer": {"evaluate": "EvaluateConfig", "classify": "ClassifyConfig"},
     "cluttergen": {"evaluate": "EvaluateConfig", "generate": "GenerateConfig"},
+    "common": {"evaluate": "EvaluateConfig"},
 }
 """The settings of each project's commands other than `train`."""
 
@@ -68,10 +72,11 @@ def api_page() -> str:
 def settings_page() -> str:
     blocks = [_SETTINGS_HEAD]
     for project, commands in COMMANDS.items():
-        config = importlib.import_module(f"{project}.config")
+        config = importlib.import_module("common.agent.config" if project == "common" else f"{project}.config")
+        presets = {"Default": config.DEFAULTS} if project == "common" else config.PRESETS
         defaults = {command: {"Default": getattr(config, name)()} for command, name in commands.items()}
         seen: set[type] = set()
-        for command, columns in ({"train": config.PRESETS} | defaults).items():
+        for command, columns in ({"train": presets} | defaults).items():
             blocks += [f"## `{project}.{command}`\n", *_tables(columns, seen)]
     return "\n".join(blocks)
 
@@ -87,12 +92,15 @@ def _describe(thing: Any) -> Iterator[str]:
     if isinstance(node, ast.ClassDef):
         members = {f"{name}: {hint}": text for name, (hint, text) in _fields(thing).items()}
         for part in node.body:
-            is_public = isinstance(part, ast.FunctionDef) and not re.match("_(?!_call__)", part.name)
-            if is_public and (text := ast.get_docstring(part)):
+            if not isinstance(part, ast.FunctionDef) or re.match("_(?!_call__)", part.name):
+                continue
+            if text := ast.get_docstring(part):
                 is_property = isinstance(inspect.getattr_static(thing, part.name), property)
                 members[part.name + ("" if is_property else _signature(part))] = text
         if members:
-            yield "".join(f"- `{name}`: {_one_line(text)}".rstrip(": ") + "\n" for name, text in members.items())
+            yield "Members:\n\n" + "".join(
+                f"- `{name}`: {_one_line(text)}".rstrip(": ") + "\n" for name, text in members.items()
+            )
 
 
 def _signature(function: ast.FunctionDef) -> str:
@@ -121,10 +129,12 @@ def _tables(columns: Mapping[str, Settings], seen: set[type]) -> Iterator[str]:
     """A table for each group of settings, with a column of defaults for each entry of `columns`."""
     group = next(iter(columns.values()))
     nested = [name for name, value in vars(group).items() if isinstance(value, Settings)]
+    owners = [owner for owner in reversed(type(group).__mro__) if issubclass(owner, Settings)]
     hints, rows = group.hints(), []
+    meanings = {name: text for owner in owners for name, (_, text) in _fields(owner).items()}
     for name in (field.name for field in dataclasses.fields(group) if field.name not in nested):
         defaults = (f"`{getattr(column, name)}`" for column in columns.values())
-        rows.append([f"`{flag(name)}`", _allowed(hints[name]), *defaults, _one_line(_fields(type(group))[name][1])])
+        rows.append([f"`{flag(name)}`", _allowed(hints[name]), *defaults, _one_line(meanings[name])])
     title = f"**{ast.get_docstring(_syntax(type(group))) or 'Its own settings.'}**"
     if rows and type(group) in seen:
         yield f"{title} As above.\n"

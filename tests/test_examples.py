@@ -7,6 +7,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPECTED = {
+    "agent_on_any_env.py": lambda steps: steps > 200,
     "clutter_in_pybullet.py": lambda moved_m: moved_m < 0.005,
     "own_batched_task.py": lambda success_rate: success_rate > 0.8,
     "stack_shipped_policy.py": lambda stacked: stacked,

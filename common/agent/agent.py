@@ -34,12 +34,11 @@ _SET_ELSEWHERE = {
 class Agent:
     """PPO with a network, normalisers and action scaling that fit the env's spaces.
 
-    Args:
-        env: A Gymnasium id, a function that makes an env, an env, or a vector env.
-        recurrent: Give the policy a memory: True or "lstm" for an LSTM, "gru" for a GRU.
-        seed: Seeds the weights, the envs and the training.
-        model: Your own network. Its continuous actions run from -1 to 1, and its discrete ones count from 0.
-        **settings: Those that `python -m common.train --help` lists, such as `learning_rate` or `num_envs`.
+    - `env`: a Gymnasium id, a function that makes an env, an env, or a vector env.
+    - `recurrent` gives the policy a memory: True or "lstm" for an LSTM, "gru" for a GRU.
+    - `seed` seeds the weights, the envs and the training.
+    - `model`: your own network. Its continuous actions run from -1 to 1, and its discrete ones count from 0.
+    - `settings`: those that `python -m common.train --help` lists, such as `learning_rate` or `num_envs`.
     """
 
     def __init__(
