@@ -2,7 +2,6 @@
 
 import ast
 import dataclasses
-import functools
 import importlib
 import inspect
 import itertools
@@ -98,9 +97,8 @@ def _describe(thing: Any) -> Iterator[str]:
                 is_property = isinstance(inspect.getattr_static(thing, part.name), property)
                 members[part.name + ("" if is_property else _signature(part))] = text
         if members:
-            yield "Members:\n\n" + "".join(
-                f"- `{name}`: {_one_line(text)}".rstrip(": ") + "\n" for name, text in members.items()
-            )
+            yield "Members:\n"
+            yield "".join(f"- `{name}`: {_one_line(text)}".rstrip(": ") + "\n" for name, text in members.items())
 
 
 def _signature(function: ast.FunctionDef) -> str:
@@ -110,7 +108,6 @@ def _signature(function: ast.FunctionDef) -> str:
     return f"({arguments})" + f" -> {returns}" * (returns != "None")
 
 
-@functools.cache
 def _syntax(thing: Any) -> Any:
     return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 

@@ -18,6 +18,8 @@ class Reach(VecEnv):
     """Move a point to the origin. `sensed` is its position with noise, and `truth` is its position."""
 
     num_envs = 64
+    _points: Tensor
+    _steps: int
 
     def reset(self, seed: int) -> Observation:
         self._random = torch.Generator().manual_seed(seed)

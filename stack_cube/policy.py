@@ -1,5 +1,7 @@
 """A trained policy, for `StackCubeSO101-v0`."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ class Policy:
         self.model = CameraPolicy(config)
         load_weights(self.model, checkpoint.policy["model"])
         urdf = None if config.task.robot_urdf is None else saved_arm(checkpoint)
-        self.env_kwargs = config.task.flat() | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
+        self.env_kwargs: dict[str, Any] = config.task.flat() | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
 
     def __call__(self, obs: Observation, deterministic: bool = True) -> Tensor:
         """Actions in [-1, 1], from the groups in `model.inputs` alone."""

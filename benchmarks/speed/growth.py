@@ -17,7 +17,8 @@ from common.storage.files import make_folder
 _BRIEFLY = "--eval-episodes 1 --eval-share 1 --log-interval 1 --run-dir {run}"
 _TACTILE = f"tactile_explorer.train {_BRIEFLY}"
 _CLUTTER = f"cluttergen.train --no-use-curriculum {_BRIEFLY}"
-_STACK = f"stack_cube.train --total-timesteps 2560 --num-steps 16 --num-eval-steps 1 {_BRIEFLY}"
+# Both sizes must end in the same stage, and after their first iteration, which compiles the shaders.
+_STACK = f"stack_cube.train --total-timesteps 7680 --num-steps 16 --num-eval-steps 1 {_BRIEFLY}"
 
 
 class Job(NamedTuple):
@@ -32,7 +33,8 @@ JOBS = {
     "clutter_envs": Job(f"{_CLUTTER} --total-timesteps 10240 --num-envs {{size}}", 64),
     "clutter_objects": Job(f"{_CLUTTER} --total-timesteps 3072 --objects {{objects}}", 10),
     "clutter_scenes": Job("cluttergen.generate --count {size} --out {run}", 100),
-    "stack_envs": Job(f"{_STACK} --num-envs {{size}}", 16),
+    "stack_envs": Job(f"{_STACK} --imitation-share 1 --num-envs {{size}}", 16),
+    "stack_ppo_envs": Job(f"{_STACK} --imitation-share 0 --num-envs {{size}}", 16),
 }
 
 
