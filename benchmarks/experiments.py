@@ -28,16 +28,27 @@ _REDUCED = (
 )
 _YCB = f"--objects {DATA}/clutter/ycb"
 _LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
+_PAPER_ON_CPU = (
+    "--max-num-obj-points 32 --max-num-qr-scene-points 96 --num-steps 40 --rollout-episodes 0 --minibatch-size 160 "
+    "--update-epochs 3 --learning-rate 4e-4 --gamma 0.9 --gae-lambda 0.5 --ent-coef 0.003 --reward-episodes 200 "
+    "--running-stat-len 300 --eval-freq 1000 --eval-episodes 8"
+)
 _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
 }
 _OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
-_SMALL_BATCH = "--num-envs 8 --num-steps 200 --num-minibatches 8"
+_BRIEF = "--total-timesteps 80000 --eval-share 1 --eval-episodes 8"
 _BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 
 EXPERIMENTS = {
     "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000", (1, 2, 3)),
     "tactile_15_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 15", "--episodes 2000", (1, 2, 3)),
+    "tactile_embedding": Experiment(
+        "tactile_explorer", f"{_POLYGONS} --network embedding --minutes 15", "--episodes 2000"
+    ),
+    "tactile_all_in_one": Experiment(
+        "tactile_explorer", f"{_POLYGONS} --network embedding --explorer all_in_one", "--episodes 2000"
+    ),
     "tactile_memory": Experiment("tactile_explorer", "--minutes 15", "--episodes 200"),
     "tactile_concave": Experiment("tactile_explorer", f"--objects {CONCAVE} --units mm --minutes 5", "--episodes 2000"),
     "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
@@ -62,10 +73,13 @@ EXPERIMENTS = {
     ),
     "clutter_paper": Experiment(
         "cluttergen",
-        f"--preset paper {_YCB} --num-objects 2 --total-timesteps 25600 --running-stat-len 300 --eval-episodes 4",
-        "--episodes 500",
-        seeds=(123456,),
-        variations={"untrained": "--policy untrained"},
+        f"--preset paper {_YCB} --use-curriculum {_PAPER_ON_CPU} --total-timesteps 160000",
+        "--episodes 200",
+        variations={
+            "rrs": "--policy rrs",
+            "four objects": "--num-objects 4",
+            "rrs, four objects": "--num-objects 4 --policy rrs",
+        },
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
     "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (1, 2, 3), _BEFORE_PPO),
@@ -80,13 +94,12 @@ EXPERIMENTS = {
         },
     ),
     "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
-    "stack_teacher_none": Experiment(
-        "stack_cube", f"{_OFFICIAL} --teacher none --eval-share 1 --eval-episodes 16", "--episodes 100"
+    "stack_teacher_none": Experiment("stack_cube", f"{_OFFICIAL} --teacher none", "--episodes 200"),
+    "stack_ee_pose": Experiment(
+        "stack_cube", f"{_OFFICIAL} --control-mode pd_ee_delta_pose {_BRIEF}", "--episodes 100"
     ),
-    "stack_paper": Experiment(
-        "stack_cube",
-        f"--preset paper {_OFFICIAL} {_SMALL_BATCH} --total-timesteps 24000 --eval-freq 1000 --eval-episodes 4",
-        "--episodes 4",
+    "stack_joints": Experiment(
+        "stack_cube", f"{_OFFICIAL} --control-mode pd_joint_delta_pos {_BRIEF}", "--episodes 100"
     ),
 }
 

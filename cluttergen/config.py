@@ -136,6 +136,8 @@ class NetworkConfig(Settings):
     """Compact: how far above or below its resting height an object can be released."""
     use_pc_extractor: bool = True
     """Read the point clouds."""
+    normalize_inputs: bool = False
+    """Full: standardise the inputs, and weigh the tracks, the actions, the region and the clouds alike."""
     pretraining_steps: Count = 300
     """Full: gradient steps on generated shapes before the PointNet is frozen."""
     pc_batchsize: PositiveCount = 20
@@ -264,6 +266,8 @@ PAPER = Config().replace(
     max_num_obj_points=1024,
     max_num_qr_scene_points=10_240,
     hidden_size=256,
+    normalize_inputs=True,
+    reward_scale=0.01,
     use_curriculum=False,
     reward_episodes=10_000,
     rollout_episodes=4,

@@ -120,7 +120,9 @@ class RewardConfig(Settings):
     step_cost: NonNegative = 0.02
     """Subtracted for each action."""
     contact_bonus: NonNegative = 0.02
-    """Reward for a new contact at first, fading over the first tenth of the budget."""
+    """Reward for a new contact at first."""
+    contact_bonus_share: PositiveShare = 0.1
+    """Share of the budget over which it fades."""
     train_ep_len: PositiveCount | None = 120
     """Cut training episodes here, before --max-ep-len."""
     mask_moves: bool = True
@@ -278,9 +280,10 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
         # With a cost for each step, an untrained policy does best by guessing at once.
         defaults["step_cost"] = 0.0
     if config.method.explorer == "all_in_one" and config.networks.network != "cnn":
-        # Rollouts are long, so that most episodes end before the network can memorise their labels.
-        defaults |= {"num_envs": 256, "num_steps": 192, "num_minibatches": 48, "update_epochs": 1, "log_interval": 2}
-        defaults |= {"answer_loss": 1.0, "gamma": 0.995, "gae_lambda": 0.95, "ent_coef": 0.01, "learning_rate": 2e-3}
+        # No discriminator rewards its progress, so the bonus for contacts must keep it exploring until it can answer.
+        defaults |= {"answer_loss": 1.0, "contact_bonus": 0.04, "contact_bonus_share": 1.0, "ent_coef": 0.01}
+        defaults |= {"num_envs": 256, "num_steps": 64, "num_minibatches": 16, "update_epochs": 1, "train_ep_len": 150}
+        defaults |= {"total_timesteps": 12_000_000}
     if config.networks.network == "cnn" and not config.cotraining.restart_each_round:
         # A CNN costs a hundred times as much a step, so an iteration of 512 envs would take minutes.
         defaults |= {"num_envs": 16, "num_steps": 8, "num_minibatches": 2, "explorer_steps": 4096, "log_interval": 1}

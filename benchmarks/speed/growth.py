@@ -18,7 +18,7 @@ _BRIEFLY = "--eval-episodes 1 --eval-share 1 --log-interval 1 --run-dir {run}"
 _TACTILE = f"tactile_explorer.train {_BRIEFLY}"
 _CLUTTER = f"cluttergen.train --no-use-curriculum {_BRIEFLY}"
 # Both sizes must end in the same stage, and after their first iteration, which compiles the shaders.
-_STACK = f"stack_cube.train --total-timesteps 7680 --num-steps 16 --num-eval-steps 1 {_BRIEFLY}"
+_STACK = f"stack_cube.train --total-timesteps 5120 --num-steps 16 --num-eval-steps 1 {_BRIEFLY}"
 
 
 class Job(NamedTuple):

@@ -10,10 +10,13 @@ from cluttergen.task.observations import ACTION_SIZE, REGION_SIZE, TRACK_WIDTH
 from common.distributions import Beta, Distribution, TruncatedNormal
 from common.envs.base import Observation, Step, VecEnv, Wrapper
 from common.model import ActorCritic, Prediction, mlp, to_device
+from common.normalizer import Normalizer
 
 _TRACK_FEATURES, _HISTORY_FEATURES = 512, 2048
 _LOG_PROB_LIMIT = 15.0
 _LARGEST_LOG_CONCENTRATION = 12.0
+_INPUT_WEIGHT = 64.0
+"""What the weights of one kind of input add up to."""
 
 
 class TransformerEncoder(nn.Module):
@@ -64,6 +67,14 @@ class PaperPolicy(ActorCritic):
         sizes = [size + REGION_SIZE + 2 * pointnet.FEATURES * config.use_pc_extractor, *[config.hidden_size] * 4]
         self.actor = mlp([*sizes, 2 * ACTION_SIZE], activation, output_gain=0.01, layer_norm=True)
         self.critic = mlp([*sizes, 1], activation, layer_norm=True)
+        self.normalizers = nn.ModuleDict()
+        if config.normalize_inputs:
+            widths = {"history": history_shape[1], "region": REGION_SIZE}
+            widths |= {"clouds": 2 * pointnet.FEATURES} if config.use_pc_extractor else {}
+            self.normalizers.update({group: Normalizer(group, width, min_std=0.01) for group, width in widths.items()})
+            for network in self.actor, self.critic:
+                # Weighed, the inputs amount to about one hidden layer's, so their weights start as large as its do.
+                network.get_parameter("0.weight").data *= (sizes[0] / config.hidden_size) ** 0.5
 
     @torch.no_grad()
     def encode_clouds(self, obs: Observation) -> Observation:
@@ -76,12 +87,22 @@ class PaperPolicy(ActorCritic):
 
     def forward(self, obs: Observation) -> Prediction:
         obs = self.encode_clouds(obs) if "scene" in obs else obs
+        obs = obs | {group: normalizer(obs[group]) for group, normalizer in self.normalizers.items()}
         circumstances, tracks = obs["history"].tensor_split([REGION_SIZE + ACTION_SIZE], 2)
-        history = self.history(torch.cat([circumstances, self.track(tracks)], 2).flatten(1))
-        features = torch.cat([history, obs["region"], *([obs["clouds"]] if "clouds" in obs else [])], 1)
+        attempts = torch.cat([self._weighed(circumstances), self._weighed(self.track(tracks))], 2).flatten(1)
+        history = attempts if isinstance(self.history, nn.Identity) else self._weighed(self.history(attempts))
+        features = torch.cat([history, *(self._weighed(obs[name]) for name in ("region", "clouds") if name in obs)], 1)
         return Prediction(
             self._distribution(*self.actor(features).float().chunk(2, 1)), self.critic(features).squeeze(1)
         )
+
+    def _weighed(self, inputs: Tensor) -> Tensor:
+        """Give each kind of input the same weight in all.
+
+        Adam moves every weight about as far, so a layer heeds its inputs in proportion to their number and size. Raw,
+        the tracks' 15,600 numbers drown the few centimetres of region and object that decide the release height.
+        """
+        return inputs * (_INPUT_WEIGHT / inputs[0].numel()) if self._config.normalize_inputs else inputs
 
     def _distribution(self, first: Tensor, second: Tensor) -> Distribution:
         if self._config.distribution == "normal":

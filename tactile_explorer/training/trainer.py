@@ -33,7 +33,6 @@ from tactile_explorer.training.discriminator_trainer import DiscriminatorTrainer
 from tactile_explorer.training.exploration_env import ExplorationEnv
 from tactile_explorer.training.grid_buffer import GridBuffer
 
-_BONUS_SHARE = 0.1
 _LEAST_VALIDATION_S = 8.0
 _ROLLOUT_STEP_BYTES = 1000
 """One env step of the small explorer, in a rollout and in the update's copies."""
@@ -84,7 +83,8 @@ class CoTrainer(Trainer):
         if self._discriminator is not None and self._discriminator.busy:
             return 0, self._discriminator.work()
         steps, self._env.filling = self._agent.config.ppo.batch_size, self.filling
-        self._env.contact_bonus = self._agent.config.reward.contact_bonus * max(1 - progress / _BONUS_SHARE, 0.0)
+        reward = self._agent.config.reward
+        self._env.contact_bonus = reward.contact_bonus * max(1 - progress / reward.contact_bonus_share, 0.0)
         if self._ppo is None or self.filling:
             metrics = self._follow_rule()
         else:
