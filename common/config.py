@@ -123,8 +123,6 @@ class RunConfig(Settings):
     """Iterations between periodic checkpoints. Default: one at each validation."""
     log_interval: PositiveCount = 1
     """Iterations between log rows."""
-    interval_unit: Literal["iterations", "episodes"] = "iterations"
-    """What those two intervals count. With episodes, periodic checkpoints hold the policy and no training state."""
     running_stat_len: PositiveCount = 100
     """The logged episode figures are means over this many latest episodes."""
     track: bool = False
@@ -135,6 +133,8 @@ class RunConfig(Settings):
     """The Weights & Biases team."""
     wandb_group: str | None = None
     """The Weights & Biases group."""
+    interval_unit: Literal["iterations", "episodes"] = "iterations"
+    """What --save-interval and --log-interval count. With episodes, periodic checkpoints hold the policy alone."""
 
 
 @dataclass(frozen=True)

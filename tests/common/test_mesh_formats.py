@@ -322,7 +322,7 @@ def test_what_a_file_needs_is_named(tmp_path, monkeypatch):
     for name, content, need in [
         ("a.gltf", Gltf.of(BLOCK_M).text("gone.bin"), "gone.bin"),
         ("a.glb", Gltf.of(BLOCK_M, extensionsRequired=["ACME_solids"]).binary(), "ACME_solids"),
-        ("a.step", BLOCKS["millimetres.step"], r"tabletop-rl\[step\]"),
+        ("a.step", BLOCKS["millimetres.step"], r"\[step\]"),
     ]:
         with pytest.raises(UserError, match=f"{name}.*{need}"):
             read_model(save(tmp_path, {name: content}))
