@@ -82,6 +82,22 @@ def test_every_network_reads_the_history_and_trains_all_but_the_pointnet(househo
     assert all((weight.grad is None) == name.startswith("pointnet") for name, weight in model.named_parameters())
 
 
+def test_the_tracks_do_not_drown_the_height_of_the_region(household):
+    """With raw inputs, a change of object moves the policy far less than one fall does."""
+
+    def influence_of_region_over_tracks(config):
+        env, model = build_envs(config, AssetPool(list(household.values()), []), 16), build_model(config)
+        env.reset(0)
+        obs = model.encode_clouds([env.step(torch.rand(16, 4)).obs for _ in range(3)][-1])
+        model.update_normalizers(obs)
+        value = model(obs).value
+        region, tracks = (model(obs | {name: obs[name].roll(1, 0)}).value - value for name in ("region", "history"))
+        return region.abs().mean() / tracks.abs().mean()
+
+    assert influence_of_region_over_tracks(SMALL.replace(normalize_inputs=False)) < 0.02
+    assert influence_of_region_over_tracks(SMALL) > 0.5
+
+
 def test_the_pointnet_learns_shapes():
     network = pointnet.PointNet()
     before = pretrain(network, 2)["loss"]
