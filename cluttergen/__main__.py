@@ -6,5 +6,6 @@ list_commands(
         "train": "Train a policy to build scenes",
         "evaluate": "Measure a policy or a baseline",
         "generate": "Write stable scenes to files",
+        "render": "Render scenes as a dataset of labelled images",
     },
 )

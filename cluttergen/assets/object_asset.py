@@ -55,6 +55,8 @@ class ObjectAsset:
     """Whether the source then stays put."""
     frictions: list[Friction] = dataclasses.field(default_factory=list)
     """One for each of the source's hulls, or none."""
+    origin: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """How to read the user's file again, for its textures, which no checkpoint holds. See `ObjectFile.origin`."""
 
     def for_physics(self, physics: Physics) -> "ObjectAsset":
         """Prepared physics releases an item as it rests, and source physics as its file has it."""
@@ -91,8 +93,7 @@ class ObjectAsset:
 
     @property
     def colour(self) -> tuple[float, ...]:
-        hue = int(content_hash(self.name.encode())[:4], 16) / 16**4
-        return tuple(self.stated_colour or colorsys.hsv_to_rgb(hue, 0.55, 0.85))
+        return tuple(self.stated_colour or colour_from_name(self.name))
 
     @functools.cached_property
     def friction(self) -> Friction:
@@ -144,6 +145,11 @@ class ObjectAsset:
     @functools.cached_property
     def _unsimplified_urdf(self) -> Path:
         return rigid_urdf(self.hulls("source"), self.mass_kg, self.friction)
+
+
+def colour_from_name(name: str) -> tuple[float, ...]:
+    hue = int(content_hash(name.encode(errors="replace"))[:4], 16) / 16**4
+    return colorsys.hsv_to_rgb(hue, 0.55, 0.85)
 
 
 def main_friction(hulls: list[np.ndarray], frictions: list[Friction], is_support: bool = False) -> Friction:

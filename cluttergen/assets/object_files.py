@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.spatial import QhullError
@@ -68,10 +68,15 @@ class ObjectFile:
             return content_hash(str(self.label().scale).encode(), *Urdf(self.path).files())
         return content_hash(f"{self.task.units} {self.task.up_axis}".encode(), *model_files(self.path))
 
-    def read(self, as_support: bool = False) -> Source:
+    def origin(self) -> dict[str, Any]:
+        """What finds this file again and tells whether it has changed, as plain data."""
+        reading = {"units": self.task.units, "up_axis": self.task.up_axis}
+        return {"path": str(self.path.absolute()), "fingerprint": self.fingerprint(), **reading}
+
+    def read(self, as_support: bool = False, joints: dict[str, float] | None = None) -> Source:
         if not self.is_urdf:
             return self._read_mesh(as_support)
-        source = from_urdf(Urdf(self.path), self.label().scale)
+        source = from_urdf(Urdf(self.path), self.label().scale, joints)
         self._check_size(join(source.pieces).extents.max(), "set globalScaling in a label.json beside it")
         if source.mass_kg <= 0 and not as_support:
             raise UserError(f"{self.path} has no mass, so it could never move; give its links a mass")

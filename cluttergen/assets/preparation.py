@@ -76,7 +76,7 @@ def prepare(
 
 
 def _load(file: ObjectFile, report: Report) -> ObjectAsset:
-    path, scale = file.path.resolve(), file.label().scale
+    path, scale, origin = file.path.resolve(), file.label().scale, file.origin()
 
     def make() -> ObjectAsset:
         source = file.read()
@@ -84,14 +84,14 @@ def _load(file: ObjectFile, report: Report) -> ObjectAsset:
             return prepare(file.name, source, path, scale, report)
         return prepare(file.name, source, report=report)
 
-    item = _cached(file.name, f"{file.fingerprint()} {file.is_urdf and has_plain_paths(file.path)}", make)
+    item = _cached(file.name, f"{origin['fingerprint']} {file.is_urdf and has_plain_paths(file.path)}", make)
     if not item.is_steady:
         raise UserError(f"{file.path} does not stay put on a table in PyBullet; check its masses and shapes")
     if (tilt := math.acos(np.clip(item.resting_from_source[2, 2], -1, 1))) > _NOTABLE_TILT:
         hint = "" if file.is_urdf else "; if it should stand, check --up-axis"
         notice(f"{item.name} tips by {math.degrees(tilt):.0f}° when it is set down{hint}.")
     # The cached item may have come from a copy of the file.
-    return item if item.source_urdf is None else dataclasses.replace(item, source_urdf=str(path))
+    return dataclasses.replace(item, source_urdf=item.source_urdf and str(path), origin=origin)
 
 
 def _cached(name: str, fingerprint: str, make: Callable[[], ObjectAsset]) -> ObjectAsset:

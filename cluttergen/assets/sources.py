@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import trimesh
+from trimesh.visual import TextureVisuals
 
 from common.errors import UserError
 from common.geometry.meshes import Model, join
+from common.geometry.model import Material
 from common.geometry.urdf import Urdf
 
 Friction = dict[str, float]
@@ -52,10 +54,15 @@ def convex_hull(vertices: np.ndarray) -> trimesh.Trimesh:
     return trimesh.convex.convex_hull(1000 * vertices).apply_scale(0.001)
 
 
-def from_urdf(urdf: Urdf, scale: float) -> Source:
-    """Join a URDF's links into one body."""
-    joints = urdf.with_mimics({joint.name: joint.limit.lower for joint in urdf.joints if joint.type != "continuous"})
-    poses = {link: np.diag([scale] * 3 + [1]) @ pose for link, pose in urdf.poses(joints).items()}
+def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) -> Source:
+    """Join a URDF's links into one body. `joints` are as in a scene file, and by default at their lower limits."""
+    # PyBullet scales a slide's travel with the body.
+    travel = {joint.name: scale if joint.type == "prismatic" else 1.0 for joint in urdf.joints}
+    if joints is None:
+        lowest = {joint.name: joint.limit.lower for joint in urdf.joints if joint.type != "continuous"}
+        joints = {name: position * travel[name] for name, position in urdf.with_mimics(lowest).items()}
+    positions = {name: position / travel[name] for name, position in joints.items() if name in travel}
+    poses = {link: np.diag([scale] * 3 + [1]) @ pose for link, pose in urdf.poses(positions).items()}
     contacts = {tag: urdf.contacts(tag) for tag in FRICTION_TAGS}
     pieces, frictions, visuals, masses, centres = [], [], [], [], []
     colour_areas: Counter[tuple[float, ...]] = Counter()
@@ -64,7 +71,7 @@ def from_urdf(urdf: Urdf, scale: float) -> Source:
         pieces += [shape.apply_transform(pose) for shape in shapes]
         frictions += [{tag: values[link] for tag, values in contacts.items() if link in values}] * len(shapes)
         for geometry in urdf.geometries(link, "visual"):
-            visuals += [piece.apply_transform(pose) for piece in geometry.model.pieces]
+            visuals += [_painted(piece, geometry.paint).apply_transform(pose) for piece in geometry.model.pieces]
             if colour := geometry.colour:
                 colour_areas[colour] += sum(piece.area for piece in geometry.model.pieces)
         inertial = urdf.links[link].inertial
@@ -75,10 +82,17 @@ def from_urdf(urdf: Urdf, scale: float) -> Source:
     if min([*masses, *(value for friction in frictions for value in friction.values())]) < 0:
         raise UserError(f"{urdf.path} has a negative mass or friction; correct it")
     centre_of_mass_m = np.average(centres, axis=0, weights=masses if sum(masses) > 0 else None)
-    # PyBullet scales a slide's travel with the body.
-    joints |= {joint.name: joints[joint.name] * scale for joint in urdf.joints if joint.type == "prismatic"}
     colour = max(colour_areas, key=colour_areas.__getitem__, default=None)
     return Source(pieces, Model(visuals or pieces), sum(masses), centre_of_mass_m, colour, joints, frictions)
+
+
+def _painted(piece: trimesh.Trimesh, paint: tuple[float, ...] | None) -> trimesh.Trimesh:
+    """As in PyBullet, a `<material>`'s colour replaces a mesh's own. White does not, and a texture stays."""
+    material = getattr(piece.visual, "material", None)
+    materials = getattr(material, "materials", [material])
+    if paint not in (None, (1, 1, 1)) and not any(getattr(each, "baseColorTexture", None) for each in materials):
+        piece.visual = TextureVisuals(material=Material(paint))
+    return piece
 
 
 def _unstated_mass_kg(urdf: Urdf, link: str) -> float:

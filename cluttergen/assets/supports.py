@@ -139,9 +139,10 @@ def _load(file: ObjectFile, report: Report) -> Support:
     support = make_support(file.name, source, (file.task.support_region or queried_region) == "in")
     # PyBullet would fill a hollow mesh in, so scenes refer to the user's file only if it has none.
     is_solid = file.is_urdf and all(map(is_convex, source.pieces))
-    if support.shape is None or not (is_solid and loads_alike(file.path, scale, source, fixed=True)):
-        return support
-    return dataclasses.replace(support, shape=dataclasses.replace(support.shape, source_urdf=str(path), scale=scale))
+    own: dict[str, Any] = {"origin": file.origin()}
+    if is_solid and loads_alike(file.path, scale, source, fixed=True):
+        own |= {"source_urdf": str(path), "scale": scale}
+    return dataclasses.replace(support, shape=support.shape and dataclasses.replace(support.shape, **own))
 
 
 def _find_levels(blocks: list[Block], surface: trimesh.Trimesh, half_extents: np.ndarray) -> list[Level]:

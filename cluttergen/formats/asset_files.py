@@ -1,27 +1,31 @@
 """The files beside the scenes that describe their objects."""
 
+import io
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 import pybullet
 from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.object_asset import ObjectAsset, contact_xml
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.sources import convex_hull
+from cluttergen.graphics.looks import WHITE, Look, Part, look_of
 from common.geometry.meshes import obj_bytes
 
 _URDF = """<robot name="object"><link name="body">{contact}
 <inertial><origin {origin}/><mass value="{mass}"/>
 <inertia ixx="{0:.3e}" iyy="{1:.3e}" izz="{2:.3e}" ixy="0" ixz="0" iyz="0"/></inertial>
-<visual><origin {origin}/><geometry><mesh filename="visual.obj"/></geometry>
-<material name="colour"><color rgba="{colour} 1"/></material></visual>
+{visuals}
 <collision><origin {origin}/><geometry><mesh filename="collision.obj"/></geometry></collision>
 </link></robot>
 """
+_VISUAL = """<visual>{origin}<geometry><mesh filename="{stem}.obj"/></geometry>
+<material name="{material}"><color rgba="{colour} 1"/></material></visual>"""
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,47 @@ def locate_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, Asse
 def asset_contents(item: ObjectAsset, asset: AssetFiles) -> dict[str, bytes]:
     """The files of an item's folder, by name."""
     files = {"visual.obj": obj_bytes([item.visual])}
-    if asset.source == str(asset.folder / "model.urdf"):
-        files["collision.obj"] = obj_bytes([convex_hull(hull) for hull in item.source_hulls])
-        angles = pybullet.getEulerFromQuaternion(Rotation.from_matrix(item.body_from_source).inv().as_quat())
-        origin, contact = f'xyz="{words(item.centre_of_mass_m)}" rpy="{words(angles)}"', contact_xml(item.friction)
-        files["model.urdf"] = _URDF.format(
-            *item.box_inertia, origin=origin, mass=item.mass_kg, colour=words(item.colour), contact=contact
-        ).encode()
+    if asset.source != str(asset.folder / "model.urdf"):
+        return files
+    files["collision.obj"] = obj_bytes([convex_hull(hull) for hull in item.source_hulls])
+    angles = pybullet.getEulerFromQuaternion(Rotation.from_matrix(item.body_from_source).inv().as_quat())
+    origin, contact = f'xyz="{words(item.centre_of_mass_m)}" rpy="{words(angles)}"', contact_xml(item.friction)
+    visuals = _VISUAL.format(origin=f"<origin {origin}/>", stem="visual", material="colour", colour=words(item.colour))
+    if parts := detailed_parts(item, look_of(item)):
+        files |= part_files(parts)
+        colours = {stem: words(WHITE if part.has_vertex_colours else part.colour) for stem, part in parts.items()}
+        visuals = "\n".join(_VISUAL.format(origin="", stem=stem, material=stem, colour=colours[stem]) for stem in parts)
+    urdf = _URDF.format(*item.box_inertia, origin=origin, mass=item.mass_kg, visuals=visuals, contact=contact)
+    return files | {"model.urdf": urdf.encode()}
+
+
+def detailed_parts(item: ObjectAsset, look: Look) -> dict[str, Part]:
+    """The parts by the stems of their files, or none if visual.obj in the item's colour already shows all there is."""
+    first, *others = look.parts
+    if others or first.texture or first.has_vertex_colours or len(first.faces) != len(item.visual_faces):
+        return {f"visual_{index}": part for index, part in enumerate(look.parts)}
+    return {}
+
+
+def part_files(parts: dict[str, Part]) -> dict[str, bytes]:
+    """An OBJ for each part, since PyBullet and MuJoCo give a mesh one material. They are in the source's frame."""
+    files = {}
+    for stem, part in parts.items():
+        content, corner = io.BytesIO(), "%d//%d"
+        if part.texture and part.uv is not None:
+            files[texture_name(stem, part)], corner = part.texture, "%d/%d/%d"
+            files[f"{stem}.mtl"] = f"newmtl {stem}\nKd 1 1 1\nmap_Kd {texture_name(stem, part)}\n".encode()
+            np.savetxt(content, part.uv, "vt %.6f %.6f", header=f"mtllib {stem}.mtl\nusemtl {stem}", comments="")
+        columns = np.hstack([part.vertices, part.vertex_colours]) if part.has_vertex_colours else part.vertices
+        np.savetxt(content, columns, "v" + " %.6f" * columns.shape[1])
+        np.savetxt(content, part.normals, "vn %.4f %.4f %.4f")
+        np.savetxt(content, (part.faces + 1).repeat(corner.count("%"), axis=1), "f" + f" {corner}" * 3)
+        files[f"{stem}.obj"] = content.getvalue()
     return files
+
+
+def texture_name(stem: str, part: Part) -> str:
+    return f"{stem}.{part.image_format.replace('jpeg', 'jpg')}"
 
 
 def words(numbers: Any) -> str:

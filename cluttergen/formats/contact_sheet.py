@@ -13,5 +13,7 @@ def write_contact_sheet(path: Path, images: Sequence[np.ndarray], captions: Sequ
     for index, (image, caption) in enumerate(zip(images, captions, strict=True)):
         left, top = width * (index % columns), height * (index // columns)
         sheet.paste(Image.fromarray(image), (left, top))
-        ImageDraw.Draw(sheet).text((left + 8, top + 6), caption, "black", font_size=14)
-    sheet.save(path)
+        ImageDraw.Draw(sheet).text(
+            (left + 8, top + 6), caption, "black", font_size=14, stroke_width=2, stroke_fill="white"
+        )
+    sheet.save(path, "png", compress_level=3)

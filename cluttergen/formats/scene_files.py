@@ -28,14 +28,19 @@ _THREE = Field(min_length=3, max_length=3)
 
 class _Entry(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
+    name: str = ""
     position: Annotated[list[float], _THREE]
 
+    @property
+    def pose(self) -> Pose:
+        return AT_ORIGIN._replace(position=tuple(self.position))
 
-class _Box(_Entry):
+
+class BoxEntry(_Entry):
     half_extents: Annotated[list[Positive], _THREE]
 
 
-class _Body(_Entry):
+class BodyEntry(_Entry):
     source: str
     scale: Positive
     quaternion_xyzw: Annotated[list[float], Field(min_length=4, max_length=4)]
@@ -48,15 +53,20 @@ class _Body(_Entry):
             raise ValueError("it is all zeros")
         return quaternion
 
+    @property
+    def pose(self) -> Pose:
+        quaternion = np.divide(self.quaternion_xyzw, np.linalg.norm(self.quaternion_xyzw))
+        return Pose(tuple(self.position), tuple(quaternion.tolist()))
+
 
 def _kind(entry: Any) -> str:
     return "<box>" if isinstance(entry, dict) and "half_extents" in entry and "source" not in entry else "<body>"
 
 
-_AnyEntry = Annotated[Annotated[_Box, Tag("<box>")] | Annotated[_Body, Tag("<body>")], Discriminator(_kind)]
+_AnyEntry = Annotated[Annotated[BoxEntry, Tag("<box>")] | Annotated[BodyEntry, Tag("<body>")], Discriminator(_kind)]
 
 
-class _Content(BaseModel):
+class SceneContent(BaseModel):
     support: _AnyEntry
     objects: list[_AnyEntry]
 
@@ -102,8 +112,8 @@ class SceneReader:
 
     def read(self, path: Path, text: bytes | None = None) -> Scene:
         """`text` stands for a file that is not written yet."""
-        content = _parse(path, text)
-        if isinstance(box := content.support, _Box):
+        content = read_scene(path, text)
+        if isinstance(box := content.support, BoxEntry):
             support, offset = (
                 Support.box(tuple(box.half_extents)),
                 np.subtract(box.position, (0, 0, box.half_extents[2])),
@@ -115,24 +125,21 @@ class SceneReader:
             raise UserError(f"the support in {path} has been moved")
         return Scene(support, [self._placement(path, entry) for entry in content.objects])
 
-    def _placement(self, path: Path, entry: _Box | _Body, is_support: bool = False) -> Placement:
-        if isinstance(entry, _Box) or (item := self._items.get((entry.source, is_support))) is None:
+    def _placement(self, path: Path, entry: BoxEntry | BodyEntry, is_support: bool = False) -> Placement:
+        if isinstance(entry, BoxEntry) or (item := self._items.get((entry.source, is_support))) is None:
             raise UserError(f"{path} has an object that is not of this job")
         asset = self._asset_files[item]
         if entry.scale != asset.scale or entry.joints != asset.joints:
             raise UserError(f"{path} changes the scale or the joints of {item.name}")
-        quaternion = np.divide(entry.quaternion_xyzw, np.linalg.norm(entry.quaternion_xyzw))
-        return Placement(item, Pose(tuple(entry.position), tuple(quaternion)).then(asset.body_from_source.inverse()))
+        return Placement(item, entry.pose.then(asset.body_from_source.inverse()))
 
 
 def load_scene(path: str | Path, physics_client_id: int = 0) -> LoadedScene:
     """Add a scene's support and objects to a PyBullet world that is already connected. A failure adds nothing."""
     path, world = Path(path), {"physicsClientId": physics_client_id}
-    content = _parse(path)
+    content = read_scene(path)
     entries = [content.support, *content.objects]
-    for source in dict.fromkeys(path.parent / entry.source for entry in entries if isinstance(entry, _Body)):
-        if not source.is_file():
-            raise UserError(f"{path} needs {source}, which is missing; move scenes and their objects together")
+    for source in dict.fromkeys(source_path(path, entry) for entry in entries if isinstance(entry, BodyEntry)):
         # PyBullet does not say what is wrong with a file.
         Urdf(source)
         for mesh in named_meshes(source):
@@ -141,7 +148,7 @@ def load_scene(path: str | Path, physics_client_id: int = 0) -> LoadedScene:
         raise UserError(f"PyBullet has no world {physics_client_id}; pass the id that pybullet.connect returned")
     bodies: list[int] = []
     for entry in entries:
-        if isinstance(entry, _Box):
+        if isinstance(entry, BoxEntry):
             box = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=entry.half_extents, **world)
             bodies.append(pybullet.createMultiBody(0, box, basePosition=entry.position, **world))
             continue
@@ -161,9 +168,15 @@ def load_scene(path: str | Path, physics_client_id: int = 0) -> LoadedScene:
     return LoadedScene(bodies[0], bodies[1:])
 
 
-def _parse(path: Path, text: bytes | None = None) -> _Content:
+def source_path(scene: Path, entry: BodyEntry) -> Path:
+    if not (source := scene.parent / entry.source).is_file():
+        raise UserError(f"{scene} needs {source}, which is missing; move scenes and their objects together")
+    return source
+
+
+def read_scene(path: Path, text: bytes | None = None) -> SceneContent:
     try:
-        return _Content.model_validate(migrate(path, json.loads(text or path.read_bytes()), MIGRATIONS))
+        return SceneContent.model_validate(migrate(path, json.loads(text or path.read_bytes()), MIGRATIONS))
     except UserError:
         raise
     except ValidationError as error:

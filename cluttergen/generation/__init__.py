@@ -1,5 +1,6 @@
-"""The work of `generate`."""
+"""The work of `generate` and `render`."""
 
+from cluttergen.generation.dataset import render
 from cluttergen.generation.generator import generate
 
-__all__ = ["generate"]
+__all__ = ["generate", "render"]

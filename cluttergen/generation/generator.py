@@ -1,10 +1,8 @@
 """Find the scenes that a folder still lacks, and share them among processes."""
 
-import collections
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ from cluttergen.generation.job_record import JobRecord
 from cluttergen.generation.remote_scenes import write_remotely
 from cluttergen.generation.scene_folder import BATCH, Inventory, add_files, locked, scene_path
 from cluttergen.generation.scene_maker import SceneMaker
+from cluttergen.generation.work_sharing import in_workers
 from cluttergen.models.placer import Placer
 from cluttergen.sim.rendering import render_scene
 from common.errors import UserError
@@ -64,7 +63,7 @@ def _fill(out: Path, job: JobConfig, placer: Placer) -> None:
         if ray and shared_batches:
             written = write_remotely(ray, placer, job, asset_files, batches, shared_batches)
         else:
-            written = _in_workers(workers, batches) if workers else map(local.write, batches)
+            written = in_workers(workers, "write", batches) if workers else map(local.write, batches)
         completed = itertools.starmap(local.add_formats, inventory.missing_formats.items())
         progress, total = Progress("generating"), inventory.missing_count + len(inventory.missing_formats)
         for done in itertools.accumulate(itertools.chain(written, completed)):
@@ -72,18 +71,6 @@ def _fill(out: Path, job: JobConfig, placer: Placer) -> None:
         progress.close()
     if (first and first[0] < _PREVIEWS) or not (out / "previews.png").exists():
         _write_previews(out, min(_PREVIEWS, job.count), local.reader)
-
-
-def _in_workers(workers: list[Worker], batches: Iterable[list[int]]) -> Iterator[int]:
-    # Each has more batches waiting, so that it does not idle while another's answer is awaited.
-    asked: collections.deque[Worker] = collections.deque()
-    for index, batch in enumerate(batches):
-        if len(asked) == 3 * len(workers):
-            yield asked.popleft().result()
-        asked.append(workers[index % len(workers)])
-        asked[-1].request("write", batch)
-    for worker in asked:
-        yield worker.result()
 
 
 def _write_previews(out: Path, count: int, reader: SceneReader) -> None:

@@ -17,8 +17,7 @@ from common.storage.files import atomic_write, make_folder
 BATCH = 16
 """Scenes that are made together, so that the network runs once for all of them."""
 SUFFIXES = {"json": ".json", "glb": ".glb", "ply": ".ply", "mjcf": ".xml"}
-
-_SCENE_FILE = re.compile(r"scene_(\d{6}|[1-9]\d{6,})(\.json|\.glb|\.ply|\.xml)")
+SCENE_FILE = re.compile(r"scene_(\d{6}|[1-9]\d{6,})(\.json|\.glb|\.ply|\.xml)")
 
 
 def scene_path(out: Path, index: int) -> Path:
@@ -32,7 +31,7 @@ class Inventory:
         self._count, held = job.count, defaultdict[str, set[int]](set)
         with os.scandir(job.out) as entries:
             for entry in entries:
-                if (match := _SCENE_FILE.fullmatch(entry.name)) and entry.is_file() and entry.stat().st_size:
+                if (match := SCENE_FILE.fullmatch(entry.name)) and entry.is_file() and entry.stat().st_size:
                     held[match[2]].add(int(match[1]))
         self.is_empty = not held
         self._made = {index for index in held[".json"] if index < job.count}

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import trimesh
+from PIL import Image
 from trimesh.transformations import translation_matrix
 
 from cluttergen.assets.shapes import box
@@ -125,3 +126,31 @@ def joint(parent, child, z_m=0, slides=None, mimic=""):
 
 def named(file):
     return f'<mesh filename="{file}"/>'
+
+
+RED, GREEN, BLUE, YELLOW = (220, 30, 30), (30, 200, 30), (30, 30, 220), (220, 220, 30)
+
+
+def write_textured(folder, name="carton", repeats=1, lid=None):
+    """A 10 × 8 × 4 cm block as an OBJ. Seen from above, its texture's quarters are red and green at +y, and blue and
+    yellow at -y, from -x to +x. `lid` is the colour of a smaller block on top of it."""
+    mesh = box(0.1, 0.08, 0.04)
+    uv = repeats * (0.5 + mesh.vertices[:, :2] / (0.1, 0.08) * 0.98)
+    lines = [f"mtllib {name}.mtl", "usemtl skin", *(f"vt {u} {v}" for u, v in uv)]
+    lines += [f"v {x} {y} {z}" for x, y, z in mesh.vertices]
+    lines += ["f " + " ".join(f"{corner}/{corner}" for corner in face) for face in mesh.faces + 1]
+    materials = f"newmtl skin\nKd 0.4 0.4 0.4\nmap_Kd {name}.png\n"
+    if lid:
+        lines += ["usemtl lid", *(f"v {x} {y} {z}" for x, y, z in box(0.02, 0.02, 0.01, (0, 0, 0.04)).vertices)]
+        lines += ["f {} {} {}".format(*face) for face in mesh.faces + 9]
+        materials += "newmtl lid\nKd {} {} {}\n".format(*np.divide(lid, 255))
+    write(folder, {f"{name}.obj": "\n".join([*lines, ""]), f"{name}.mtl": materials})
+    Image.fromarray(np.uint8([[RED, GREEN], [BLUE, YELLOW]]).repeat(16, 0).repeat(16, 1)).save(folder / f"{name}.png")
+    return folder
+
+
+def quarter_colours(points, repeats=1):
+    """The colours of that block's texture at points of its file's frame, and which are clear of the quarters' edges."""
+    halves = 2 * repeats * (0.5 + points[:, :2] / (0.1, 0.08) * 0.98)
+    right, upper = (halves % 2).astype(int).T
+    return np.array([[BLUE, YELLOW], [RED, GREEN]])[upper, right], (np.abs(halves % 1 - 0.5) < 0.3).all(1)

@@ -1,0 +1,1 @@
+"""Benchmarks of `cluttergen.render`: its labels, its speed and its memory."""

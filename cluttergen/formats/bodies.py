@@ -1,0 +1,43 @@
+"""What a scene file's entries name, read from their URDFs with no pool at hand."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import trimesh
+
+from cluttergen.assets.sources import Source, from_urdf, solid
+from cluttergen.formats.scene_files import BodyEntry, BoxEntry, source_path
+from cluttergen.graphics.looks import Look, cached_look
+from common.geometry.urdf import Urdf
+from common.storage.files import content_hash
+
+
+class Body(NamedTuple):
+    """An entry without its pose: a URDF at a scale and with its joints set, or a box."""
+
+    name: str
+    urdf: Path | None
+    scale: float = 1.0
+    joints: tuple[tuple[str, float], ...] = ()
+    half_extents: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, entry: BoxEntry | BodyEntry, scene: Path) -> Self:
+        if isinstance(entry, BoxEntry):
+            return cls(entry.name or "box", None, half_extents=tuple(entry.half_extents))
+        urdf = source_path(scene, entry)
+        return cls(entry.name or urdf.stem, urdf, entry.scale, tuple(sorted(entry.joints.items())))
+
+    def fingerprint(self) -> str:
+        """A hash of all that `read` depends on, wherever the files lie."""
+        files = Urdf(self.urdf).files() if self.urdf else []
+        return content_hash(json.dumps([self.scale, self.joints, self.half_extents]).encode(), *files)
+
+    def read(self) -> Source:
+        if self.urdf is None:
+            return solid([trimesh.creation.box([2 * half for half in self.half_extents])])
+        return from_urdf(Urdf(self.urdf), self.scale, dict(self.joints))
+
+    def look(self, fingerprint: str) -> Look:
+        return cached_look(fingerprint, lambda: self.read().look)

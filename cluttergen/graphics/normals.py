@@ -1,0 +1,39 @@
+"""Vertex normals that are smooth over curves and sharp at edges."""
+
+import math
+
+import numpy as np
+import trimesh
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+_CREASE = math.radians(40)
+
+
+def crease_normals(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Split the vertices along creases. Returns the old row of each new vertex, the new faces, and the normals.
+
+    Vertices that a texture's seam has split share their normal.
+    """
+    crosses = trimesh.triangles.cross(vertices[faces])
+    directions = _unit(crosses)
+    # A corner also stands for the edge from it to the next corner of its face.
+    corners = np.arange(faces.size)
+    following = corners.reshape(-1, 3)[:, [1, 2, 0]].ravel()
+    starts = trimesh.grouping.unique_rows(vertices)[1][faces.ravel()].astype(np.int64)
+    edges, reversed_edges = starts * len(vertices) + starts[following], starts[following] * len(vertices) + starts
+    order = np.argsort(edges, kind="stable")
+    opposite = order[np.searchsorted(edges, reversed_edges, sorter=order).clip(max=faces.size - 1)]
+    cosines = (directions[corners // 3] * directions[opposite // 3]).sum(1)
+    smooth = (edges[opposite] == reversed_edges) & (cosines > math.cos(_CREASE))
+    links = coo_array((np.ones(smooth.sum()), (corners[smooth], following[opposite[smooth]])), (faces.size,) * 2)
+    fans = connected_components(links, directed=False)[1].astype(np.int64)
+    sums = np.column_stack([np.bincount(fans, axis.repeat(3)) for axis in crosses.T])
+    _, first, new_faces = np.unique(faces.ravel() * np.int64(faces.size) + fans, return_index=True, return_inverse=True)
+    return faces.ravel()[first], new_faces.reshape(-1, 3), _unit(sums[fans[first]])
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """A face with no area points up, since glTF allows only unit normals."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.where(lengths > 0, vectors / np.maximum(lengths, 1e-300), (0.0, 0.0, 1.0))
