@@ -215,7 +215,7 @@ class JobConfig(Settings):
     """Scenes in all."""
     out: str = "scenes"
     """The folder for them."""
-    formats: tuple[Literal["json", "glb", "ply", "mjcf"], ...] = ("json",)
+    formats: tuple[Literal["json", "glb", "ply", "mjcf", "usd"], ...] = ("json",)
     """JSON is always written."""
     checkpoint: str | None = None
     """A checkpoint file, or a run folder for its best. Default: the shipped policy."""

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from cluttergen.assets.object_asset import ObjectAsset, contact_xml
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.sources import convex_hull
-from cluttergen.graphics.looks import WHITE, Look, Part, look_of
+from cluttergen.graphics.looks import WHITE, Look, Part
 from common.geometry.meshes import obj_bytes
 
 _URDF = """<robot name="object"><link name="body">{contact}
@@ -57,8 +58,8 @@ def locate_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, Asse
     return asset_files
 
 
-def asset_contents(item: ObjectAsset, asset: AssetFiles) -> dict[str, bytes]:
-    """The files of an item's folder, by name."""
+def asset_contents(item: ObjectAsset, asset: AssetFiles, look_of: Callable[[ObjectAsset], Look]) -> dict[str, bytes]:
+    """The files of an item's folder that a scene's JSON needs, by name."""
     files = {"visual.obj": obj_bytes([item.visual])}
     if asset.source != str(asset.folder / "model.urdf"):
         return files
@@ -92,6 +93,8 @@ def part_files(parts: dict[str, Part]) -> dict[str, bytes]:
             files[f"{stem}.mtl"] = f"newmtl {stem}\nKd 1 1 1\nmap_Kd {texture_name(stem, part)}\n".encode()
             np.savetxt(content, part.uv, "vt %.6f %.6f", header=f"mtllib {stem}.mtl\nusemtl {stem}", comments="")
         columns = np.hstack([part.vertices, part.vertex_colours]) if part.has_vertex_colours else part.vertices
+        # MuJoCo refuses a mesh of under four vertices.
+        columns = np.resize(columns, (max(len(columns), 4), columns.shape[1]))
         np.savetxt(content, columns, "v" + " %.6f" * columns.shape[1])
         np.savetxt(content, part.normals, "vn %.4f %.4f %.4f")
         np.savetxt(content, (part.faces + 1).repeat(corner.count("%"), axis=1), "f" + f" {corner}" * 3)

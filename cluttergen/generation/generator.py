@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from cluttergen.config import GenerateConfig, JobConfig
-from cluttergen.formats.asset_files import asset_contents, locate_assets
+from cluttergen.formats.asset_files import locate_assets
 from cluttergen.formats.contact_sheet import write_contact_sheet
-from cluttergen.formats.exports import mjcf_hulls
 from cluttergen.formats.scene_files import SceneReader
 from cluttergen.generation.job_record import JobRecord
-from cluttergen.generation.remote_scenes import write_remotely
+from cluttergen.generation.remote_scenes import make_remotely
 from cluttergen.generation.scene_folder import BATCH, Inventory, add_files, locked, scene_path
 from cluttergen.generation.scene_maker import SceneMaker
 from cluttergen.generation.work_sharing import in_workers
@@ -54,14 +53,13 @@ def _fill(out: Path, job: JobConfig, placer: Placer) -> None:
         ]
         local = stack.enter_context(contextlib.closing(build()))
         # While the workers start, find out whether the request can be met at all. If not, the folder stays as it is.
-        first_files = local.files(first, on_trial=inventory.is_empty) if first else {}
+        first_texts = local.texts(first, on_trial=inventory.is_empty) if first else {}
         record.claim()
         for item, asset in asset_files.items():
-            hulls = mjcf_hulls(item, task.physics) if "mjcf" in job.formats else {}
-            add_files(out / asset.folder, asset_contents(item, asset) | hulls)
-        add_files(out, first_files)
+            add_files(out / asset.folder, local.exporter.asset(item, job.formats))
+        local.save(first_texts)
         if ray and shared_batches:
-            written = write_remotely(ray, placer, job, asset_files, batches, shared_batches)
+            written = map(local.save, make_remotely(ray, placer, job, asset_files, batches, shared_batches))
         else:
             written = in_workers(workers, "write", batches) if workers else map(local.write, batches)
         completed = itertools.starmap(local.add_formats, inventory.missing_formats.items())

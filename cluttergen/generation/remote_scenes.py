@@ -3,7 +3,6 @@
 import itertools
 import pickle
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ import torch
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
 from cluttergen.formats.asset_files import AssetFiles
-from cluttergen.generation.scene_folder import add_files
 from cluttergen.generation.scene_maker import SceneMaker
 from cluttergen.models.placer import Placer
 
@@ -24,15 +22,15 @@ class RemoteMaker(SceneMaker):
         super().__init__(*pickle.loads(recipe))
 
 
-def write_remotely(
+def make_remotely(
     ray: Any,
     placer: Placer,
     job: JobConfig,
     asset_files: dict[ObjectAsset, AssetFiles],
     batches: Iterator[list[int]],
     most_actors: int,
-) -> Iterator[int]:
-    """Yields the number of scenes in each batch, as it is written."""
+) -> Iterator[dict[int, bytes]]:
+    """Yields the JSON of each batch's scenes. Exports are left to the caller, which has the objects' textures."""
     count = min(placer.config.workers.num_workers or max(int(ray.cluster_resources().get("CPU", 0)), 1), most_actors)
     actor = ray.remote(num_cpus=1, max_restarts=_RETRIES, max_task_retries=_RETRIES)(RemoteMaker)
     # As bytes, since Ray would hand over arrays that cannot be written to. A restart needs the reference alive.
@@ -41,11 +39,10 @@ def write_remotely(
 
     def submit(number: int) -> None:
         for batch in itertools.islice(batches, number):
-            pool.submit(lambda maker, indices: maker.files.remote(indices), batch)
+            pool.submit(lambda maker, indices: maker.texts.remote(indices), batch)
 
     submit(2 * count)
     while pool.has_next():
-        files = pool.get_next_unordered()
+        texts = pool.get_next_unordered()
         submit(1)
-        add_files(Path(job.out), files)
-        yield sum(name.endswith(".json") for name in files)
+        yield texts

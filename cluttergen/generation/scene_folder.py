@@ -16,8 +16,8 @@ from common.storage.files import atomic_write, make_folder
 
 BATCH = 16
 """Scenes that are made together, so that the network runs once for all of them."""
-SUFFIXES = {"json": ".json", "glb": ".glb", "ply": ".ply", "mjcf": ".xml"}
-SCENE_FILE = re.compile(r"scene_(\d{6}|[1-9]\d{6,})(\.json|\.glb|\.ply|\.xml)")
+SUFFIXES = {"json": ".json", "glb": ".glb", "ply": ".ply", "mjcf": ".xml", "usd": ".usd"}
+SCENE_FILE = re.compile(r"scene_(\d{6}|[1-9]\d{6,})(\.json|\.glb|\.ply|\.xml|\.usd)")
 
 
 def scene_path(out: Path, index: int) -> Path:

@@ -8,8 +8,8 @@ from pathlib import Path
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
 from cluttergen.env import Stage, envs_in
-from cluttergen.formats import exports
 from cluttergen.formats.asset_files import AssetFiles
+from cluttergen.formats.exports import Exporter
 from cluttergen.formats.scene_files import SceneReader, scene_bytes
 from cluttergen.generation.scene_folder import BATCH, SUFFIXES, add_files, scene_path
 from cluttergen.models.placer import Placer
@@ -32,24 +32,28 @@ class SceneMaker:
         self._placer, self._job, self._asset_files = placer, job, asset_files
         self._task, self._world = placer.config.task, World(placer.config.task)
         self._out, self.reader = Path(job.out), SceneReader(placer.assets.supports, asset_files)
+        self.exporter = Exporter(self._task.physics, asset_files)
         self._envs = envs_in(self._world, placer.config, placer.assets, BATCH)
         for env in self._envs:
             env.configure(Stage(shortcuts=True))
 
     def write(self, indices: list[int]) -> int:
-        add_files(self._out, self.files(indices))
-        return len(indices)
+        return self.save(self.texts(indices))
 
-    def files(self, indices: list[int], on_trial: bool = False) -> dict[str, bytes]:
-        """The files of new scenes, by name. Each JSON file follows its exports, and so marks the scene as whole."""
-        files: dict[str, bytes] = {}
-        for index, scene in self.make(indices, on_trial).items():
-            path, text = scene_path(self._out, index), scene_bytes(self._job.seed, scene, self._asset_files)
-            if formats := [kind for kind in self._job.formats if kind != "json"]:
-                # From the text, so that an export is the same whether it is made now or added later.
-                files |= self._exports(path, self.reader.read(path, text), formats)
-            files[path.name] = text
-        return files
+    def texts(self, indices: list[int], on_trial: bool = False) -> dict[int, bytes]:
+        """The JSON of new scenes."""
+        scenes = self.make(indices, on_trial)
+        return {index: scene_bytes(self._job.seed, scene, self._asset_files) for index, scene in scenes.items()}
+
+    def save(self, texts: dict[int, bytes]) -> int:
+        """Returns the number of scenes. Each JSON file follows its exports, and so marks the scene as whole."""
+        formats = [kind for kind in self._job.formats if kind != "json"]
+        for index, text in texts.items():
+            path = scene_path(self._out, index)
+            # From the text, so that an export is the same whether it is made now or added later.
+            exports = self._exports(path, self.reader.read(path, text), formats) if formats else {}
+            add_files(self._out, exports | {path.name: text})
+        return len(texts)
 
     def add_formats(self, index: int, formats: list[str]) -> int:
         """Export a scene as its file now has it. Returns 1, the number of scenes that it has dealt with."""
@@ -97,12 +101,7 @@ class SceneMaker:
         self._world.close()
 
     def _exports(self, path: Path, scene: Scene, formats: Iterable[str]) -> dict[str, bytes]:
-        exporters = {
-            "glb": lambda: exports.glb_bytes(scene),
-            "ply": lambda: exports.ply_bytes(scene),
-            "mjcf": lambda: exports.mjcf_bytes(path.stem, scene, self._task.physics, self._asset_files),
-        }
-        return {path.stem + SUFFIXES[kind]: exporters[kind]() for kind in formats}
+        return {path.stem + SUFFIXES[kind]: self.exporter.scene(kind, path.stem, scene) for kind in formats}
 
     def _refusal(self, failures: collections.Counter[str]) -> UserError:
         x_m, y_m = self._envs[0].sites[0].half_extents

@@ -107,7 +107,7 @@ def test_odd_names_stay_text_and_odd_paths_work(tmp_path):
 def test_the_meshes_stand_on_the_table_in_their_formats_axes(scenes):
     ply, glb = trimesh.load_mesh(scenes[0].with_suffix(".ply")), trimesh.load_scene(scenes[0].with_suffix(".glb"))
     assert len(glb.geometry) == 6
-    assert [mesh.bounds[0, 1] for mesh in glb.geometry.values()] == pytest.approx([0] + [0.701] * 5, abs=0.002)
+    assert sorted(mesh.bounds[0, 1] for mesh in glb.dump()) == pytest.approx([0] + [0.701] * 5, abs=0.002)
     assert ply.bounds[1, 2] == pytest.approx(glb.bounds[1, 1], abs=1e-5)
 
 

@@ -1,0 +1,96 @@
+"""MuJoCo's MJCF."""
+
+import re
+from collections.abc import Callable
+from xml.etree import ElementTree
+
+import numpy as np
+
+from cluttergen.assets import supports
+from cluttergen.assets.object_asset import ObjectAsset
+from cluttergen.assets.physics import DEFAULT_FRICTION, GRAVITY
+from cluttergen.assets.poses import Pose
+from cluttergen.assets.sources import Friction, convex_hull
+from cluttergen.config import Physics
+from cluttergen.formats.asset_files import AssetFiles, detailed_parts, part_files, words
+from cluttergen.graphics.looks import Look, encode
+from cluttergen.task.region import Scene
+from common.geometry.meshes import obj_bytes
+
+_NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_VISUAL_ONLY = {"contype": "0", "conaffinity": "0"}
+
+
+def mjcf_files(item: ObjectAsset, look: Look, physics: Physics) -> dict[str, bytes]:
+    """More files for an item's folder. MuJoCo makes one hull of a mesh file, and reads no JPEG."""
+    parts = detailed_parts(item, look)
+    files = {f"{physics}_{index}.obj": obj_bytes([convex_hull(hull)]) for index, hull in enumerate(item.hulls(physics))}
+    for stem, part in parts.items():
+        if part.texture and part.image_format != "png":
+            files[f"{stem}.png"] = encode(part.image(), "png")
+    return files | part_files(parts)
+
+
+def mjcf_bytes(
+    title: str,
+    scene: Scene,
+    physics: Physics,
+    asset_files: dict[ObjectAsset, AssetFiles],
+    look_of: Callable[[ObjectAsset], Look],
+) -> bytes:
+    """Each object is one free body, with the shapes that the scene was judged on."""
+    root, add = ElementTree.Element("mujoco", model=title), ElementTree.SubElement
+    # With one contact point for a pair of meshes, a flat base would rock.
+    add(add(root, "option", gravity=words((0, 0, -GRAVITY))), "flag", multiccd="enable")
+    meshes, world, declared = add(root, "asset"), add(root, "worldbody"), set()
+    add(world, "light", pos="0 0 3")
+
+    def add_shapes(body: ElementTree.Element, item: ObjectAsset) -> None:
+        shapes = {
+            f"{physics}_{index}": {"group": "3"} | _friction(friction, is_support=body is world)
+            for index, friction in enumerate(item.hull_frictions(physics))
+        }
+        asset, parts = asset_files[item], detailed_parts(item, look_of(item))
+        for stem, part in parts.items():
+            material = {"material": str(asset.folder / stem)} if part.texture else {"rgba": words((*part.colour, 1))}
+            shapes[stem] = _VISUAL_ONLY | material | _placing(asset.body_from_source)
+        if not parts:
+            shapes["visual"] = _VISUAL_ONLY | {"rgba": words((*item.colour, 1))}
+        for shape, attributes in shapes.items():
+            name = str(asset.folder / shape)
+            if name not in declared:
+                declared.add(name)
+                add(meshes, "mesh", name=name, file=f"{name}.obj", inertia="shell")
+                if "material" in attributes:
+                    add(meshes, "texture", name=name, type="2d", file=f"{name}.png")
+                    add(meshes, "material", name=name, texture=name)
+            add(body, "geom", attributes, type="mesh", mesh=name)
+
+    if scene.support.shape is None:
+        table = {"size": words(scene.support.half_extents), "pos": words((0, 0, scene.support.half_extents[2]))}
+        table |= _friction({}, is_support=True)
+        add(world, "geom", table, name="table", type="box", rgba=words((*supports.COLOUR, 1)))
+    else:
+        add_shapes(world, scene.support.shape)
+    for index, (item, pose) in enumerate(scene.placed):
+        body = add(world, "body", {"name": _NOT_XML.sub("\ufffd", f"{index}_{item.name}")} | _placing(pose))
+        add(body, "freejoint")
+        add(body, "inertial", pos="0 0 0", mass=f"{item.mass_kg:.6g}", diaginertia=words(item.box_inertia))
+        add_shapes(body, item)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8")
+
+
+def _friction(friction: Friction, is_support: bool) -> dict[str, str]:
+    """MuJoCo takes the larger friction of two geoms, so a support that states none yields to the object's."""
+    yields = {"priority": "-1"} if is_support and "lateral_friction" not in friction else {}
+    sliding = friction.get("lateral_friction", DEFAULT_FRICTION)
+    # In both simulators these two are lengths. MuJoCo applies them only in a contact of four or six dimensions.
+    spinning, rolling = (friction.get(f"{kind}_friction", 0.0) for kind in ("spinning", "rolling"))
+    if spinning or rolling:
+        return {"friction": words((sliding, spinning, rolling)), "condim": "6" if rolling else "4"} | yields
+    return {"friction": words([sliding])} | yields
+
+
+def _placing(pose: Pose) -> dict[str, str]:
+    return {"pos": words(pose.position), "quat": words(np.roll(pose.quaternion_xyzw, 1))}
