@@ -62,6 +62,8 @@ class TaskConfig(Settings):
     """The region's yaw, in radians."""
     region_change: RegionChange = "none"
     """In each scene shift the region (±0.15 m), turn it or resize it (0.1 m a side), on a 1.4 m square table."""
+    keep_inside: bool = False
+    """Let no object overhang its support. One that would is slid inwards before it is released."""
     max_trials: PositiveCount = 5
     """Failures on one object that end the episode."""
     max_traj_history_len: PositiveCount = 240
@@ -217,6 +219,10 @@ class JobConfig(Settings):
     """The folder for them."""
     formats: tuple[Literal["json", "glb", "ply", "mjcf", "usd"], ...] = ("json",)
     """JSON is always written."""
+    require: tuple[str, ...] = ()
+    """Objects that every scene has, each as NAME or NAME:COUNT. A name is an object's, or a folder's for any in it."""
+    min_num_objects: PositiveCount | None = None
+    """Give each scene from this many to --num-objects. --num-objects 8 14 sets both."""
     checkpoint: str | None = None
     """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
     seed: Count = 0
@@ -306,6 +312,13 @@ PAPER = Config().replace(
 )
 
 PRESETS = {"fast": FAST, "paper": PAPER}
+
+
+def split_object_range(least_and_most: Any) -> dict[str, Any]:
+    """The settings that a `num_objects` of two numbers stands for, or none."""
+    if not isinstance(least_and_most, list | tuple) or len(least_and_most) != 2:
+        return {}
+    return dict(zip(("min_num_objects", "num_objects"), least_and_most, strict=True))
 
 
 def adapt_defaults(config: Config) -> dict[str, Any]:

@@ -11,12 +11,15 @@ from gymnasium import spaces
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.pool import AssetPool
+from cluttergen.assets.poses import Pose
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.supports import Support, load_supports
 from cluttergen.config import Config, EnvConfig, TaskConfig
 from cluttergen.sim.rendering import render_scene
 from cluttergen.sim.world import World
+from cluttergen.task.attempt import Attempt
 from cluttergen.task.observations import Arrays, CompactObserver, FullObserver, Observer, PlacementStep
+from cluttergen.task.overhang import outline_of
 from cluttergen.task.region import Placement, Scene, Site, task_sites
 from common.envs.gymnasium import GymnasiumEnvs
 from common.errors import UserError, notice
@@ -36,6 +39,11 @@ class Stage(NamedTuple):
     """Leave out of an attempt the objects beyond its reach, and end the check of a scene once all is still."""
     pool: list[ObjectAsset] | None = None
     sites: list[Site] | None = None
+    required: Sequence[Sequence[int]] = ()
+    """For each object that every scene has, those of the pool that can be it."""
+    rounds: int = 1
+    """An object that has used up its attempts starts over, on any level, until it has had so many rounds of them."""
+    largest_first: bool = False
 
 
 class ClutterEnv(gymnasium.Env):
@@ -68,7 +76,7 @@ class ClutterEnv(gymnasium.Env):
 
     def configure(self, stage: Stage) -> None:
         """Set what the episodes that follow are like."""
-        self._stage, self._episodes = stage, 0
+        self.stage, self._episodes = stage, 0
         self._pool, self._sites = stage.pool or self.pool, stage.sites or self.sites
         self._has_walls = any(len(level.obstacles) for site in self._sites for level in site.support.levels)
         shapes = self._new_observer().shapes
@@ -86,10 +94,8 @@ class ClutterEnv(gymnasium.Env):
                 len(self._sites), task.num_pool_scenes, task.random_select_scene_pool, batch, rng
             )
         self._episodes += 1
-        count = min(self._stage.num_objects or task.num_objects, task.num_objects)
-        # A pool that is smaller than the scene is used several times over.
-        draws = np.resize(self._items_in_use, max(len(self._items_in_use), count))
-        self._order = (rng.permutation(draws) if task.random_select_placing else draws)[:count].tolist()
+        count = min(self.stage.num_objects or task.num_objects, task.num_objects)
+        self._order = self._draw_objects(count)
         self._site_index = int(self._sites_in_use[rng.integers(len(self._sites_in_use))])
         self._site = self._sites[self._site_index].changed(rng)
         self.scene, self._observer = Scene(self._site.support, []), self._new_observer()
@@ -107,11 +113,9 @@ class ClutterEnv(gymnasium.Env):
         action = np.asarray(action, float)
         if action.shape != (4,) or not np.isfinite(action).all():
             raise UserError(f"{action} is not an action; give four numbers from 0 to 1")
-        config, stage, count, item = self._config, self._stage, len(self.scene.placed), self._current.item
+        config, stage, count, item = self._config, self.stage, len(self.scene.placed), self._current.item
         action = action.clip(0, 1)
-        release = self._current.region.release_pose(item, action)
-        neighbours = self._within_reach(release.apply(item.centre), item) if stage.shortcuts else self.scene
-        attempt = self._world.attempt(neighbours, item, release, self._observer.needs_tracks)
+        release, attempt = self._attempt(item, self._current.region.release_pose(item, action))
         self._observer.record(action, release, attempt)
         if not config.quiet:
             outcome = "settled" if attempt.settled else "failed"
@@ -129,6 +133,9 @@ class ClutterEnv(gymnasium.Env):
         else:
             reward -= config.failure_cost
             self._failures += 1
+            rounds, trials = divmod(self._failures, self.task.max_trials)
+            if trials == 0 and rounds < stage.rounds:
+                self._take_next(self._failures)
         info = {
             "success": complete
             and (not stage.check_stability or self._world.stability.is_stable(self.scene, stage.shortcuts)),
@@ -138,7 +145,8 @@ class ClutterEnv(gymnasium.Env):
             "settle_steps": self._settle_steps,
             "site": self._site_index,
         } | {name: values.copy() for name, values in self._record.items()}
-        return self._observer.observe(), reward, complete or self._failures >= self.task.max_trials, False, info
+        is_over = complete or self._failures >= stage.rounds * self.task.max_trials
+        return self._observer.observe(), reward, is_over, False, info
 
     def render(self) -> Any:
         return render_scene(self.scene)
@@ -151,10 +159,35 @@ class ClutterEnv(gymnasium.Env):
             return FullObserver(self.task, self._config)
         return CompactObserver(self.task, self._config, self._has_walls)
 
-    def _take_next(self) -> None:
+    def _draw_objects(self, count: int) -> list[int]:
+        """The scene's objects, in the order in which they are placed."""
+        rng, at_random = self.np_random, self.task.random_select_placing
+        required = [int(rng.choice(choices)) for choices in self.stage.required]
+        # A pool that is smaller than the scene is used several times over.
+        draws = np.resize(self._items_in_use, max(len(self._items_in_use), count))
+        others = (rng.permutation(draws) if at_random else draws).tolist()
+        for index in required:
+            if index in others:
+                others.remove(index)
+        order = [*required, *others][:count]
+        order = rng.permutation(order).tolist() if required and at_random else order
+        return sorted(order, key=lambda index: -self._pool[index].radius) if self.stage.largest_first else order
+
+    def _attempt(self, item: ObjectAsset, release: Pose) -> tuple[Pose, Attempt]:
+        """Returns where the item was released, and what became of it."""
+        outline = outline_of(self.scene.support) if self.task.keep_inside else None
+        if outline and not outline.holds(item, release := outline.pushed_in(item, release)):
+            return release, Attempt(False, release, 0, 0.0)
+        neighbours = self._within_reach(release.apply(item.centre), item) if self.stage.shortcuts else self.scene
+        attempt = self._world.attempt(neighbours, item, release, self._observer.needs_tracks)
+        if outline and attempt.settled:
+            attempt = attempt._replace(settled=outline.holds(item, attempt.pose))
+        return release, attempt
+
+    def _take_next(self, failures: int = 0) -> None:
         item, *to_come = (self._pool[index] for index in self._order[len(self.scene.placed) :])
         region, level = self._site.region(item, self.scene.placed), self._site.draw_level(item, self.np_random)
-        self._current, self._failures = PlacementStep(self.scene, item, to_come, region, level), 0
+        self._current, self._failures = PlacementStep(self.scene, item, to_come, region, level), failures
         self._observer.begin(self._current)
 
     def _keep(self, placement: Placement) -> None:

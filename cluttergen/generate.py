@@ -3,14 +3,16 @@
 import os
 from collections.abc import Sequence
 
-from cluttergen.config import PROJECT, GenerateConfig
+from cluttergen.config import PROJECT, GenerateConfig, split_object_range
 from common.cli import commands
 from common.errors import reporting_errors
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with reporting_errors():
-        settings = commands.parse_overrides(f"{PROJECT}.generate", GenerateConfig(), commands.arguments(argv), __doc__)
+        flags = commands.arguments(argv)
+        flags |= {name: [word] for name, word in split_object_range(flags.get("num_objects")).items()}
+        settings = commands.parse_overrides(f"{PROJECT}.generate", GenerateConfig(), flags, __doc__)
         from cluttergen.assets.preflight import refuse_early
 
         refuse_early(settings)

@@ -6,12 +6,13 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from cluttergen.config import GenerateConfig, JobConfig
+from cluttergen.config import GenerateConfig, JobConfig, split_object_range
 from cluttergen.formats.asset_files import locate_assets
 from cluttergen.formats.contact_sheet import write_contact_sheet
 from cluttergen.formats.scene_files import SceneReader
 from cluttergen.generation.job_record import JobRecord
 from cluttergen.generation.remote_scenes import make_remotely
+from cluttergen.generation.requirements import required_objects
 from cluttergen.generation.scene_folder import BATCH, Inventory, add_files, locked, scene_path
 from cluttergen.generation.scene_maker import SceneMaker
 from cluttergen.generation.work_sharing import in_workers
@@ -28,8 +29,15 @@ _PREVIEWS = 12
 
 def generate(**settings: Any) -> Path:
     """Takes the fields of `GenerateConfig`. Writes the scenes that the folder still lacks, and returns the folder."""
+    settings |= split_object_range(settings.get("num_objects"))
     job = GenerateConfig().replace(**settings).job
     placer, out = Placer.from_settings(settings), Path(job.out)
+    most = placer.config.task.num_objects
+    if (job.min_num_objects or 1) > most:
+        raise UserError(
+            f"a scene cannot have from {job.min_num_objects} to {most} objects; give --num-objects LEAST MOST"
+        )
+    required_objects(job.require, placer.assets.pool, most)
     with locked(out), torch_threads(1):
         _fill(out, job, placer)
     return out
@@ -39,7 +47,7 @@ def _fill(out: Path, job: JobConfig, placer: Placer) -> None:
     task, inventory = placer.config.task, Inventory(job)
     shapes = [support.shape for support in placer.assets.supports if support.shape is not None]
     asset_files = locate_assets([*placer.assets.pool, *shapes], out)
-    record = JobRecord(out, job.seed, placer, asset_files, has_scenes=not inventory.is_empty)
+    record = JobRecord(out, job, placer, asset_files, has_scenes=not inventory.is_empty)
     build, batches = functools.partial(SceneMaker, placer, job, asset_files), inventory.missing_batches()
     first = next(batches, [])
     wanted = usable_cores() if placer.config.workers.num_workers is None else placer.config.workers.num_workers

@@ -9,7 +9,7 @@ import numpy as np
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.object_files import JOB_RECORDS
-from cluttergen.config import TaskConfig
+from cluttergen.config import JobConfig, TaskConfig
 from cluttergen.formats.asset_files import AssetFiles
 from cluttergen.generation.scene_folder import set_aside
 from cluttergen.models.placer import Placer
@@ -27,9 +27,9 @@ class JobRecord:
     """Making one refuses a folder of another job, and changes nothing in it."""
 
     def __init__(
-        self, out: Path, seed: int, placer: Placer, asset_files: dict[ObjectAsset, AssetFiles], has_scenes: bool
+        self, out: Path, job: JobConfig, placer: Placer, asset_files: dict[ObjectAsset, AssetFiles], has_scenes: bool
     ) -> None:
-        self._out, self._asset_files, self._wanted = out, asset_files, _identity(seed, placer, list(asset_files))
+        self._out, self._asset_files, self._wanted = out, asset_files, _identity(job, placer, list(asset_files))
         paths = [out / name for name in JOB_RECORDS]
         usable = [path for path in paths if _read(path)] + [path for path in paths if not path.exists()]
         self._found = _read(usable[0]) if usable else {}
@@ -73,16 +73,17 @@ class JobRecord:
         return True
 
 
-def _identity(seed: int, placer: Placer, items: list[ObjectAsset]) -> dict[str, Any]:
+def _identity(job: JobConfig, placer: Placer, items: list[ObjectAsset]) -> dict[str, Any]:
     weights = [] if isinstance(placer.policy, str) else list(placer.policy.state_dict().values())
     pool, supports = placer.assets
     task = placer.config.task.replace(objects=None, support=None, strict=False, rendering=False, realtime=False)
     # A setting at its default is left out, so that one added by a later version does not make this another job.
     defaults, names = TaskConfig().flat(), [item.name for item in pool]
     names += [f"the support ({'in' if s.inside else 'on'}) {s.shape.name}" for s in supports if s.shape]
+    choices = {name: value for name in ("require", "min_num_objects") if (value := getattr(job, name))}
     identity = {
-        "seed": seed,
-        "task": {name: value for name, value in task.flat().items() if value != defaults[name]},
+        "seed": job.seed,
+        "task": {name: value for name, value in task.flat().items() if value != defaults[name]} | choices,
         "policy": content_hash(*(w.numpy().tobytes() for w in weights)) if weights else placer.policy,
         "pool": content_hash(*(item.name.encode() + item.prepared_hull.tobytes() for item in pool)),
         "supports": content_hash(*(support.mesh.vertices.tobytes() + bytes([support.inside]) for support in supports)),

@@ -5,15 +5,19 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
-from cluttergen.env import Stage, envs_in
+from cluttergen.env import ClutterEnv, Stage, envs_in
 from cluttergen.formats.asset_files import AssetFiles
 from cluttergen.formats.exports import Exporter
 from cluttergen.formats.scene_files import SceneReader, scene_bytes
+from cluttergen.generation.requirements import required_objects
 from cluttergen.generation.scene_folder import BATCH, SUFFIXES, add_files, scene_path
 from cluttergen.models.placer import Placer
 from cluttergen.sim.world import World
+from cluttergen.task.observations import Arrays
 from cluttergen.task.region import Scene
 from common.envs.base import stack_arrays
 from common.errors import UserError, notice
@@ -23,6 +27,8 @@ from common.run.seeds import Stream, derive_seed
 _TRIAL_EPISODES, _TRIAL_S = 300, 30.0
 """A job whose first stable scene takes longer than either is refused."""
 _HOPELESS_EPISODES = 5000
+_ROUNDS, _ROUNDS_WEIGHT = 8, 4
+"""A scene that has run out of room gets so many rounds of attempts, and each episode then counts as so many."""
 
 
 class SceneMaker:
@@ -34,8 +40,7 @@ class SceneMaker:
         self._out, self.reader = Path(job.out), SceneReader(placer.assets.supports, asset_files)
         self.exporter = Exporter(self._task.physics, asset_files)
         self._envs = envs_in(self._world, placer.config, placer.assets, BATCH)
-        for env in self._envs:
-            env.configure(Stage(shortcuts=True))
+        self._required = required_objects(job.require, placer.assets.pool, self._task.num_objects)
 
     def write(self, indices: list[int]) -> int:
         return self.save(self.texts(indices))
@@ -72,42 +77,52 @@ class SceneMaker:
         # A world remembers old contacts, which would tie a batch to those before it.
         self._world.empty()
         envs = dict(enumerate(self._envs, first))
-        playing = {
-            index: env.reset(seed=derive_seed(Stream.GENERATION, self._job.seed, index), options={"episode": index})[0]
-            for index, env in envs.items()
-        }
-        failures: collections.Counter[str] = collections.Counter()
+        playing = {index: self._begin(env, index) for index, env in envs.items()}
+        failures, effort = collections.Counter[str](), 0
         with seeded_sampling(derive_seed(Stream.GENERATION, self._job.seed, first, BATCH)):
             while playing.keys() & indices:
                 actions = self._placer.act(stack_arrays(list(playing.values()))).numpy()
                 for index, action in zip(list(playing), actions, strict=True):
-                    playing[index], _, over, _, info = envs[index].step(action)
+                    playing[index], _, over, _, info = (env := envs[index]).step(action)
                     if info["success"]:
                         del playing[index]
-                        failures.clear()
+                        failures, effort = collections.Counter(), 0
                     elif over:
                         name = self._placer.assets.pool[info["item"]].name
                         failures[
                             "the scene did not stay put" if info["calm"] else f"{name} found no place to rest"
                         ] += 1
-                        playing[index] = envs[index].reset()[0]
-                failing_trial = on_trial and len(playing) == BATCH and bool(failures)
-                limit = _TRIAL_EPISODES if failing_trial else _HOPELESS_EPISODES
-                if failures.total() >= limit or (failing_trial and time.monotonic() - started > _TRIAL_S):
-                    raise self._refusal(failures)
+                        effort += 1 if info["calm"] or env.stage.rounds == 1 else _ROUNDS_WEIGHT
+                        if not info["calm"]:
+                            env.stage = env.stage._replace(
+                                rounds=_ROUNDS, largest_first=self._task.random_select_placing
+                            )
+                        playing[index] = env.reset()[0]
+                failing_trial = on_trial and len(playing) == BATCH
+                is_late = failing_trial and failures.total() >= 2 * BATCH and time.monotonic() - started > _TRIAL_S
+                if is_late or effort >= (_TRIAL_EPISODES if failing_trial else _HOPELESS_EPISODES):
+                    raise self._refusal(failures, min(envs[index].stage.num_objects or 0 for index in playing))
         return {index: envs[index].scene for index in indices}
 
     def close(self) -> None:
         self._world.close()
 
+    def _begin(self, env: ClutterEnv, index: int) -> Arrays:
+        """The number of objects is drawn once for a scene. Drawn for each try, small numbers would win."""
+        most, seed = self._task.num_objects, derive_seed(Stream.GENERATION, self._job.seed, index)
+        least = max(self._job.min_num_objects or most, len(self._required))
+        count = int(np.random.default_rng([seed, 1]).integers(least, most + 1))
+        env.stage = Stage(count, shortcuts=True, required=self._required)
+        return env.reset(seed=seed, options={"episode": index})[0]
+
     def _exports(self, path: Path, scene: Scene, formats: Iterable[str]) -> dict[str, bytes]:
         return {path.stem + SUFFIXES[kind]: self.exporter.scene(kind, path.stem, scene) for kind in formats}
 
-    def _refusal(self, failures: collections.Counter[str]) -> UserError:
+    def _refusal(self, failures: collections.Counter[str], count: int) -> UserError:
         x_m, y_m = self._envs[0].sites[0].half_extents
         larger = "a larger --support" if self._task.support else "larger --table-half-extents"
         return UserError(
-            f"{failures.total()} tries gave no stable scene of {self._task.num_objects} objects on {2 * x_m:.2g} × "
+            f"{failures.total()} tries gave no stable scene of {count} objects on {2 * x_m:.2g} × "
             f"{2 * y_m:.2g} m, most often because {failures.most_common(1)[0][0]}; lower --num-objects, give {larger}, "
             "or check --units and --up-axis"
         )

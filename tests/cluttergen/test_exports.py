@@ -101,9 +101,10 @@ def test_usd_has_bodies_colliders_masses_and_materials(out, tmp_path):
     bodies = [prim for prim in stage.Traverse() if prim.HasAPI(UsdPhysics.RigidBodyAPI)]
     assert [prim.GetMetadata("displayName") for prim in bodies] == ["block", ODD_NAME, "carton"]
     for prim, entry in zip(bodies, entries(out), strict=True):
-        assert pytest.approx(
-            matrix(entry), abs=1e-6
-        ) == np.array(UsdGeom.Xformable(prim).ComputeLocalToWorldTransform(0)).T
+        assert (
+            pytest.approx(matrix(entry), abs=1e-6)
+            == np.array(UsdGeom.Xformable(prim).ComputeLocalToWorldTransform(0)).T
+        )
     block, ball, carton = bodies
     assert UsdPhysics.MassAPI(block).GetMassAttr().Get() == pytest.approx(0.2)
     assert list(UsdPhysics.MassAPI(carton).GetCenterOfMassAttr().Get()) == pytest.approx([0, 0, 0.022], abs=0.002)
