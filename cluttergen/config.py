@@ -44,6 +44,8 @@ class TaskConfig(Settings):
     """A URDF or mesh in place of the box table, or a folder of them for one in each scene."""
     support_region: Literal["on", "in"] | None = None
     """Place objects on the support, or in it as in a bin or a shelf. Default: as its label.json says, else on."""
+    support_joints: tuple[str, ...] = ()
+    """NAME=VALUE for each door or drawer of the support to open, in radians or metres. Default: at its lower limit."""
     fixed_scene_only: bool = True
     """Off, objects whose label.json has a queried_region serve as supports too."""
     num_pool_scenes: PositiveCount | None = None

@@ -186,7 +186,8 @@ class ClutterEnv(gymnasium.Env):
 
     def _take_next(self, failures: int = 0) -> None:
         item, *to_come = (self._pool[index] for index in self._order[len(self.scene.placed) :])
-        region, level = self._site.region(item, self.scene.placed), self._site.draw_level(item, self.np_random)
+        level = self._site.draw_level(item, self.np_random)
+        region = self._site.region(item, self.scene.placed, level)
         self._current, self._failures = PlacementStep(self.scene, item, to_come, region, level), failures
         self._observer.begin(self._current)
 

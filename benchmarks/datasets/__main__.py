@@ -2,15 +2,16 @@
 
 import json
 import os
-import resource
 import shlex
+import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import tyro
 
 from benchmarks import commands
@@ -23,6 +24,13 @@ from common.storage.files import make_folder
 _VIEWS = 4
 _SMALL = "--views 1 --width 160 --height 120"
 """For the memory's runs. What grows with the number of scenes does not depend on the images' size."""
+_DISTINCT = 16
+"""Those runs repeat so many scenes. Each copy gets its own room and camera."""
+
+
+class Cost(NamedTuple):
+    cpu_s: float
+    peak_mb: int
 
 
 def measure(
@@ -40,25 +48,30 @@ def measure(
         scenes: Scenes to render at 640 × 480, with four views each. Our time is the whole command's.
         checked: Scenes whose labels are checked.
         peer: Scenes that PyBullet's renderer makes. Its time leaves out its start and the loading of objects.
-        memory: The numbers of scenes at which the peak memory is measured, with the built-in objects.
+        memory: The numbers of scenes at which the peak memory is measured, with five built-in objects in each.
         out: Where clutter_datasets.json goes.
     """
     result: dict[str, Any] = {"command": f'python -m benchmarks.datasets --objects "{objects}"'} | commands.provenance()
     with tempfile.TemporaryDirectory(dir=make_folder(out)) as name:
         folder = Path(name)
 
-        def render(pool: str, count: int, flags: str, dataset: str) -> resource.struct_rusage:
-            made, rendered = (shlex.quote(str(folder / each)) for each in ("scenes" if pool else "built_in", dataset))
-            _usage(f"cluttergen.generate {pool} --count {count} --out {made} --num-workers 0")
-            return _usage(f"cluttergen.render {made} --out {rendered} --num-workers 0 {flags}")
+        def generate(flags: str) -> None:
+            _cost(f"cluttergen.generate {flags} --num-workers 0", folder / "scenes")
+
+        def render(flags: str, dataset: str) -> Cost:
+            source = shlex.quote(str(folder / "scenes"))
+            return _cost(f"cluttergen.render {source} --num-workers 0 {flags}", folder / dataset)
 
         # The first run on a machine compiles the renderer, and the first on a pool reads its meshes.
-        render(f'--objects "{objects}"', 1, _SMALL, "warm")
-        usage = render(f'--objects "{objects}"', scenes, f"--views {_VIEWS}", "dataset")
-        ours_s = (usage.ru_utime + usage.ru_stime) / (scenes * _VIEWS)
-        result |= {"images": scenes * _VIEWS, "cpu_s_per_image": ours_s, "peak_mb": usage.ru_maxrss // 1024}
-        ious, errors_mm = np.transpose(check_labels(folder / "dataset", checked))
+        generate(f'--objects "{objects}" --count 1')
+        render(_SMALL, "warm")
+        generate(f'--objects "{objects}" --count {scenes}')
+        cost = render(f"--views {_VIEWS}", "dataset")
+        ours_s = cost.cpu_s / (scenes * _VIEWS)
+        result |= {"images": scenes * _VIEWS, "cpu_s_per_image": ours_s, "peak_mb": cost.peak_mb}
+        ious, errors_mm, pixels, pixels_off = np.transpose(check_labels(folder / "dataset", checked))
         result["labels"] = {"masks": len(ious), "least_iou": ious.min(), "largest_depth_error_mm": errors_mm.max()}
+        result["labels"] |= {"visible_pixels": int(pixels.sum()), "over_2_mm_off": int(pixels_off.sum())}
         if peer:
             with quiet_stdout(discard=True):
                 renderer, started = PyBulletRenderer(folder / "scenes", folder / "dataset"), time.process_time()
@@ -66,19 +79,31 @@ def measure(
                     renderer.write_scene(number, folder / "peer")
             peer_s = (time.process_time() - started) / (peer * _VIEWS)
             result["pybullet"] = {"images": peer * _VIEWS, "cpu_s_per_image": peer_s, "ratio": peer_s / ours_s}
-        peaks = {count: render("", count, _SMALL, f"small_{count}").ru_maxrss // 1024 for count in sorted(memory)}
-        result["peak_mb_by_scenes"] = {"flags": _SMALL, **{str(count): peak for count, peak in peaks.items()}}
+
+        shutil.rmtree(folder / "scenes")
+        generate(f"--count {_DISTINCT} --num-objects 5")
+        result["peak_mb_by_scenes"] = peaks = dict[str, Any](flags=_SMALL)
+        for count in sorted(memory):
+            for number in range(_DISTINCT, count):
+                shutil.copy(*(folder / f"scenes/scene_{each:06d}.json" for each in (number % _DISTINCT, number)))
+            peaks[str(count)] = render(_SMALL, f"small_{count}").peak_mb
     commands.keep_result(out / "clutter_datasets.json", Path(objects).name, result)
     print(json.dumps(result, indent=1))
 
 
-def _usage(command: str) -> resource.struct_rusage:
-    """Run `python -m COMMAND`, and return the CPU time and the peak memory that it took."""
+def _cost(command: str, out: Path) -> Cost:
+    """Run `python -m COMMAND --out OUT`. Its memory is sampled, since the kernel's peak would begin at our own."""
+    command, peak_mb, before = f"{command} --out {shlex.quote(str(out))}", 0.0, os.times()
     with subprocess.Popen(commands.module_arguments(command), stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RunError(f"python -m {command} failed")
-    return usage
+        while process.poll() is None:
+            peak_mb = max(peak_mb, psutil.Process(process.pid).memory_info().rss / 1e6)
+            time.sleep(0.1)
+    if process.returncode:
+        raise RunError(f"python -m {command} ended with status {process.returncode}")
+    after = os.times()
+    return Cost(
+        after.children_user + after.children_system - before.children_user - before.children_system, round(peak_mb)
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,9 @@ class Agreement(NamedTuple):
     iou: float
     depth_error_mm: float
     """The largest over its visible pixels."""
+    pixels: int
+    pixels_off: int
+    """Of those visible pixels, the ones whose depth is more than 2 mm off."""
 
 
 def check_labels(dataset: Path, scenes: int | None = None) -> list[Agreement]:
@@ -22,8 +25,8 @@ def check_labels(dataset: Path, scenes: int | None = None) -> list[Agreement]:
     casters, results = {}, []
     for path in dataset.glob("models/obj_*.ply"):
         casters[int(path.stem[4:])] = caster = open3d.t.geometry.RaycastingScene(nthreads=1)
-        mesh = open3d.io.read_triangle_mesh(str(path))
-        caster.add_triangles(np.asarray(mesh.vertices, np.float32), np.asarray(mesh.triangles, np.uint32))
+        mesh = open3d.io.read_triangle_mesh(path)
+        caster.add_triangles(open3d.t.geometry.TriangleMesh.from_legacy(mesh))
     for scene in sorted(dataset.glob("train/*"))[:scenes]:
         cameras, poses = (json.loads((scene / f"scene_{name}.json").read_text()) for name in ("camera", "gt"))
         for view, camera in cameras.items():
@@ -34,12 +37,15 @@ def check_labels(dataset: Path, scenes: int | None = None) -> list[Agreement]:
                 turn = np.reshape(pose["cam_R_m2c"], (3, 3))
                 in_model = np.empty((*depth_mm.shape, 6), np.float32)
                 in_model[..., :3], in_model[..., 3:] = -turn.T @ pose["cam_t_m2c"], rays @ turn
-                z_mm = casters[pose["obj_id"]].cast_rays(in_model, nthreads=1)["t_hit"].numpy()
+                z_mm = casters[pose["obj_id"]].cast_rays(open3d.core.Tensor(in_model), nthreads=1)["t_hit"].numpy()
                 name, drawn = f"{int(view):06d}_{index:06d}.png", np.isfinite(z_mm)
                 mask, visible = (_read(scene / kind / name) > 0 for kind in ("mask", "mask_visib"))
                 if (mask | drawn).any():
-                    error_mm = np.abs(z_mm - depth_mm)[visible & drawn].max(initial=0)
-                    results.append(Agreement((mask & drawn).sum() / (mask | drawn).sum(), float(error_mm)))
+                    iou, errors_mm = (
+                        (mask & drawn).sum() / (mask | drawn).sum(),
+                        np.abs(z_mm - depth_mm)[visible & drawn],
+                    )
+                    results.append(Agreement(iou, errors_mm.max(initial=0), len(errors_mm), (errors_mm > 2).sum()))
     return results
 
 

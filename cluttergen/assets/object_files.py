@@ -117,10 +117,27 @@ def find_objects(folder: Path, task: TaskConfig) -> list[ObjectFile]:
     return [ObjectFile(name, path, task) for name, path in found.items()]
 
 
-def object_file(path: Path, task: TaskConfig) -> ObjectFile:
-    if path.suffix.lower() not in _SUFFIXES:
+def support_files(path: Path, task: TaskConfig) -> list[ObjectFile]:
+    """The supports that `path` is or holds. A `mobility.urdf` on its own is named for its folder, as in a pool."""
+    if not path.is_dir() and path.suffix.lower() not in _SUFFIXES:
         raise UserError(f"{path} is of no format that can be read; give one of {', '.join(_SUFFIXES)}")
-    return ObjectFile(os.fsencode(path.stem).decode(errors="replace"), path, task)
+    files = find_objects(path, task) if path.is_dir() else [ObjectFile(_text(path.stem), path, task)]
+    if len(files) > 1 or files[0].path.stem.lower() != "mobility":
+        return files
+    folder = Path(os.path.abspath(files[0].path)).parent  # noqa: PTH100 - a link keeps its own name.
+    return [ObjectFile(_text(f"{_category(folder)}_" * folder.name.isdigit() + folder.name), files[0].path, task)]
+
+
+def _category(folder: Path) -> str:
+    """PartNet-Mobility numbers its folders, and says in each what it holds."""
+    try:
+        return str(json.loads((folder / "meta.json").read_bytes())["model_cat"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return folder.parent.name
+
+
+def _text(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
 
 
 def load_usable(files: list[ObjectFile], load: Callable[[ObjectFile, Report], T], kind: str) -> list[T]:

@@ -56,11 +56,7 @@ def convex_hull(vertices: np.ndarray) -> trimesh.Trimesh:
 
 def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) -> Source:
     """Join a URDF's links into one body. `joints` are as in a scene file, and by default at their lower limits."""
-    # PyBullet scales a slide's travel with the body.
-    travel = {joint.name: scale if joint.type == "prismatic" else 1.0 for joint in urdf.joints}
-    if joints is None:
-        lowest = {joint.name: joint.limit.lower for joint in urdf.joints if joint.type != "continuous"}
-        joints = {name: position * travel[name] for name, position in urdf.with_mimics(lowest).items()}
+    joints, travel = joint_positions(urdf, scale, {}) if joints is None else joints, _travels(urdf, scale)
     positions = {name: position / travel[name] for name, position in joints.items() if name in travel}
     poses = {link: np.diag([scale] * 3 + [1]) @ pose for link, pose in urdf.poses(positions).items()}
     contacts = {tag: urdf.contacts(tag) for tag in FRICTION_TAGS}
@@ -84,6 +80,19 @@ def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) 
     centre_of_mass_m = np.average(centres, axis=0, weights=masses if sum(masses) > 0 else None)
     colour = max(colour_areas, key=colour_areas.__getitem__, default=None)
     return Source(pieces, Model(visuals or pieces), sum(masses), centre_of_mass_m, colour, joints, frictions)
+
+
+def joint_positions(urdf: Urdf, scale: float, chosen: dict[str, float]) -> dict[str, float]:
+    """As a scene file has them. A joint that is not `chosen`, and mimics no other, is at its lower limit."""
+    travel = _travels(urdf, scale)
+    lowest = {joint.name: joint.limit.lower for joint in urdf.joints if joint.type != "continuous"}
+    positions = urdf.with_mimics(lowest | {name: position / travel[name] for name, position in chosen.items()})
+    return {name: position * travel[name] for name, position in positions.items()}
+
+
+def _travels(urdf: Urdf, scale: float) -> dict[str, float]:
+    """PyBullet scales a slide's travel with the body."""
+    return {joint.name: scale if joint.type == "prismatic" else 1.0 for joint in urdf.joints}
 
 
 def _painted(piece: trimesh.Trimesh, paint: tuple[float, ...] | None) -> trimesh.Trimesh:

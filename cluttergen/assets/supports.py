@@ -1,44 +1,31 @@
 """What objects stand on: the box table, or a table, bin or shelf from a file."""
 
+import collections
 import dataclasses
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import trimesh
 
-from cluttergen.assets.convex_decomposition import Block, convex_blocks, floors_under, is_convex
+from cluttergen.assets.furniture.convex_decomposition import connected_parts, convex_shapes, is_convex
+from cluttergen.assets.furniture.joints import describe_joints, joint_ranges, opened_joints, parse_joints
+from cluttergen.assets.furniture.levels import LEAST_HEADROOM_M, Level, find_levels
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
-from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable, object_file
-from cluttergen.assets.simplification import spread_from_above
+from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable, support_files
 from cluttergen.assets.sources import Source
 from cluttergen.assets.urdf_check import loads_alike
 from cluttergen.config import TaskConfig
-from common.errors import UserError
+from common.errors import UserError, notice
 from common.geometry.meshes import decimate, join
+from common.geometry.urdf import Urdf
 
 COLOUR = (0.72, 0.6, 0.46)
 
-_PROBES = 32
-"""Vertical lines on each side of the grid that finds the floors."""
-_FLAT_WITHIN_M, _LEAST_HEADROOM_M = 0.002, 0.03
-_LEAST_SHARE = 0.08
-"""Of the footprint, for a surface to count as a level."""
-_OBSTACLES, _OBSTACLE_HEIGHT_M = 256, 0.15
+_LEAST_RIM_M = 0.003
 _VISUAL_TRIANGLES = 5000
-
-
-class Level(NamedTuple):
-    """A flat surface: a table's top, a bin's floor or a shelf's board."""
-
-    height_m: float
-    headroom_m: float
-    share: float
-    """Of the support's footprint."""
-    obstacles: np.ndarray
-    """[K, 3] on the walls above it and where it has no floor. The first few already cover them all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +58,7 @@ class Support:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        levels = [
-            Level(height, headroom, share, np.asarray(points)) for height, headroom, share, points in state["levels"]
-        ]
+        levels = [Level(*values)._replace(obstacles=np.asarray(values[3])) for values in state["levels"]]
         return cls(
             state["half_extents"], levels, state["inside"], state["shape"] and ObjectAsset.from_state(state["shape"])
         )
@@ -81,31 +66,46 @@ class Support:
 
 def load_supports(task: TaskConfig) -> list[Support]:
     """The supports that the task takes from files."""
-    supports = []
+    groups, wanted = [], parse_joints(task.support_joints)
     if task.support is not None:
-        path = Path(task.support)
-        if not path.exists():
+        if not (path := Path(task.support)).exists():
             raise UserError(f"there is no support at {path}; name a URDF, a mesh or a folder of them")
-        files = find_objects(path, task) if path.is_dir() else [object_file(path, task)]
-        supports += load_usable(files, _load, "supports")
+        groups.append(support_files(path, task))
     if task.objects is not None and not task.fixed_scene_only:
-        supports += load_usable(list(filter(_is_labelled, find_objects(Path(task.objects), task))), _load, "supports")
-    return supports
+        groups.append(list(filter(_is_labelled, find_objects(Path(task.objects), task))))
+    if wanted:
+        _check_joint_names(wanted, [file for files in groups for file in files])
+    load = functools.partial(_load, wanted)
+    return [support for files in groups for support in load_usable(files, load, "supports")]
 
 
-def make_support(name: str, source: Source, inside: bool) -> Support:
-    surface = join(source.pieces)
-    low, high = surface.bounds
+def make_support(
+    name: str, source: Source, inside: bool, report: Report = lambda share, step: None, how_to_open: str = ""
+) -> Support:
+    low, high = join(source.pieces).bounds
     origin, half_extents = np.array([*(low + high)[:2] / 2, low[2]]), (high - low) / 2
-    by_piece = [convex_blocks(piece.copy().apply_translation(-origin)) for piece in source.pieces]
-    blocks = [block for group in by_piece for block in group]
-    frictions = [friction for friction, group in zip(source.frictions, by_piece, strict=False) for _ in group]
+    report(0.2, "finding its surfaces")
+    parts = connected_parts([piece.copy().apply_translation(-origin) for piece in source.pieces])
+    if not parts:
+        raise UserError(f"{name} has no face with any area; export it again")
+    found = find_levels(parts, half_extents)
+    levels = _levels_in(name, *found, 2 * half_extents[2], how_to_open) if inside else _level_on(found[0])
+    if not levels:
+        where, other = ("in", "on") if inside else ("on", "in")
+        raise UserError(f"there is no flat surface {where} {name}; check --up-axis, or try --support-region {other}")
+    by_friction = collections.defaultdict(list)
+    for part in parts:
+        by_friction[tuple(source.frictions[part.piece].items()) if source.frictions else ()].append(part)
+    hulls, frictions, floors_m = [], [], [level.height_m - MARGIN_M for level in levels]
+    for friction, group in by_friction.items():
+        hulls += convex_shapes(group, floors_m, lambda share: report(0.4 + 0.5 * share, "finding its convex shapes"))
+        frictions += [dict(friction)] * (len(hulls) - len(frictions))
     visual = decimate(source.visual, _VISUAL_TRIANGLES)
     shape = ObjectAsset(
         name=name,
         mass_kg=0.0,
         centre_of_mass_m=origin,
-        source_hulls=[block.vertices for block in blocks],
+        source_hulls=hulls,
         prepared_hull=np.empty((0, 3)),
         feet=np.empty((0, 3)),
         points=np.empty((0, 3), np.float32),
@@ -115,15 +115,25 @@ def make_support(name: str, source: Source, inside: bool) -> Support:
         joints=source.joints,
         frictions=frictions if any(frictions) else [],
     )
-    levels = _find_levels(blocks, surface.apply_translation(-origin), half_extents)
-    if inside:
-        levels = [level for level in levels if level.height_m < 2 * half_extents[2] - _LEAST_HEADROOM_M]
-    else:
-        levels = sorted((level for level in levels if level.headroom_m == np.inf), key=lambda level: level.share)[-1:]
-    if not levels:
-        where, other = ("in", "on") if inside else ("on", "in")
-        raise UserError(f"there is no flat surface {where} {name}; check --up-axis, or try --support-region {other}")
     return Support(tuple(half_extents.tolist()), levels, inside, shape)
+
+
+def _level_on(levels: list[Level]) -> list[Level]:
+    return sorted((level for level in levels if level.headroom_m == np.inf), key=lambda level: level.share)[-1:]
+
+
+def _levels_in(name: str, opened: list[Level], shut_in: list[Level], top_m: float, how_to_open: str) -> list[Level]:
+    """The open levels well below the top, or else those that are shut in, or else the floor of a shallow tray."""
+    # A low space among high ones is the inside of a board or a plinth.
+    least_m = max((level.headroom_m for level in [*opened, *shut_in] if level.headroom_m < np.inf), default=0) / 4
+    shut_in = [level for level in shut_in if level.headroom_m > least_m]
+    if deep := [level for level in opened if level.height_m < top_m - LEAST_HEADROOM_M]:
+        if shut_in and how_to_open:
+            notice(f"A part of {name} is closed, and stays empty{how_to_open}.")
+        return deep
+    if shut_in:
+        notice(f"{name} is closed, so the objects in it cannot be seen{how_to_open}.")
+    return shut_in or [level for level in opened if level.height_m < top_m - _LEAST_RIM_M]
 
 
 def _is_labelled(file: ObjectFile) -> bool:
@@ -133,35 +143,27 @@ def _is_labelled(file: ObjectFile) -> bool:
         return False
 
 
-def _load(file: ObjectFile, report: Report) -> Support:
-    source, (scale, queried_region), path = file.read(as_support=True), file.label(), file.path.resolve()
-    report(0.3, "finding its surfaces")
-    support = make_support(file.name, source, (file.task.support_region or queried_region) == "in")
-    # PyBullet would fill a hollow mesh in, so scenes refer to the user's file only if it has none.
-    is_solid = file.is_urdf and all(map(is_convex, source.pieces))
+def _check_joint_names(wanted: dict[str, float], files: list[ObjectFile]) -> None:
+    """Each joint must be on some support."""
+    ranges, is_complete = dict[str, tuple[float, float]](), True
+    for file in (file for file in files if file.is_urdf):
+        try:
+            ranges |= joint_ranges(Urdf(file.path), file.label().scale)
+        except UserError:  # Loading it names the fault.
+            is_complete = False
+    if is_complete and (unknown := wanted.keys() - ranges.keys()):
+        cure = f"choose among {describe_joints(ranges)}" if ranges else "give --support a URDF with joints"
+        raise UserError(f"--support-joints names {min(unknown)}, which no support has; {cure}")
+
+
+def _load(wanted: dict[str, float], file: ObjectFile, report: Report) -> Support:
+    (scale, queried_region), urdf = file.label(), Urdf(file.path) if file.is_urdf else None
+    source = file.read(as_support=True, joints=urdf and opened_joints(urdf, scale, wanted))
+    ranges = joint_ranges(urdf, scale) if urdf else {}
+    how_to_open = f"; --support-joints NAME=VALUE moves {describe_joints(ranges)}" if ranges else ""
+    support = make_support(file.name, source, (file.task.support_region or queried_region) == "in", report, how_to_open)
     own: dict[str, Any] = {"origin": file.origin()}
-    if is_solid and loads_alike(file.path, scale, source, fixed=True):
-        own |= {"source_urdf": str(path), "scale": scale}
+    # PyBullet would fill a hollow mesh in, so scenes refer to the user's file only if it has none.
+    if urdf and all(map(is_convex, source.pieces)) and loads_alike(file.path, scale, source, fixed=True):
+        own |= {"source_urdf": str(file.path.resolve()), "scale": scale}
     return dataclasses.replace(support, shape=support.shape and dataclasses.replace(support.shape, **own))
-
-
-def _find_levels(blocks: list[Block], surface: trimesh.Trimesh, half_extents: np.ndarray) -> list[Level]:
-    centres = (np.arange(_PROBES) + 0.5) * 2 / _PROBES - 1
-    spots = np.stack(np.meshgrid(centres, centres), 2).reshape(-1, 2) * half_extents[:2]
-    tops, headroom = floors_under(spots, blocks)
-    free, levels = np.isfinite(tops) & (headroom > _LEAST_HEADROOM_M), []
-    samples = trimesh.sample.sample_surface(surface, 20_000, seed=0)[0]
-    while free.any():
-        heights, counts = np.unique(tops[free].round(4), return_counts=True)
-        on_level = free & (np.abs(tops - heights[counts.argmax()]) < _FLAT_WITHIN_M)
-        has_floor, free = on_level.any(1), free & ~on_level
-        if has_floor.mean() < _LEAST_SHARE:
-            continue
-        height_m, room_m = np.median(tops[on_level]), np.quantile(headroom[on_level], 0.5, method="lower")
-        above_m = samples[:, 2] - height_m
-        walls = samples[(above_m > 2 * _FLAT_WITHIN_M) & (above_m < min(room_m - 0.01, _OBSTACLE_HEIGHT_M))]
-        gaps = np.column_stack([spots[~has_floor], np.full((~has_floor).sum(), height_m + _OBSTACLE_HEIGHT_M / 3)])
-        obstacles = np.vstack([walls, gaps])
-        obstacles = obstacles[spread_from_above(obstacles * (1, 1, 0), _OBSTACLES)]
-        levels.append(Level(float(height_m) + MARGIN_M, float(room_m), float(has_floor.mean()), obstacles))
-    return sorted(levels, key=lambda level: level.height_m)

@@ -34,6 +34,8 @@ class Placer:
         fresh: dict[str, Any] = {"rendering": False, "num_workers": None}
         if "table_half_extents" in changes:
             fresh["support"] = None
+        if changes.keys() & {"support", "table_half_extents"}:
+            fresh["support_joints"] = ()
         if "objects" in changes:
             # These described the checkpoint's files.
             fresh |= {"units": FAST.task.units, "up_axis": None}
@@ -46,7 +48,7 @@ class Placer:
         # A folder that is named again is read again: its files may have changed.
         changed = {key for key in after if after[key] != before[key]} | (changes.keys() & {"objects", "support"})
         pool = saved.pool if saved and not changed & {"objects", "units", "up_axis"} else load_pool(config.task)
-        other_supports = changed & {"support", "support_region", "fixed_scene_only"}
+        other_supports = changed & {"support", "support_region", "support_joints", "fixed_scene_only"}
         supports = saved.supports if saved and not other_supports else load_supports(config.task)
         assets = AssetPool(pool, supports).for_physics(config.task.physics)
         if name in BASELINES:

@@ -28,7 +28,8 @@ def render_scene(scene: Scene, size: tuple[int, int] = (400, 300)) -> np.ndarray
         level, yaw, pitch = support.levels[0], 70.0, -62 if support.inside else -42
         target_m, radius_m = level.height_m + 0.02, math.hypot(x_m, y_m)
         if level.headroom_m < math.inf:
-            wall_x, wall_y = level.obstacles[:, :2].sum(0) / (x_m, y_m)
+            rectangle = level.rectangle or (0, 0, x_m, y_m)
+            wall_x, wall_y = (level.obstacles[:, :2] - rectangle[:2]).sum(0) / rectangle[2:]
             yaw, pitch = math.degrees(math.atan2(-wall_x, wall_y)) + 15, -15
             target_m, radius_m = half_height_m, 1.2 * math.hypot(*support.half_extents)
         view = client.computeViewMatrixFromYawPitchRoll((0, 0, target_m), 2.3 * radius_m + 0.2, yaw, pitch, 0, 2)

@@ -9,9 +9,10 @@ import trimesh
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
+from cluttergen.assets.furniture.levels import Level
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.supports import Level, Support
+from cluttergen.assets.supports import Support
 from cluttergen.config import EnvConfig, TaskConfig
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.region import Region, Scene, turn

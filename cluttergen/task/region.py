@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from cluttergen.assets.furniture.levels import Level
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.supports import Level, Support
+from cluttergen.assets.supports import Support
 from cluttergen.config import RegionChange, TaskConfig
 from common.errors import UserError
 
@@ -77,7 +78,7 @@ class Site:
             yaw=self.yaw + rng.uniform(-yaw_range, yaw_range),
         )
 
-    def region(self, item: ObjectAsset, placed: list[Placement]) -> Region:
+    def region(self, item: ObjectAsset, placed: list[Placement], level: Level | None = None) -> Region:
         """On a surface, the region is just high enough to put `item` on top of the tallest placed object."""
         if self.support.inside:
             floor_m, half_height_m = 0.0, self.support.half_extents[2]
@@ -87,8 +88,9 @@ class Site:
             tallest_m = max((placement.item.half_extents[2] for placement in placed), default=0.0)
             floor_m, half_height_m = self.support.levels[0].height_m, tallest_m + item.half_extents[2]
         half_height_m = self.half_height_m or half_height_m
-        centre = np.array([*self.position, floor_m + half_height_m])
-        return Region(centre, self.yaw, np.array([*self.half_extents, half_height_m]))
+        is_whole = self.half_extents == self.support.half_extents[:2] and not any((*self.position, self.yaw))
+        x_m, y_m, *half_extents = (is_whole and level and level.rectangle) or (*self.position, *self.half_extents)
+        return Region(np.array([x_m, y_m, floor_m + half_height_m]), self.yaw, np.array([*half_extents, half_height_m]))
 
     def draw_level(self, item: ObjectAsset, rng: np.random.Generator) -> Level:
         """One of the levels that are high enough for the item, by their areas."""

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import trimesh
 from PIL import Image
-from trimesh.transformations import translation_matrix
+from trimesh.transformations import rotation_matrix, translation_matrix
 
-from cluttergen.assets.shapes import box
+from cluttergen.assets.shapes import box, can
 
 
 def write_jointed(pool, name, parts, scale):
@@ -154,3 +154,63 @@ def quarter_colours(points, repeats=1):
     halves = 2 * repeats * (0.5 + points[:, :2] / (0.1, 0.08) * 0.98)
     right, upper = (halves % 2).astype(int).T
     return np.array([[BLUE, YELLOW], [RED, GREEN]])[upper, right], (np.abs(halves % 1 - 0.5) < 0.3).all(1)
+
+
+def write_cabinet(folder, sections=12, subdivisions=1):
+    """As PartNet-Mobility has it: y up, at twice its size, with each face twice, and with a texture.
+
+    It is 40 cm deep and 80 wide, on turned legs. A door at -x closes it, and its boards' tops are at 0.14 and 0.54 m.
+    """
+    tube = np.array([(0.4, 0), (0.4, 0.4), (0, 0.4), (0, 0.38), (0.38, 0.38), (0.38, 0)]) * (2**0.5, 1)
+    carcass = trimesh.creation.revolve(np.vstack([tube, tube[:1]]), sections=4)
+    carcass.apply_transform(rotation_matrix(np.pi / 2, (0, 1, 0)) @ rotation_matrix(np.pi / 4, (0, 0, 1)))
+    profile = [(0, 0), *((0.02 + 0.008 * np.sin(z * 200), z) for z in np.linspace(0, 0.12, sections)), (0, 0.12)]
+    leg = trimesh.creation.revolve(np.array(profile), sections=sections)
+    legs = [leg.copy().apply_translation((x, y, 0)) for x in (0.04, 0.36) for y in (-0.35, 0.35)]
+    body = [carcass.apply_translation((0, 0, 0.52)), box(0.37, 0.76, 0.02, (0.195, 0, 0.52)), *legs]
+    for _ in range(subdivisions):
+        body[:2] = [mesh.subdivide() for mesh in body[:2]]
+    write(
+        folder, {"objs/wood.mtl": "newmtl wood\nmap_Kd ../images/wood.jpg\n", "meta.json": '{"model_cat": "Cabinet"}'}
+    )
+    (folder / "images").mkdir()
+    Image.fromarray(np.uint8([[(150, 100, 50)], [(110, 70, 30)]]).repeat(8, 0)).save(folder / "images/wood.jpg")
+    links = []
+    for name, meshes in (("body", body), ("door", [box(0.018, 0.798, 0.8, (-0.01, -0.4, 0.12))])):
+        for index, mesh in enumerate(meshes):
+            lines = ["mtllib wood.mtl", "usemtl wood", *(f"vt {3 * x + y} {5 * z + y}" for x, y, z in mesh.vertices)]
+            lines += [f"v {2 * x:.6f} {2 * z:.6f} {-2 * y:.6f}" for x, y, z in mesh.vertices]
+            faces = np.vstack([mesh.faces[:, ::-1], mesh.faces]) + 1
+            write(
+                folder,
+                {
+                    f"objs/{name}{index}.obj": "\n".join(
+                        [*lines, *(f"f {a}/{a} {b}/{b} {c}/{c}" for a, b, c in faces), ""]
+                    )
+                },
+            )
+        shapes = (f"<geometry>{named(f'objs/{name}{index}.obj')}</geometry>" for index in range(len(meshes)))
+        links.append(
+            f'<link name="{name}">{"".join(f"<visual>{s}</visual><collision>{s}</collision>" for s in shapes)}</link>'
+        )
+    joints = (
+        '<joint name="upright" type="fixed"><origin rpy="1.570796326794897 0 0"/><parent link="base"/>'
+        '<child link="body"/></joint><joint name="hinge" type="revolute"><origin xyz="0 0 -0.8"/><axis xyz="0 -1 0"/>'
+        '<parent link="body"/><child link="door"/><limit lower="0" upper="1.5707963"/></joint>'
+    )
+    label = '{"globalScaling": 0.5, "queried_region": "in"}'
+    write(folder, {"mobility.urdf": robot('<link name="base"/>', *links, joints), "label.json": label})
+    return folder / "mobility.urdf"
+
+
+def write_tray(path):
+    """One closed mesh: a 24 × 16 cm floor that is 1.5 mm thick, and sloping sides 2 cm high."""
+    profile = np.array([(0, 0), (0.1, 0), (0.11, 0.02), (0.108, 0.02), (0.099, 0.0015), (0, 0.0015)]) * (2**0.5, 1)
+    mesh = trimesh.creation.revolve(profile, sections=4).apply_transform(rotation_matrix(np.pi / 4, (0, 0, 1)))
+    mesh.apply_scale((1.2, 0.8, 1)).export(path)
+    return path
+
+
+def write_small_parts(folder):
+    sizes = {"cube": (0.025,) * 3, "bar": (0.06, 0.012, 0.012), "plate": (0.05, 0.035, 0.006)}
+    return write(folder, {f"{name}.stl": box(*size) for name, size in sizes.items()} | {"washer.stl": can(0.02, 0.008)})

@@ -74,7 +74,7 @@ def dataset(tmp_path_factory):
 
 
 def test_models_drawn_again_match_the_masks_and_the_depth(dataset, tmp_path):
-    ious, errors_mm = np.transpose(check_labels(dataset))
+    ious, errors_mm, _, _ = np.transpose(check_labels(dataset))
     assert len(ious) > 35
     assert ious.min() > 0.99
     assert errors_mm.max() < 0.2
@@ -82,7 +82,7 @@ def test_models_drawn_again_match_the_masks_and_the_depth(dataset, tmp_path):
     cameras = read(path)
     cameras["0"]["cam_K"][5] += 0.5
     path.write_text(json.dumps(cameras))
-    assert max(error for _, error in check_labels(tmp_path / "spoiled", 1)) > 2
+    assert max(each.depth_error_mm for each in check_labels(tmp_path / "spoiled", 1)) > 2
 
 
 def test_poses_put_the_models_where_the_scene_has_the_objects(dataset):

@@ -1,0 +1,53 @@
+"""Opening a support's doors and drawers, as `--support-joints` asks."""
+
+import math
+from collections.abc import Sequence
+
+from cluttergen.assets.sources import joint_positions
+from common.errors import UserError
+from common.geometry.urdf import Urdf
+
+_ROUNDING = 0.005
+"""A value this far past a limit, as 1.571 is past π / 2, means the limit."""
+
+
+def parse_joints(words: Sequence[str]) -> dict[str, float]:
+    values = {}
+    for word in words:
+        name, _, value = word.rpartition("=")
+        try:
+            values[name] = float(value)
+        except ValueError:
+            values[name] = math.nan
+        if not name or not math.isfinite(values[name]):
+            raise UserError(f"--support-joints has {word}; give NAME=VALUE, in radians or metres, as in joint_0=1.5")
+    return values
+
+
+def joint_ranges(urdf: Urdf, scale: float) -> dict[str, tuple[float, float]]:
+    """The joints that can be set, with their limits in radians or in metres at that scale."""
+    ranges = {}
+    for joint in urdf.joints:
+        if joint.type in ("revolute", "prismatic", "continuous") and not joint.mimic:
+            travel, limits = scale if joint.type == "prismatic" else 1.0, (joint.limit.lower, joint.limit.upper)
+            lower, upper = (-math.inf, math.inf) if joint.type == "continuous" else sorted(limits)
+            ranges[joint.name] = lower * travel, upper * travel
+    return ranges
+
+
+def opened_joints(urdf: Urdf, scale: float, wanted: dict[str, float]) -> dict[str, float]:
+    """All its joints' positions, with those of `wanted` that it has."""
+    chosen = {}
+    for name, (lower, upper) in joint_ranges(urdf, scale).items():
+        if name in wanted:
+            chosen[name] = min(max(wanted[name], lower), upper)
+            if abs(chosen[name] - wanted[name]) > _ROUNDING:
+                raise UserError(
+                    f"{name} of {urdf.path} goes from {lower:.3g} to {upper:.3g}, in radians or metres; "
+                    f"change --support-joints {name}={wanted[name]:g}"
+                )
+    return joint_positions(urdf, scale, chosen)
+
+
+def describe_joints(ranges: dict[str, tuple[float, float]]) -> str:
+    return ", ".join(f"{name} ({lower:.3g} to {upper:.3g})" for name, (lower, upper) in ranges.items())
