@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import open3d
@@ -22,7 +22,7 @@ class Agreement(NamedTuple):
 
 def check_labels(dataset: Path, scenes: int | None = None) -> list[Agreement]:
     """For each object whose mask or model is in the picture, in the first `scenes` scenes."""
-    casters, results = {}, []
+    casters, results = dict[int, Any](), []
     for path in dataset.glob("models/obj_*.ply"):
         casters[int(path.stem[4:])] = caster = open3d.t.geometry.RaycastingScene(nthreads=1)
         mesh = open3d.io.read_triangle_mesh(path)
@@ -37,7 +37,7 @@ def check_labels(dataset: Path, scenes: int | None = None) -> list[Agreement]:
                 turn = np.reshape(pose["cam_R_m2c"], (3, 3))
                 in_model = np.empty((*depth_mm.shape, 6), np.float32)
                 in_model[..., :3], in_model[..., 3:] = -turn.T @ pose["cam_t_m2c"], rays @ turn
-                z_mm = casters[pose["obj_id"]].cast_rays(open3d.core.Tensor(in_model), nthreads=1)["t_hit"].numpy()
+                z_mm = casters[pose["obj_id"]].cast_rays(in_model, nthreads=1)["t_hit"].numpy()
                 name, drawn = f"{int(view):06d}_{index:06d}.png", np.isfinite(z_mm)
                 mask, visible = (_read(scene / kind / name) > 0 for kind in ("mask", "mask_visib"))
                 if (mask | drawn).any():

@@ -15,7 +15,7 @@ from cluttergen.assets.furniture.joints import describe_joints, joint_ranges, op
 from cluttergen.assets.furniture.levels import LEAST_HEADROOM_M, Level, find_levels
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable, support_files
-from cluttergen.assets.sources import Source
+from cluttergen.assets.sources import Friction, Source
 from cluttergen.assets.urdf_check import loads_alike
 from cluttergen.config import TaskConfig
 from common.errors import UserError, notice
@@ -96,7 +96,7 @@ def make_support(
     by_friction = collections.defaultdict(list)
     for part in parts:
         by_friction[tuple(source.frictions[part.piece].items()) if source.frictions else ()].append(part)
-    hulls, frictions, floors_m = [], [], [level.height_m - MARGIN_M for level in levels]
+    hulls, frictions, floors_m = [], list[Friction](), [level.height_m - MARGIN_M for level in levels]
     for friction, group in by_friction.items():
         hulls += convex_shapes(group, floors_m, lambda share: report(0.4 + 0.5 * share, "finding its convex shapes"))
         frictions += [dict(friction)] * (len(hulls) - len(frictions))
@@ -158,7 +158,7 @@ def _check_joint_names(wanted: dict[str, float], files: list[ObjectFile]) -> Non
 
 def _load(wanted: dict[str, float], file: ObjectFile, report: Report) -> Support:
     (scale, queried_region), urdf = file.label(), Urdf(file.path) if file.is_urdf else None
-    source = file.read(as_support=True, joints=urdf and opened_joints(urdf, scale, wanted))
+    source = file.read(as_support=True, joints=opened_joints(urdf, scale, wanted) if urdf else None)
     ranges = joint_ranges(urdf, scale) if urdf else {}
     how_to_open = f"; --support-joints NAME=VALUE moves {describe_joints(ranges)}" if ranges else ""
     support = make_support(file.name, source, (file.task.support_region or queried_region) == "in", report, how_to_open)

@@ -63,11 +63,14 @@ def _ply_bytes(scene: Scene) -> bytes:
     import open3d  # It takes seconds to import.
 
     whole, vectors, support = open3d.geometry.TriangleMesh(), open3d.utility, scene.support
-    meshes = [(support.mesh.vertices, support.mesh.faces, support.shape.colour if support.shape else supports.COLOUR)]
+    colour = support.shape.colour if support.shape else supports.COLOUR
+    meshes: list[tuple] = [(support.mesh.vertices, support.mesh.faces, colour)]
     meshes += [(pose.apply(item.visual_vertices), item.visual_faces, item.colour) for item, pose in scene.placed]
     for vertices, faces, colour in meshes:
         points, triangles = vectors.Vector3dVector(np.array(vertices)), vectors.Vector3iVector(np.array(faces))
-        whole += open3d.geometry.TriangleMesh(points, triangles).paint_uniform_color(colour)
+        part = open3d.geometry.TriangleMesh(points, triangles)
+        part.paint_uniform_color(colour)
+        whole += part
     with tempfile.TemporaryDirectory() as folder:
         if not open3d.io.write_triangle_mesh(path := Path(folder, "scene.ply"), whole):
             raise OSError(f"could not write {path}")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,7 @@ def _fill(out: Path, job: JobConfig, placer: Placer) -> None:
         for item, asset in asset_files.items():
             add_files(out / asset.folder, local.exporter.asset(item, job.formats))
         local.save(first_texts)
+        written: Iterator[int]
         if ray and shared_batches:
             written = map(local.save, make_remotely(ray, placer, job, asset_files, batches, shared_batches))
         else:

@@ -56,7 +56,7 @@ def _box(
 
 
 def _texture(rng: Generator, patterns: Sequence[Pattern], side: int) -> list[np.ndarray]:
-    colours = patterns[rng.integers(len(patterns))](rng, side)
+    colours = patterns[int(rng.integers(len(patterns)))](rng, side)
     return mipmaps_of(Image.fromarray((255 * colours.clip(0, 1)).astype(np.uint8)))
 
 
@@ -66,7 +66,9 @@ def _wood(rng: Generator, side: int) -> np.ndarray:
     rings = _noise(rng, side, 2.6, stretch=7) * rng.uniform(3, 7) + 40 * rng.random(planks)[plank.astype(int), None]
     shade = 1 + 0.05 * np.sin(3 * rings.astype(np.float32)) + 0.04 * _noise(rng, side, 0.7, stretch=25)
     shade *= (rng.normal(1, 0.05, planks)[plank.astype(int)] - rng.uniform(0, 0.3) * (within < planks / side))[:, None]
-    return shade[..., None] ** np.float32([0.85, 1, 1.2]) * _colour(rng, (0.05, 0.1), (0.25, 0.62), (0.35, 0.85))
+    return shade[..., None] ** np.array([0.85, 1, 1.2], np.float32) * _colour(
+        rng, (0.05, 0.1), (0.25, 0.62), (0.35, 0.85)
+    )
 
 
 def _stone(rng: Generator, side: int) -> np.ndarray:

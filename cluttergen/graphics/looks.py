@@ -81,7 +81,7 @@ class Look:
             for faces, colours, image in _materials(piece):
                 rows, faces = np.unique(faces, return_inverse=True)
                 key: Any = None if colours is None else tuple(colours) if colours.ndim == 1 else "by vertex"
-                values = colours[rows] if key == "by vertex" else None
+                values = colours[rows] if colours is not None and colours.ndim == 2 else None
                 if image is not None:
                     source = _file_of(image), key
                     if source not in textures:

@@ -91,7 +91,7 @@ class Renderer:
         small, last = camera.resized(_TRIAL_WIDTH / max(camera[:2])), self._first_face[self._count]
         points = project(self._mesh.vertices, small)
         objects, rest = (rasterize(points, faces, *small[:2]).nearness for faces in np.split(self._mesh.faces, [last]))
-        return np.count_nonzero(objects > rest) / max(np.count_nonzero(objects), 1)
+        return int((objects > rest).sum()) / max(int((objects > 0).sum()), 1)
 
     def _silhouette(self, points: np.ndarray, index: int) -> Silhouette:
         own, size = points[slice(*self._first_vertex[index : index + 2])].T, np.array(self._lens[:2])

@@ -63,7 +63,7 @@ def connected_parts(pieces: Sequence[trimesh.Trimesh]) -> list[Part]:
         used, corners = np.unique(pieces[index].faces[faces], return_inverse=True)
         mesh = trimesh.Trimesh(pieces[index].vertices[used], corners.reshape(-1, 3), process=False)
         hull = convex_hull(mesh.vertices) if is_convex(mesh) else None
-        parts.append(Part(index, np.array((hull or mesh).triangles), hull and np.array(hull.vertices)))
+        parts.append(Part(index, np.array((hull or mesh).triangles), np.array(hull.vertices) if hull else None))
     return parts + [Part(index, pieces[index].triangles[np.concatenate(faces)], None) for index, faces in rest.items()]
 
 

@@ -45,7 +45,7 @@ def find_levels(parts: list[Part], half_extents: np.ndarray) -> tuple[list[Level
 
     triangles = np.vstack([part.triangles for part in parts])
     surface = trimesh.Trimesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3), process=False)
-    caster = open3d.t.geometry.RaycastingScene(nthreads=1)
+    caster: Any = open3d.t.geometry.RaycastingScene(nthreads=1)
     caster.add_triangles(surface.vertices.astype(np.float32), surface.faces.astype(np.uint32))
     centres = (np.arange(_PROBES) + 0.5) * 2 / _PROBES - 1
     spots = np.stack(np.meshgrid(centres, centres), 2).reshape(-1, 2) * half_extents[:2]
