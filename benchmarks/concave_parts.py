@@ -1,5 +1,6 @@
 """Six concave machine parts, saved as a CAD tool would: STL in millimetres, with the origin in a corner."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,10 @@ def write_concave_parts(folder: Path) -> None:
         "offset_link": box(0, 0, 70, 25) | box(45, 0, 70, 90) | box(45, 65, 125, 90),
         "spanner": (shapely.Point(35, 35).buffer(35, quad_segs=6) | box(35, 22, 150, 48)) - box(0, 20, 35, 50),
     }
+    write_parts(outlines, folder)
+
+
+def write_parts(outlines: Mapping[str, shapely.Geometry], folder: Path) -> None:
     for name, outline in outlines.items():
         prisms = []
         for triangle in shapely.constrained_delaunay_triangles(outline).geoms:

@@ -21,7 +21,7 @@ PUBLIC = {
     "stack_cube.evaluation:evaluate stack_cube.env:StackCubeEnv",
     "tactile_explorer": "tactile_explorer:load_policy tactile_explorer.policy:Policy tactile_explorer.cotraining:train "
     "tactile_explorer.evaluation:evaluate tactile_explorer.recordings:classify tactile_explorer.robot:Identifier "
-    "tactile_explorer.robot:Answer tactile_explorer.env:TactileExplorerEnv",
+    "tactile_explorer.robot:Answer tactile_explorer.robot:Pose tactile_explorer.env:TactileExplorerEnv",
     "cluttergen": "cluttergen:load_policy cluttergen.policy:Policy cluttergen:load_scene cluttergen.training:train "
     "cluttergen.evaluation:evaluate cluttergen.generation:generate cluttergen.env:ClutterEnv",
     "PPO": "common.ppo:PPO common.rollout:Collector common.rollout:Rollout common.optimizer:Optimizer "

@@ -25,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             from tactile_explorer.deployment.recordings import classify
 
             results = classify(files, **{name: values[name] for name in flags if name != "json"})
-        table = tabulate(results, "keys", floatfmt=".3f", disable_numparse=[0, 2])
+        rows = [{name: value for name, value in row.items() if name != "pose"} | (row["pose"] or {}) for row in results]
+        table = tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0, 2])
         print(json.dumps({"results": results}) if values["json"] else table)
 
 

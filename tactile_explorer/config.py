@@ -52,6 +52,12 @@ class TaskConfig(Settings):
     """Show the first env in PyBullet's window; implies --backend pybullet."""
     render_ob: bool = False
     """Show the first env's grid in a window."""
+    flip: bool = False
+    """Either face of a part may be up. Implies --search."""
+    open_set: bool = False
+    """The part may be none of these, or the workspace empty. Implies --search."""
+    search: bool = False
+    """Search the workspace for the part, and not only its diagonal; for a --translate-range above 0.02."""
 
     @property
     def cells(self) -> int:
@@ -65,8 +71,18 @@ class TaskConfig(Settings):
 
     @property
     def largest_radius_m(self) -> float:
-        """Of a part that the finger can always get round."""
-        return self.workspace_m / 2 - self.cell_m - self.shift_m - self.reach_m
+        """Of a part that the finger can always get round; or with a search, that always leaves it its corner."""
+        room_m = self.workspace_m / 2 - self.shift_m
+        return (min(2**0.5 * room_m, self.workspace_m / 2) if self.searches else room_m) - self.cell_m - self.reach_m
+
+    @property
+    def searches(self) -> bool:
+        return self.search or self.flip or self.open_set
+
+    @property
+    def needs_search(self) -> bool:
+        """Whether it lacks --search, though the part may lie well off the diagonal."""
+        return self.translate_range > 0.02 and self.translate and self.start_on_border and not self.searches
 
     def check(self) -> None:
         if not 8 <= self.cells <= 160:
@@ -111,8 +127,8 @@ class NetworkConfig(Settings):
 class RewardConfig(Settings):
     """The explorer's training episodes."""
 
-    reward_type: Literal["true_class", "sparse", "dense_linear", "dense_exp"] = "true_class"
-    """Reward the rise in the true class's probability, or a new maximum of the top one."""
+    reward_type: Literal["true_class", "true_log_odds", "sparse", "dense_linear", "dense_exp"] = "true_class"
+    """Reward the rise in the true class's probability or its log-odds, or a new maximum of the top probability."""
     exp_knob: Positive | None = None
     """Steepness of dense_exp."""
     use_correctness: bool = False
@@ -188,6 +204,20 @@ class Config(TrainConfig):
     networks: NetworkConfig = field(default_factory=NetworkConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     cotraining: CoTrainingConfig = field(default_factory=CoTrainingConfig)
+
+    @property
+    def fits_outlines(self) -> bool:
+        """Whether the discriminator fits each outline, because there are too many poses for a table of them."""
+        name = self.method.discriminator
+        knows_outlines = name == "bayes" or (name in TRAINED_DISCRIMINATORS and self.networks.network == "fast")
+        return self.task.searches and knows_outlines and self.method.explorer != "all_in_one"
+
+    def check(self) -> None:
+        super().check()
+        if self.method.discriminator in ("icp", "gt") and (self.task.flip or self.task.open_set):
+            raise UserError(f"{self.method.discriminator} knows only the listed parts, face up; use learned or bayes")
+        if self.task.open_set and not self.task.start_on_border:
+            raise UserError("it is the search that finds a workspace empty; keep --start-on-border with --open-set")
 
 
 @dataclass(frozen=True)
@@ -272,8 +302,16 @@ PRESETS = {"fast": FAST, "paper": PAPER}
 
 
 def adapt_defaults(config: Config) -> dict[str, Any]:
-    """The defaults that go with the chosen explorer and networks."""
+    """The defaults that go with the task, the explorer and the networks."""
     defaults: dict[str, Any] = {}
+    if config.task.needs_search and not config.cotraining.restart_each_round:
+        defaults["search"] = True
+    if config.replace(**defaults).fits_outlines and not config.cotraining.restart_each_round:
+        # Confirming an outline takes a hundred moves, in which the probability hardly rises but its log-odds do.
+        defaults |= {"reward_type": "true_log_odds", "step_cost": 0.01, "train_ep_len": 250, "ent_coef": 0.02}
+        defaults |= {"contact_bonus": 0.05, "contact_bonus_share": 0.2, "eval_episodes": 400, "running_stat_len": 500}
+        defaults |= {"num_envs": 256, "explorer_steps": 8192, "add_prob": 0.2, "buffer_size": 16_384}
+        defaults |= {"discriminator_batch_size": 256, "discriminator_lr": 3e-3, "total_timesteps": 1_500_000}
     if config.method.explorer not in TRAINED_EXPLORERS and config.cotraining.restart_each_round:
         defaults["discriminator_epochs"] = 5
     if config.method.explorer == "all_in_one":

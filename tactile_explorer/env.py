@@ -10,9 +10,8 @@ from gymnasium import spaces
 from common.errors import UserError
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
-from tactile_explorer.sim.backends import make_contacts
+from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.sim.part_checks import placed_parts
-from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.touch_map import touch_map
 
 
@@ -33,20 +32,29 @@ class TactileExplorerEnv(gymnasium.Env):
         self.render_mode = render_mode
         self.observation_space = spaces.Box(0, 255, (1, self.task.cells, self.task.cells), np.uint8)
         self.action_space = spaces.Discrete(4)
-        self._simulator = Simulator(make_contacts(self.parts, self.task))
+        self._simulator = open_simulator(self.parts, self.task)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """`options` may fix the scene's `object`, its `yaw` in radians and its `centre` in metres."""
+        """`options` may fix the scene's `object`, its `yaw` in radians, its `centre` in metres, and with `flip`
+        whether it is `flipped`.
+        """
         super().reset(seed=seed)
-        options, scenes = options or {}, self._simulator.sample_scenes(1, self.np_random)
+        options, population = options or {}, self._simulator.population
+        scenes = population.sample(1, self.np_random, may_be_empty=not options)
+        flipped = population.flipped(scenes)
+        if options.keys() & {"object", "flipped"}:
+            scenes.objects %= len(self.parts)
         fields = {"object": scenes.objects, "yaw": scenes.yaws, "centre": scenes.centres_m}
+        fields |= {"flipped": flipped} if self.task.flip else {}
         if options.keys() - fields.keys() or options.get("object", 0) not in range(len(self.parts)):
             raise UserError(f"cannot reset with {options}; give object (0 to {len(self.parts) - 1}), yaw or centre")
         for name, value in options.items():
             fields[name][0] = value
-        self._scenes, self._probes, self._actions = scenes, self._simulator.start(scenes, self.np_random), 0
+        if options.keys() & {"object", "flipped"}:
+            scenes.objects += flipped * len(self.parts)
+        self._scenes, self._probes, self._actions = scenes, self._simulator.start(scenes, self.np_random)[0], 0
         return self._probes.images()[0], self._info()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -64,7 +72,7 @@ class TactileExplorerEnv(gymnasium.Env):
         return touch_map(self._probes.images()[0, 0], self.contact_map()).repeat(6, 0).repeat(6, 1)
 
     def close(self) -> None:
-        self._simulator.contacts.close()
+        self._simulator.close()
 
     def _info(self) -> dict[str, Any]:
-        return {"object": int(self._scenes.objects[0])}
+        return {"object": int(self._simulator.population.labels(self._scenes)[0])}

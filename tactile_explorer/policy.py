@@ -3,16 +3,15 @@
 import numpy as np
 import torch
 
-from common.errors import UserError
 from tactile_explorer.models.agent import FIRST_ANSWER, Agent
 from tactile_explorer.task.belief import Belief
-from tactile_explorer.task.grid import CONTACT, DOWN, FINGER, FINGER_ON_CONTACT, RIGHT, UNKNOWN, Probes, without_finger
+from tactile_explorer.task.grid import CONTACT, DOWN, RIGHT, UNKNOWN, Probes
 
 
 class Policy:
     """Call it with an observation for a move, until `probabilities` is sure enough for you.
 
-    `env_kwargs` make the env that it was trained on, and `names` are the classes.
+    `env_kwargs` make the env that it was trained on, and `names` are the parts.
     """
 
     def __init__(self, agent: Agent) -> None:
@@ -24,18 +23,18 @@ class Policy:
     def __call__(self, obs: np.ndarray, deterministic: bool = False) -> int:
         """The next move, from 0 to 3."""
         probes, agent = self._probes(obs), self._agent
+        self._recall_last_move(probes)
         belief = agent.discriminator.predict(probes)
         if agent.network is not None and agent.network.answers:
             move = self._all_in_one(probes, belief, answer=False)
             return int(move.argmax() if deterministic else move.multinomial(1))
         # Seeded from torch, so that one seed fixes every explorer.
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        self._recall_last_move(probes)
         self._previous = probes, int(agent.explore(probes, belief, rng, deterministic=deterministic)[0])
         return self._previous[1]
 
     def probabilities(self, grid: np.ndarray) -> np.ndarray:
-        """[classes], for one grid with or without the finger."""
+        """[parts], for one grid with or without the finger. In an open set one more follows, for an unknown part."""
         probes, agent = self._probes(grid), self._agent
         belief = agent.discriminator.predict(probes)
         if agent.network is not None and agent.network.answers:
@@ -43,13 +42,7 @@ class Policy:
         return belief.probabilities[0]
 
     def _probes(self, obs: np.ndarray) -> Probes:
-        cells, image = self._agent.config.task.cells, np.squeeze(obs)
-        if image.shape != (cells, cells):
-            raise UserError(f"the grid has shape {np.shape(obs)}; give one of {cells} × {cells} cells")
-        probes = Probes.blank(1, cells)
-        probes.grids[0] = without_finger(image)
-        probes.fingers[0] = divmod(int(np.isin(image, (FINGER, FINGER_ON_CONTACT)).argmax()), cells)
-        return probes
+        return Probes.from_image(obs, self._agent.config.task.cells)
 
     def _recall_last_move(self, probes: Probes) -> None:
         """Restore the last move, which the edge follower needs and a grid does not show; or detect a new episode."""

@@ -44,8 +44,7 @@ def _tactile(discriminates: bool, count: int) -> Problem:
     from tactile_explorer.config import FAST
     from tactile_explorer.models.agent import Agent, load_agent
     from tactile_explorer.models.explorer_networks import make_explorer_network
-    from tactile_explorer.sim.backends import make_contacts
-    from tactile_explorer.sim.simulator import Simulator
+    from tactile_explorer.sim.backends import open_simulator
     from tactile_explorer.training.exploration_env import ExplorationEnv
 
     blind = FAST.replace(mask_moves=False, discriminator="dummy", step_cost=0.0, train_ep_len=50)
@@ -62,7 +61,7 @@ def _tactile(discriminates: bool, count: int) -> Problem:
             # SB3 leaves out a group that is empty.
             return self.explorer.features({"features": obs["probabilities"][:, :0]} | obs)
 
-    env = ExplorationEnv(agent, Simulator(make_contacts(agent.parts, config.task)), count)
+    env = ExplorationEnv(agent, open_simulator(agent.parts, config.task), count)
     env.contact_bonus = 0.0 if discriminates else 0.1
     return Problem(env, spaces.Discrete(4), Patches())
 

@@ -26,16 +26,29 @@ class Parts:
 
     names: tuple[str, ...]
     outlines: tuple[shapely.Geometry, ...]
+    origins_m: tuple[tuple[float, float], ...] | None = None
+    """Where each outline's origin is in its file. Release 1 did not store that."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def to_state(self) -> dict[str, Any]:
-        return {"names": list(self.names), "outlines": [shapely.to_wkb(shape, hex=True) for shape in self.outlines]}
+        outlines = [shapely.to_wkb(shape, hex=True) for shape in self.outlines]
+        return {"names": list(self.names), "outlines": outlines, "origins_m": self.origins_m}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(tuple(state["names"]), tuple(shapely.from_wkb(state["outlines"])))
+        return cls(tuple(state["names"]), tuple(shapely.from_wkb(state["outlines"])), state.get("origins_m"))
+
+    def faces(self, flip: bool) -> "Parts":
+        """The parts, and with `flip` the same again turned over."""
+        return Parts(2 * self.names, self.outlines + tuple(map(mirrored, self.outlines))) if flip else self
+
+    def with_origin_moved(self, index: int, x_m: float, y_m: float) -> "Parts":
+        outlines, origins_m = list(self.outlines), list(self.origins_m or [(0.0, 0.0)] * len(self))
+        outlines[index] = affinity.translate(outlines[index], -x_m, -y_m)
+        origins_m[index] = float(origins_m[index][0] + x_m), float(origins_m[index][1] + y_m)
+        return Parts(self.names, tuple(outlines), tuple(origins_m))
 
     def same_shapes(self, other: "Parts") -> bool:
         return len(self) == len(other) and bool(shapely.equals_exact(self.outlines, other.outlines, 1e-6).all())
@@ -44,6 +57,16 @@ class Parts:
 def radius_m(outline: shapely.Geometry) -> float:
     """The distance from the origin to the outline's farthest point."""
     return float(np.linalg.norm(shapely.get_coordinates(outline), axis=1).max())
+
+
+def mirrored(outline: shapely.Geometry) -> shapely.Geometry:
+    """The part turned over about its x axis."""
+    return affinity.scale(outline, 1, -1, origin=(0, 0))
+
+
+def centred(outline: shapely.Geometry) -> shapely.Geometry:
+    middle = shapely.minimum_bounding_circle(outline).centroid
+    return affinity.translate(outline, -middle.x, -middle.y)
 
 
 def load_parts(task: TaskConfig) -> Parts:
@@ -56,7 +79,15 @@ def load_parts(task: TaskConfig) -> Parts:
             f"{task.objects} holds {len(files)} OBJ, STL, PLY, glTF, DAE, 3MF or STEP files; "
             f"give a folder of 2 to {MAX_PARTS}"
         )
-    return Parts(tuple(files), tuple(_read_outline(file, files.values(), task) for file in files.values()))
+    outlines = tuple(_read_outline(file, files.values(), task) for file in files.values())
+    parts = Parts(tuple(files), outlines, ((0.0, 0.0),) * len(files))
+    for index, (file, outline) in enumerate(zip(files.values(), outlines, strict=True)):
+        if middle := _better_origin(outline, task):
+            notice(
+                f"{file.name} has its origin {1000 * np.hypot(*middle):.0f} mm from its middle, so it was recentred."
+            )
+            parts = parts.with_origin_moved(index, *middle)
+    return parts
 
 
 def built_in_parts() -> Parts:
@@ -68,7 +99,7 @@ def built_in_parts() -> Parts:
         angles = (np.arange(sides) + rng.uniform(-0.4, 0.4, sides)) * 2 * np.pi / sides
         radii = rng.uniform(0.02, 0.1, sides)
         outlines.append(shapely.Polygon(np.column_stack([np.cos(angles), np.sin(angles)]) * radii[:, None]))
-    return Parts(tuple(f"polygon_{index}" for index in range(10)), tuple(outlines))
+    return Parts(tuple(f"polygon_{index}" for index in range(10)), tuple(outlines), ((0.0, 0.0),) * 10)
 
 
 def _read_outline(file: Path, all_files: Iterable[Path], task: TaskConfig) -> shapely.Geometry:
@@ -87,7 +118,7 @@ def _read_outline(file: Path, all_files: Iterable[Path], task: TaskConfig) -> sh
     # Closing by a hair removes the slivers that rounding leaves between triangles.
     hair_m = task.cell_m / 1000
     outline = shapely.union_all(triangles).buffer(hair_m, join_style="mitre").buffer(-hair_m, join_style="mitre")
-    return _recentred(outline.simplify(task.cell_m / 50).normalize(), file, task)
+    return outline.simplify(task.cell_m / 50).normalize()
 
 
 def _seen_from_above(file: Path) -> tuple[np.ndarray, float, float | None]:
@@ -108,13 +139,10 @@ def _units_advice(size: float, all_files: Iterable[Path], task: TaskConfig) -> s
     return f"pass --units {' or '.join(guesses)}, or " if guesses else ""
 
 
-def _recentred(outline: shapely.Geometry, file: Path, task: TaskConfig) -> shapely.Geometry:
-    """Move an origin that CAD left in a corner, or off the part, to the middle of the smallest circle round it."""
+def _better_origin(outline: shapely.Geometry, task: TaskConfig) -> tuple[float, float] | None:
+    """For an origin that CAD left in a corner, or off the part, the middle of the smallest circle round the part."""
     middle = shapely.minimum_bounding_circle(outline).centroid
     offset_m = float(np.hypot(middle.x, middle.y))
     smallest_m = shapely.minimum_bounding_radius(outline)
     fits_only_if_moved = smallest_m <= task.largest_radius_m < radius_m(outline)
-    if offset_m <= 0.65 * smallest_m and not fits_only_if_moved:
-        return outline
-    notice(f"{file.name} has its origin {1000 * offset_m:.0f} mm from its middle, so it was recentred.")
-    return affinity.translate(outline, -middle.x, -middle.y)
+    return (middle.x, middle.y) if offset_m > 0.65 * smallest_m or fits_only_if_moved else None

@@ -1,5 +1,6 @@
 """Naming the part in recorded grids."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 from common.errors import UserError
 from tactile_explorer.config import ClassifyConfig
-from tactile_explorer.models.agent import load_agent
+from tactile_explorer.models.agent import Agent, load_agent
+from tactile_explorer.models.verdict import Verdict
 from tactile_explorer.policy import Policy
-from tactile_explorer.task.grid import CONTACT, FINGER, FINGER_ON_CONTACT, FREE, UNKNOWN
+from tactile_explorer.task.grid import CONTACT, FINGER, FINGER_ON_CONTACT, FREE, UNKNOWN, Probes
 
+_SURE_ENOUGH = 0.9
 _MOST_CELLS = 1000
 """Well above any task's grid, whose own size the policy checks."""
 
@@ -19,7 +22,10 @@ _MOST_CELLS = 1000
 def classify(
     files: Sequence[str | Path], checkpoint: str | Path | None = None, **settings: Any
 ) -> list[dict[str, Any]]:
-    """The `file`, `prediction`, `name` and `confidence` of each recording, by `bayes` or the checkpoint's method."""
+    """Each recording's `file`, and the `prediction`, `name`, `confidence`, `status` and `pose` of an `Answer`.
+
+    The method is the checkpoint's, or else `bayes`.
+    """
     if not files:
         raise UserError("there is no grid to classify; name one or more .npy files")
     grids = [read_grid(Path(file)) for file in files]
@@ -31,22 +37,36 @@ def classify(
             "tolerance_cells": real.tolerance_cells,
         }
         settings = method | {"explorer": "edge"} | settings
-    policy, results = Policy(load_agent(checkpoint, **settings)), []
+    agent, results = load_agent(checkpoint, **settings), []
     for file, grid in zip(files, grids, strict=True):
         try:
-            probabilities = policy.probabilities(grid)
+            verdict = _conclude(agent, grid)
         except UserError as error:
             raise UserError(f"{file}: {error}") from error
-        best = int(probabilities.argmax())
         results.append(
             {
                 "file": str(file),
-                "prediction": best,
-                "name": policy.names[best],
-                "confidence": float(probabilities[best]),
+                "prediction": verdict.prediction,
+                "name": agent.parts.names[verdict.prediction or 0] if verdict.status == "known" else None,
+                "confidence": verdict.confidence,
+                "status": verdict.status,
+                "pose": verdict.pose and dataclasses.asdict(verdict.pose),
             }
         )
     return results
+
+
+def _conclude(agent: Agent, grid: np.ndarray) -> Verdict:
+    task = agent.config.task
+    probes = Probes.from_image(grid, task.cells)
+    if not task.searches and not (probes.grids == CONTACT).any():
+        raise UserError("it has no contact (255), so it shows no part; record until the finger has touched")
+    belief = agent.discriminator.predict(probes)
+    if agent.config.method.explorer == "all_in_one":
+        belief.probabilities[0] = Policy(agent).probabilities(grid)
+    # A recording cannot be carried on, and its last move may have been just enough for the fits that led to it.
+    sure = belief.confidence >= min(task.terminal_confidence, _SURE_ENOUGH)
+    return agent.judge.conclude(probes.grids, belief, np.where(sure, belief.prediction, -1))[0]
 
 
 def read_grid(path: Path) -> np.ndarray:
@@ -69,6 +89,4 @@ def read_grid(path: Path) -> np.ndarray:
         raise UserError(
             f"{path} has other values than a grid's; use 0 free, 255 contact, 127 unknown, 63 or 191 finger"
         )
-    if not np.isin(grid, (CONTACT, FINGER_ON_CONTACT)).any():
-        raise UserError(f"{path} has no contact (255), so it shows no part; record until the finger has touched")
     return grid.astype(np.uint8)

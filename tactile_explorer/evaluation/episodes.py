@@ -5,11 +5,14 @@ import time
 from dataclasses import dataclass, field
 
 import numpy as np
+import shapely
 
 from common.evaluation import Report, mean_interval, rows_from_columns, seeded_sampling
 from common.logs.console import Progress
 from tactile_explorer.models.agent import FIRST_ANSWER, Agent
+from tactile_explorer.models.verdict import Verdict, placed
 from tactile_explorer.sim.contact import Scenes
+from tactile_explorer.sim.population import Population
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.grid import UNKNOWN, Probes
 
@@ -21,16 +24,17 @@ _CONFIDENCE_EDGES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 class Episodes:
     """N finished episodes."""
 
+    population: Population
     scenes: Scenes
     starts: Probes
     ends: Probes
+    approach_moves: np.ndarray
     moves: np.ndarray
-    """[N, longest] int8, padded with -1."""
+    """[N, longest] int8: those after the approach, padded with -1."""
     touched: np.ndarray
-    """[N, longest]: what each move felt."""
-    predictions: np.ndarray
-    """-1 where there was no answer."""
-    confidences: np.ndarray
+    """[N, longest]: what each of them felt."""
+    verdicts: np.ndarray
+    """[N] of `Verdict`."""
     cut: np.ndarray
     """Whether the episode ran to `max_ep_len` without the agent stopping it."""
     calibration: np.ndarray = field(default_factory=lambda: np.zeros((3, len(_CONFIDENCE_EDGES) + 1)))
@@ -41,32 +45,85 @@ class Episodes:
         return (self.moves >= 0).sum(1)
 
     @property
-    def success(self) -> np.ndarray:
-        return self.predictions == self.scenes.objects
+    def class_names(self) -> list[str]:
+        """Of the labels. The last, for -1, stands for no answer."""
+        return [*self.population.known.names, "(unknown)", "(empty)", ""]
 
-    def report(self, names: tuple[str, ...]) -> Report:
+    @property
+    def labels(self) -> np.ndarray:
+        return self.population.labels(self.scenes)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        """Labels, or -1 where there was no answer."""
+        others = {"unknown": self.population.unknown_label, "empty": self.population.empty_label}
+        return np.array([others.get(v.status, -1) if v.prediction is None else v.prediction for v in self.verdicts])
+
+    @property
+    def success(self) -> np.ndarray:
+        return self.predictions == self.labels
+
+    def true_outline(self, row: int) -> shapely.Geometry:
+        shape = self.population.shapes.outlines[self.scenes.objects[row]]
+        return placed(shape, self.scenes.yaws[row], *self.scenes.centres_m[row])
+
+    def report(self) -> Report:
         explored = (self.ends.grids != UNKNOWN).sum((1, 2)) - (self.starts.grids != UNKNOWN).sum((1, 2))
+        labels, success, moves = self.labels, self.success, self.approach_moves + self.actions
+        known, present = labels < self.population.unknown_label, labels != self.population.empty_label
+        errors_mm = [
+            1000 * outline_distance_m(verdict.outline, self.true_outline(row))
+            if verdict.outline and success[row]
+            else None
+            for row, verdict in enumerate(self.verdicts)
+        ]
         columns = {
-            "object": np.array(names)[self.scenes.objects],
-            "prediction": np.array([*names, ""])[self.predictions],
-            "success": self.success,
-            "confidence": self.confidences,
+            "object": np.array(self.class_names)[labels],
+            "prediction": np.array(self.class_names)[self.predictions],
+            "success": success,
+            "confidence": np.array([verdict.confidence for verdict in self.verdicts]),
             "actions": self.actions,
             "explored_cells": explored,
             "cut": self.cut,
-            "yaw_rad": self.scenes.yaws,
-            "x_m": self.scenes.centres_m[:, 0],
-            "y_m": self.scenes.centres_m[:, 1],
+            "yaw_rad": np.ma.masked_array(self.scenes.yaws, ~present),
+            "x_m": np.ma.masked_array(self.scenes.centres_m[:, 0], ~present),
+            "y_m": np.ma.masked_array(self.scenes.centres_m[:, 1], ~present),
+            "flipped": self.population.flipped(self.scenes),
+            "status": np.array([verdict.status for verdict in self.verdicts]),
+            "moves": moves,
         }
+        for name in "x_m", "y_m", "yaw_rad", "flipped":
+            columns[f"pose_{name}"] = np.array([v.pose and getattr(v.pose, name) for v in self.verdicts], object)
+        columns["pose_error_mm"] = np.array(errors_mm, object)
+        found_mm, sure = [error for error in errors_mm if error is not None], columns["status"] != "unsure"
         figures = {
             "mean_actions": float(self.actions.mean()),
             "mean_actions_ci95": list(mean_interval(self.actions.tolist())),
             "median_actions": float(np.median(self.actions)),
             "mean_explored_cells": float(explored.mean()),
             "cut_rate": float(self.cut.mean()),
-            "success_when_sure": None if self.cut.all() else float(self.success[~self.cut].mean()),
+            "success_when_sure": _mean(success[sure & ~self.cut]),
+            "unsure_rate": float(1 - sure.mean()),
+            "mean_moves": _mean(moves[known]),
+            "median_pose_error_mm": float(np.median(found_mm)) if found_mm else None,
+            "pose_error_mm_p90": float(np.quantile(found_mm, 0.9)) if found_mm else None,
         }
+        if not known.all():
+            kinds = {"known": known, "unknown": present & ~known, "empty": ~present}
+            figures |= {f"success_{kind}": _mean(success[rows]) for kind, rows in kinds.items()}
         return Report(rows_from_columns(columns), figures)
+
+
+def outline_distance_m(first: shapely.Geometry, second: shapely.Geometry) -> float:
+    """The mean distance from a point of either outline to the other outline."""
+    shares, borders = np.linspace(0, 1, 50, endpoint=False), np.array([[first.boundary], [second.boundary]])
+    return float(
+        shapely.distance(shapely.line_interpolate_point(borders, shares, normalized=True), borders[::-1]).mean()
+    )
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
 
 
 def play(
@@ -84,13 +141,11 @@ def play(
     """
     deadline = time.monotonic() + limit_s
     rng, limit = np.random.default_rng(seed), simulator.task.max_ep_len
-    scenes = simulator.sample_scenes(count, rng)
-    starts = simulator.start(scenes, rng)
+    scenes = simulator.population.sample(count, rng)
+    starts, approach_moves = simulator.start(scenes, rng)
     moves, touched = np.full((count, limit), -1, np.int8), np.zeros((count, limit), bool)
-    ends = starts[np.arange(count)]
-    episodes = Episodes(
-        scenes, starts, ends, moves, touched, np.full(count, -1), np.zeros(count), np.zeros(count, bool)
-    )
+    ends, verdicts, cut = starts[np.arange(count)], np.full(count, Verdict("unsure", 0.0)), np.zeros(count, bool)
+    episodes = Episodes(simulator.population, scenes, starts, ends, approach_moves, moves, touched, verdicts, cut)
     progress = Progress("evaluating") if show_progress else None
     with seeded_sampling(seed):
         for first in range(0, count, _BATCH):
@@ -117,18 +172,18 @@ def _play_batch(
     belief, limit = agent.discriminator.predict(probes, scenes), simulator.task.max_ep_len
     for step in range(limit + 1):
         actions = agent.decide(probes, belief, rng, scenes, deterministic)
-        seen = np.ones(len(rows)), belief.confidence, belief.prediction == scenes.objects
-        np.add.at(episodes.calibration.T, np.digitize(belief.confidence, _CONFIDENCE_EDGES), np.column_stack(seen))
-        answered = actions >= FIRST_ANSWER
+        nothing, right = agent.found_nothing(probes), belief.prediction == simulator.population.labels(scenes)
+        seen = np.column_stack([np.ones(len(rows)), belief.confidence, right]) * ~nothing[:, None]
+        np.add.at(episodes.calibration.T, np.digitize(belief.confidence, _CONFIDENCE_EDGES), seen)
+        answered = (actions >= FIRST_ANSWER) | nothing
         late = time.monotonic() > deadline
         ending = answered | (step == limit) | late
         if ending.any():
             ended = rows[ending]
             episodes.ends[ended], episodes.cut[ended] = probes[ending], ~answered[ending]
-            episodes.predictions[ended] = np.where(answered, actions - FIRST_ANSWER, -1 if late else belief.prediction)[
-                ending
-            ]
-            episodes.confidences[ended] = belief.confidence[ending]
+            if (judged := answered if late else ending).any():
+                answers = actions[judged] - FIRST_ANSWER
+                episodes.verdicts[rows[judged]] = agent.judge.conclude(probes.grids[judged], belief[judged], answers)
             going = ~ending
             rows, actions = rows[going], actions[going]
             probes, scenes, belief = probes[going], scenes[going], belief[going]
@@ -140,6 +195,6 @@ def _play_batch(
         # The features that a network reads depend on where the finger is, too.
         changed |= agent.network is not None and agent.discriminator.feature_size > 0
         if changed.any():
-            belief[changed] = agent.discriminator.predict(probes[changed], scenes[changed])
+            belief[changed] = agent.discriminator.update(belief[changed], probes[changed], scenes[changed])
         if progress is not None:
             progress.show((end - len(rows)) / len(episodes.cut))

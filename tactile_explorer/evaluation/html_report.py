@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 from common.evaluation import Report
 from tactile_explorer.evaluation.episodes import Episodes
-from tactile_explorer.task.touch_map import COLOURS, touch_map
+from tactile_explorer.evaluation.pictures import OUTLINE_COLOURS, EpisodePictures
+from tactile_explorer.task.touch_map import COLOURS
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>Touch evaluation</title><style>
 body {{ font: 15px system-ui, sans-serif; margin: 2em auto; max-width: 70em; padding: 0 1em; color: #222 }}
 table {{ border-collapse: collapse }} td, th {{ padding: .25em .7em; text-align: right; border-bottom: 1px solid #ddd }}
 section {{ display: inline-block; vertical-align: top; margin-right: 3em; max-width: 100%; overflow-x: auto }}
-td img {{ width: 180px; image-rendering: pixelated; display: block }} .wrong {{ background: #fde3dc }}
+td img {{ display: block }} .wrong {{ background: #fde3dc }}
 .key {{ display: inline-block; width: .9em; height: .9em; border: 1px solid #999; margin: 0 .3em 0 1em }}
 </style></head><body><h1>Touch evaluation</h1>
 <section><h2>Summary</h2><pre>{summary}</pre></section>
@@ -31,42 +31,53 @@ td img {{ width: 180px; image-rendering: pixelated; display: block }} .wrong {{ 
 """
 
 
-def write_html_report(path: Path, episodes: Episodes, report: Report, names: tuple[str, ...], maps: np.ndarray) -> None:
-    legend = "".join(f'<span class="key" style="background: rgb{rgb}"></span>{name}' for name, rgb in COLOURS.items())
+def write_html_report(path: Path, pictures: EpisodePictures, report: Report) -> None:
+    colours = COLOURS | OUTLINE_COLOURS
+    legend = "".join(f'<span class="key" style="background: rgb{rgb}"></span>{name}' for name, rgb in colours.items())
     page = _PAGE.format(
         summary=escape(report.text()),
-        calibration=_calibration_plot(episodes.calibration),
-        confusion=_confusion_table(episodes, names),
+        calibration=_calibration_plot(pictures.episodes.calibration),
+        confusion=_confusion_table(pictures.episodes),
         legend=legend,
-        episodes=_episode_table(episodes, report, maps),
+        episodes=_episode_table(pictures, report),
     )
     path.write_text(page, encoding="utf-8")
 
 
-def _episode_table(episodes: Episodes, report: Report, maps: np.ndarray) -> str:
-    lines, images = (
-        [_header(["episode", "part", "answer", "confidence", "actions", "touch map"])],
-        episodes.ends.images(),
-    )
-    for index in np.argsort(episodes.success, kind="stable"):
+def _episode_table(pictures: EpisodePictures, report: Report) -> str:
+    lines = [_header(["episode", "part", "status", "answer", "confidence", "moves", "pose error, mm", "touch map"])]
+    images = pictures.episodes.ends.images()
+    for index in np.argsort(pictures.episodes.success, kind="stable"):
         row, png = report.rows[index], io.BytesIO()
-        Image.fromarray(touch_map(images[index, 0], maps[index])).save(png, "png")
-        cells = [index, row["object"], row["prediction"] or "none", f"{row['confidence']:.3f}", row["actions"]]
+        pictures.draw(index, images[index, 0]).save(png, "png")
+        error = "" if row["pose_error_mm"] is None else f"{row['pose_error_mm']:.1f}"
+        cells = [
+            index,
+            row["object"],
+            row["status"],
+            row["prediction"],
+            f"{row['confidence']:.3f}",
+            row["moves"],
+            error,
+        ]
         text = "".join(f"<td>{escape(str(cell))}</td>" for cell in cells)
         image = f'<td><img alt="Touch map" src="{_data_url(png)}"></td>'
         lines.append(f'<tr class="{"right" if row["success"] else "wrong"}">{text}{image}</tr>')
     return "\n".join(lines)
 
 
-def _confusion_table(episodes: Episodes, names: tuple[str, ...]) -> str:
-    # The last column, which the prediction -1 lands in, is for no answer.
-    counts = np.zeros((len(names), len(names) + 1), int)
-    np.add.at(counts, (episodes.scenes.objects, episodes.predictions), 1)
-    lines = [_header(["", *names, "none"])]
-    for part, row in enumerate(counts):
-        styles = ["wrong" if count and answer != part else "" for answer, count in enumerate(row)]
-        cells = "".join(f'<td class="{style}">{count or ""}</td>' for style, count in zip(styles, row, strict=True))
-        lines.append(f"<tr><th>{escape(names[part])}</th>{cells}</tr>")
+def _confusion_table(episodes: Episodes) -> str:
+    names, parts = [*episodes.class_names[:-1], "none"], len(episodes.population.known)
+    counts = np.zeros((len(names), len(names)), int)
+    np.add.at(counts, (episodes.labels, episodes.predictions), 1)
+    shown = [label for label in range(len(names) - 1) if label < parts or counts[label].any() or counts[:, label].any()]
+    lines = [_header(["", *(names[label] for label in [*shown, -1])])]
+    for label in shown:
+        cells = "".join(
+            f'<td class="{"wrong" if count and answer != label else ""}">{count or ""}</td>'
+            for answer, count in zip([*shown, -1], counts[label, [*shown, -1]], strict=True)
+        )
+        lines.append(f"<tr><th>{escape(names[label])}</th>{cells}</tr>")
     return "\n".join(lines)
 
 

@@ -1,5 +1,7 @@
 """An explorer and a discriminator, working together."""
 
+import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,16 @@ import torch
 from torch import nn
 
 from common.checkpoint import load_checkpoint, load_networks
-from common.errors import UserError
+from common.errors import UserError, notice
 from tactile_explorer.assets.parts import Parts
-from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config
+from tactile_explorer.config import FAST, PROJECT, TRAINED_DISCRIMINATORS, TRAINED_EXPLORERS, Config, TaskConfig
 from tactile_explorer.models.baselines import RULES, ExplorerInput
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
 from tactile_explorer.models.discriminators.bounds import Dummy, GroundTruth
+from tactile_explorer.models.discriminators.fitted import FitClassifier, Fitted
 from tactile_explorer.models.discriminators.learned import (
+    Classifier,
     EmbeddingClassifier,
     Learned,
     MatchClassifier,
@@ -24,10 +28,11 @@ from tactile_explorer.models.discriminators.learned import (
 )
 from tactile_explorer.models.discriminators.pose_table import PoseTable
 from tactile_explorer.models.explorer_networks import ExplorerNetwork, make_explorer_network
+from tactile_explorer.models.verdict import Judge
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.part_checks import placed_parts
 from tactile_explorer.task.belief import Belief
-from tactile_explorer.task.grid import Probes
+from tactile_explorer.task.grid import CONTACT, Probes
 from tactile_explorer.task.move_masks import open_moves, productive_moves
 
 FIRST_ANSWER = 4
@@ -45,20 +50,28 @@ class Agent:
         _share_torchs_threads()
         self.config, self.parts = config, parts
         all_in_one = config.method.explorer == "all_in_one"
-        self.discriminator = Dummy(len(parts)) if all_in_one else self._make_discriminator()
+        self.classes = len(parts) + config.task.open_set
+        """The parts, and in an open set one more for all others."""
+        self.judge = Judge(parts, config)
+        self.discriminator = Dummy(self.classes) if all_in_one else self._make_discriminator()
         self.guide = self.discriminator
         """The discriminator whose belief the explorer's network was trained to read."""
         self.network: ExplorerNetwork | None = None
         if config.method.explorer in TRAINED_EXPLORERS:
-            belief_size, answers = len(parts) + self.guide.feature_size, len(parts) if all_in_one else 0
+            belief_size, answers = self.classes + self.guide.feature_size, self.classes if all_in_one else 0
             self.network = make_explorer_network(config.task.cells, belief_size, answers, config.networks)
 
     @property
     def modules(self) -> dict[str, nn.Module]:
         """The networks, by role."""
-        classifier = self.discriminator.network if isinstance(self.discriminator, Learned) else None
-        roles = {"explorer": self.network, "discriminator": classifier}
+        roles = {"explorer": self.network, "discriminator": self.classifier}
         return {role: module for role, module in roles.items() if module is not None}
+
+    @property
+    def classifier(self) -> Classifier | None:
+        """The discriminator's network, if it learns."""
+        learns = self.config.method.discriminator in TRAINED_DISCRIMINATORS
+        return self.discriminator.network if learns and isinstance(self.discriminator, Learned | Fitted) else None
 
     def decide(
         self,
@@ -70,6 +83,8 @@ class Agent:
     ) -> np.ndarray:
         """Each finger's next action: an answer once `belief` is sure enough, and until then the explorer's choice."""
         sure = (belief.confidence >= self.config.task.terminal_confidence) & (belief.prediction >= 0)
+        # A single contact may be noise on an empty table.
+        sure[sure] = (probes.grids[sure] == CONTACT).sum((1, 2)) != 1
         return np.where(
             sure, FIRST_ANSWER + belief.prediction, self.explore(probes, belief, rng, scenes, deterministic)
         )
@@ -83,24 +98,33 @@ class Agent:
         deterministic: bool = False,
     ) -> np.ndarray:
         if self.network is None:
-            return RULES[self.config.method.explorer](ExplorerInput(probes, self.discriminator, scenes, rng))
+            return RULES[self.config.method.explorer](ExplorerInput(probes, self.discriminator, scenes, rng, belief))
         if self.guide is not self.discriminator:
             belief = self.guide.predict(probes, scenes)
         obs = self.network.observe(probes, belief, self.allowed_moves(probes))
         return self.network.act(obs, deterministic).cpu().numpy()
+
+    def found_nothing(self, probes: Probes) -> np.ndarray:
+        """[N]: whether a search has swept the workspace in vain, which leaves nothing to explore."""
+        if not (self.config.task.searches and self.config.task.start_on_border):
+            return np.zeros(len(probes), bool)
+        return probes.grids.max((1, 2)) < CONTACT
 
     def allowed_moves(self, probes: Probes) -> np.ndarray:
         """[N, 4]: the moves that the learned explorer chooses among."""
         return productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
 
     def _make_discriminator(self) -> Discriminator:
-        config, method, classes = self.config, self.config.method, len(self.parts)
+        config, method, classes = self.config, self.config.method, self.classes
         if method.discriminator == "dummy":
             return Dummy(classes)
         members = config.networks.ensemble_size if method.discriminator == "ensemble" else 1
         if method.discriminator in TRAINED_DISCRIMINATORS and config.networks.network != "fast":
             classifier = PaperClassifier if config.networks.network == "cnn" else EmbeddingClassifier
             return Learned(classifier(config.task.cells, classes, members))
+        if config.fits_outlines:
+            network = FitClassifier(config.task.open_set, method.bayes_error_rate or config.task.sensor_noise, members)
+            return Fitted(self.judge.faces, len(self.parts), config.task, network)
         if method.discriminator == "gt":
             return GroundTruth(GeometricContacts(self.parts, config.task))
         if method.discriminator == "icp":
@@ -124,11 +148,15 @@ def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
         and method.explorer not in TRAINED_EXPLORERS
         and method.discriminator not in TRAINED_DISCRIMINATORS
     ):
+        if "search" not in changes and untrained.task.needs_search:
+            untrained = untrained.replace(search=True)
         return Agent(untrained, placed_parts(untrained.task))
     checkpoint = load_checkpoint(source, PROJECT)
     trained_config, trained_parts = checkpoint.settings(FAST), Parts.from_state(checkpoint.policy["parts"])
-    config = trained_config.replace(**changes)
+    config = trained_config.replace(**{"search": trained_config.task.searches} | changes)
     other_files = changes.keys() & {"objects", "units"}
+    if trained_parts.origins_m is None and not other_files:
+        trained_parts = _with_origins(trained_parts, trained_config.task)
     with torch.random.fork_rng(devices=[]):
         agent = Agent(config, placed_parts(config.task) if other_files else trained_parts)
         if not agent.modules:
@@ -143,6 +171,15 @@ def load_agent(source: str | Path | None = None, **changes: Any) -> Agent:
     return agent
 
 
+def _with_origins(parts: Parts, task: TaskConfig) -> Parts:
+    """Release 1 did not store how it had recentred the parts, so read their files again."""
+    with contextlib.suppress(UserError):
+        if (again := placed_parts(task)).same_shapes(parts):
+            return dataclasses.replace(parts, origins_m=again.origins_m)
+    notice(f"The parts' files are no longer in {task.objects}, so answers have no pose; name them with --objects.")
+    return parts
+
+
 def _share_torchs_threads() -> None:
     """Numba would take every core, and as it starts it sets torch's count of OpenMP threads too."""
     count = torch.get_num_threads()
@@ -155,6 +192,11 @@ def _require_trained(agent: Agent, trained: Config, trained_parts: Parts) -> Non
         wanted, has = (getattr(config.method, role) for config in (agent.config, trained))
         if wanted != has or (role == "discriminator" and trained.method.explorer == "all_in_one"):
             raise UserError(f"the checkpoint has no trained {role} '{wanted}'; train one with --{role} {wanted}")
+    for name in "open_set", "searches":
+        if getattr(agent.config.task, name) != getattr(trained.task, name):
+            raise UserError(
+                "--search, --flip and --open-set need a policy of their own; keep the checkpoint's, or train"
+            )
     if not agent.parts.same_shapes(trained_parts):
         raise UserError(
             "the checkpoint was trained on other parts; train on these, "

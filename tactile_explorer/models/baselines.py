@@ -7,6 +7,7 @@ import numpy as np
 
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.sim.contact import Scenes
+from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, UNKNOWN, Probes
 
 
@@ -16,6 +17,7 @@ class ExplorerInput(NamedTuple):
     scenes: Scenes | None
     """Only to be passed on to the discriminator, in case that is the `gt` oracle."""
     rng: np.random.Generator
+    belief: Belief
 
 
 def random(inputs: ExplorerInput) -> np.ndarray:
@@ -29,10 +31,9 @@ def not_go_back(inputs: ExplorerInput) -> np.ndarray:
 
 def info_gain(inputs: ExplorerInput) -> np.ndarray:
     """The unknown neighbour whose reading is expected to leave the least entropy, or else any move."""
-    probes, discriminator, scenes, rng = inputs
-    cells, readings = probes.neighbours()
-    unknown = readings == UNKNOWN
-    entropies = np.where(unknown, discriminator.expected_entropies(probes.grids, cells, unknown, scenes), np.inf)
+    probes, discriminator, scenes, rng, belief = inputs
+    unknown = probes.neighbours()[1] == UNKNOWN
+    entropies = np.where(unknown, discriminator.lookahead(belief, probes, unknown, scenes), np.inf)
     return _any_of(entropies <= entropies.min(1, keepdims=True) + 1e-9, rng)
 
 

@@ -67,7 +67,8 @@ class PatchExplorer(ExplorerNetwork):
     def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
         view = {
             "nearby": _nearby(probes.grids, probes.fingers),
-            **{name: array.copy() for name, array in vars(belief).items()},
+            "probabilities": belief.probabilities.copy(),
+            "features": belief.features.copy(),
         }
         return view | {"grid": probes.grids.copy()} if self.answers else view
 

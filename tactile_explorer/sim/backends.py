@@ -3,11 +3,22 @@
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import Contacts, GeometricContacts
+from tactile_explorer.sim.population import Population
+from tactile_explorer.sim.simulator import Simulator
+from tactile_explorer.sim.worker_contact import WorkerContacts
 
 
-def make_contacts(parts: Parts, task: TaskConfig) -> Contacts:
+def open_simulator(parts: Parts, task: TaskConfig, seed: int = 0, num_workers: int = 0) -> Simulator:
+    """`seed` decides the unknown parts of an open set. Close the result."""
+    population, backend = Population(parts, task, seed), _backend(task)
+    if num_workers and not task.render_pybullet:
+        return Simulator(WorkerContacts(backend, population.shapes, task, num_workers), population)
+    return Simulator(backend(population.shapes, task), population)
+
+
+def _backend(task: TaskConfig) -> type[Contacts]:
     if task.backend == "pybullet" or task.render_pybullet:
         from tactile_explorer.sim.pybullet_contact import PyBulletContacts
 
-        return PyBulletContacts(parts, task)
-    return GeometricContacts(parts, task)
+        return PyBulletContacts
+    return GeometricContacts

@@ -68,19 +68,25 @@ class GeometricContacts(Contacts):
     def __init__(self, parts: Parts, task: TaskConfig, largest_extra_reach_m: float = 0.0) -> None:
         super().__init__(parts, task)
         self._spacing_m = task.cell_m / 3
-        half = int((max(map(radius_m, parts.outlines)) + task.reach_m + largest_extra_reach_m) / self._spacing_m) + 2
-        axis = np.arange(-half, half + 1) * self._spacing_m
-        points = shapely.points(*np.meshgrid(axis, axis, indexing="ij"))
-        # Negative inside, so that interpolation stays exact for a reach below the spacing.
-        depths = [np.where(shapely.contains(shape, points), -1, 1) for shape in parts.outlines]
-        distances = [shapely.distance(shape.boundary, points) for shape in parts.outlines]
-        self._clearances_m = (np.array(depths) * np.array(distances) - task.reach_m).astype(np.float32)
+        self._clearances_m = clearance_fields_m(parts, task.reach_m, self._spacing_m, largest_extra_reach_m)
 
     def touches(self, scenes: Scenes, cells: np.ndarray, extra_reach_m: np.ndarray | None = None) -> np.ndarray:
         points = np.ascontiguousarray(cells * (self.task.cell_m / self._spacing_m))
         centres = np.ascontiguousarray(scenes.centres_m / self._spacing_m)
         limits_m = np.zeros(len(scenes)) if extra_reach_m is None else extra_reach_m
         return _look_up(self._clearances_m, scenes.objects, scenes.yaws, centres, points, limits_m)
+
+
+def clearance_fields_m(parts: Parts, reach_m: float, spacing_m: float, margin_m: float) -> np.ndarray:
+    """[parts, side, side] float32: by how much the finger misses each part, whose origin is in the middle."""
+    half = int((max(map(radius_m, parts.outlines)) + reach_m + margin_m) / spacing_m) + 2
+    axis = np.arange(-half, half + 1) * spacing_m
+    x, y = np.meshgrid(axis, axis, indexing="ij")
+    points = shapely.points(x, y)
+    # Negative inside, so that interpolation stays exact for a reach below the spacing.
+    depths = [np.where(shapely.contains_xy(shape, x, y), -1, 1) for shape in parts.outlines]
+    distances = [shapely.distance(shape.boundary, points) for shape in parts.outlines]
+    return (np.array(depths) * np.array(distances) - reach_m).astype(np.float32)
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True)

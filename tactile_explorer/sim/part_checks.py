@@ -7,6 +7,7 @@ import shapely
 from shapely import affinity
 
 from common.errors import UserError, notice
+from tactile_explorer.assets.felt_outline import FeltOutline
 from tactile_explorer.assets.parts import Parts, load_parts, radius_m
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
@@ -18,18 +19,17 @@ _ANGLES = np.linspace(0, 2 * np.pi, 360, endpoint=False)
 def placed_parts(task: TaskConfig) -> Parts:
     """The task's parts. One that the approach can miss gets its origin moved to where the part is thickest."""
     parts = load_parts(task)
-    if task.objects is None or not task.start_on_border:
+    if task.objects is None or not task.start_on_border or task.searches:
         return parts
-    outlines = list(parts.outlines)
     for index, (name, outline) in enumerate(zip(parts.names, parts.outlines, strict=True)):
         if radius_m(outline) > task.largest_radius_m or not _can_be_missed(outline, task):
             continue
         for x, y in _deep_points(outline, task.largest_radius_m):
-            if not _can_be_missed(moved := affinity.translate(outline, -x, -y), task):
+            if not _can_be_missed(affinity.translate(outline, -x, -y), task):
                 notice(f"The approach could miss {name}, so its origin was moved by ({1e3 * x:.0f}, {1e3 * y:.0f}) mm.")
-                outlines[index] = moved
+                parts = parts.with_origin_moved(index, x, y)
                 break
-    return Parts(parts.names, tuple(outlines))
+    return parts
 
 
 def check_parts(parts: Parts, task: TaskConfig) -> None:
@@ -43,10 +43,11 @@ def check_parts(parts: Parts, task: TaskConfig) -> None:
             f"pass --workspace-m {np.ceil(100 * needed_m) / 100:g}, or check --units"
         )
     named = zip(parts.names, parts.outlines, strict=True)
-    if task.start_on_border and (missed := [name for name, outline in named if _can_be_missed(outline, task)]):
+    on_the_diagonal = task.start_on_border and not task.searches
+    if on_the_diagonal and (missed := [name for name, outline in named if _can_be_missed(outline, task)]):
         raise UserError(
             f"at some yaws the finger's diagonal approach passes {', '.join(missed)} without touching; "
-            "lower --translate-range, or raise --reach-m or --workspace-m"
+            "train with --search, lower --translate-range, or raise --reach-m or --workspace-m"
         )
     for first, second in lookalikes(parts, task):
         notice(f"Warning: touch cannot tell {first} from {second}; they differ by less than half a cell.")
@@ -54,34 +55,15 @@ def check_parts(parts: Parts, task: TaskConfig) -> None:
 
 def lookalikes(parts: Parts, task: TaskConfig) -> list[tuple[str, str]]:
     """The pairs whose touchable outlines, at the best yaw and shift, are everywhere within half a cell."""
-    tolerance_m = task.cell_m / 2
-    # The finger feels the outside of the part grown by its reach. Holes and narrow notches are hidden from it.
-    grown = [shapely.get_parts(outline.buffer(task.reach_m)) for outline in parts.outlines]
-    felt = [shapely.union_all(shapely.polygons(shapely.get_exterior_ring(pieces))) for pieces in grown]
-    middles = [shapely.get_coordinates(shape.centroid)[0] for shape in felt]
-    borders = [
-        shapely.get_coordinates(shapely.line_interpolate_point(shape.boundary, np.linspace(0, 1, 200), normalized=True))
-        for shape in felt
+    tolerance_m, count = task.cell_m / 2, len(parts)
+    felt = [FeltOutline(outline, task.reach_m) for outline in parts.faces(task.flip).outlines]
+    return [
+        (parts.names[a], parts.names[b])
+        for a, b in itertools.combinations(range(count), 2)
+        # Equal shapes that turn about different points do feel different, unless they may lie anywhere.
+        if (task.searches or abs(abs(felt[a].middle) - abs(felt[b].middle)) < tolerance_m + task.shift_m)
+        and any(felt[a].resembles(face, tolerance_m) for face in felt[b::count])
     ]
-    points = [(border - middle) @ (1, 1j) for border, middle in zip(borders, middles, strict=True)]
-    bands = [shape.boundary.buffer(tolerance_m) for shape in felt]
-    turns = np.exp(1j * _ANGLES)[:, None]
-
-    def lies_on(a: int, b: int, rotations: np.ndarray) -> np.ndarray:
-        turned = points[a] * rotations + middles[b] @ (1, 1j)
-        return shapely.contains_xy(bands[b], turned.real, turned.imag).all(1)
-
-    pairs = []
-    for a, b in itertools.combinations(range(len(parts)), 2):
-        similar = (
-            abs(felt[a].area - felt[b].area) < tolerance_m * felt[a].length
-            and abs(np.abs(points[a]).max() - np.abs(points[b]).max()) < 2 * tolerance_m
-            # Equal shapes that turn about different points do feel different.
-            and abs(np.linalg.norm(middles[a]) - np.linalg.norm(middles[b])) < tolerance_m + task.shift_m
-        )
-        if similar and (lies_on(a, b, turns) & lies_on(b, a, turns.conj())).any():
-            pairs.append((parts.names[a], parts.names[b]))
-    return pairs
 
 
 def _can_be_missed(outline: shapely.Geometry, task: TaskConfig) -> bool:

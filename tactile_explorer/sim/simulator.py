@@ -3,37 +3,46 @@
 import numpy as np
 
 from common.sim.display import ImageWindow
+from tactile_explorer.sim.approach import plan_approach
 from tactile_explorer.sim.contact import Contacts, Scenes
-from tactile_explorer.task.grid import CONTACT, FREE, UNKNOWN, Probes, approach_cells, approach_moves
+from tactile_explorer.sim.population import Population
+from tactile_explorer.task.grid import CONTACT, FREE, Probes
 from tactile_explorer.task.touch_map import touch_map
 
 
 class Simulator:
-    """The rules of the task, for any backend. It has no rewards and ends no episode."""
+    """The rules of the task, for any backend. It has no rewards and ends no episode.
 
-    def __init__(self, contacts: Contacts) -> None:
+    `contacts` holds the shapes of `population`, which by default is just its parts.
+    """
+
+    def __init__(self, contacts: Contacts, population: Population | None = None) -> None:
         self.contacts, self.task = contacts, contacts.task
-        self._moves, self._path = approach_moves(self.task.cells), approach_cells(self.task.cells)
+        self.population = population or Population(contacts.parts, self.task)
+        self._approach = plan_approach(self.population.known, self.task)
         self._window = ImageWindow("--render-ob") if self.task.render_ob else None
 
-    def sample_scenes(self, count: int, rng: np.random.Generator) -> Scenes:
-        return Scenes.sample(self.task, len(self.contacts.parts), count, rng)
-
-    def start(self, scenes: Scenes, rng: np.random.Generator) -> Probes:
-        """Fingers that have walked the approach up to their first contact, true or false."""
-        probes = Probes.blank(len(scenes), self.task.cells)
-        if not self.task.start_on_border:
-            return probes
-        touched = self._noisy(self.contacts.touches(scenes, self._path[None]), rng)
-        found = np.asarray(touched.any(1))
-        free_moves = np.where(found, touched.argmax(1), len(self._path))
-        order = np.arange(len(self._path)) - free_moves[:, None]
-        probes.grids[:, self._path[:, 0], self._path[:, 1]] = np.where(
-            order < 0, FREE, np.where(order == 0, CONTACT, UNKNOWN)
+    def start(self, scenes: Scenes, rng: np.random.Generator) -> tuple[Probes, np.ndarray]:
+        """Fingers that have walked the approach up to their first contact, true or false, and the moves that took."""
+        probes, (moves, retries), path = (
+            Probes.blank(len(scenes), self.task.cells),
+            self._approach,
+            self._approach.cells,
         )
-        probes.fingers = np.where(free_moves[:, None] > 0, self._path[free_moves - 1], 0)
-        probes.last_moves, probes.last_touched = self._moves[free_moves.clip(max=len(self._path) - 1)], found
-        return probes
+        if not len(path):
+            return probes, np.zeros(len(scenes), int)
+        touches = self.contacts.touches(scenes, path[None])
+        # [tries, N, path]: whether a move has touched on every try so far.
+        touched = np.logical_and.accumulate([self._noisy(touches, rng) for _ in range(1 + retries)])
+        found = np.asarray(touched[-1].any(1))
+        last = np.where(found, touched[-1].argmax(1), len(path) - 1)
+        walked = np.arange(len(path)) <= last[:, None]
+        rows, steps = walked.nonzero()
+        probes.grids[rows, path[steps, 0], path[steps, 1]] = FREE
+        probes.grids[found, path[last[found], 0], path[last[found], 1]] = CONTACT
+        probes.fingers = np.vstack([(0, 0), path])[last + ~found]
+        probes.last_moves, probes.last_touched = moves[last], found
+        return probes, (walked * (1 + touched[:-1].sum(0))).sum(1)
 
     def move(self, probes: Probes, scenes: Scenes, moves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Try one move with each finger. Returns what the cells that they aimed at held before."""
@@ -43,6 +52,9 @@ class Simulator:
         if self._window is not None:
             self._window.show(touch_map(probes.images()[0, 0]))
         return before
+
+    def close(self) -> None:
+        self.contacts.close()
 
     def _noisy(self, touches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return touches ^ (rng.random(touches.shape, np.float32) < self.task.sensor_noise)

@@ -7,16 +7,15 @@ import numpy as np
 from common.parallel.workers import Worker, call_all
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
-from tactile_explorer.sim.backends import make_contacts
 from tactile_explorer.sim.contact import Contacts, Scenes
 
 
 class WorkerContacts(Contacts):
     """Each worker reads a share of the scenes. They hold no state, so the readings are those of one process."""
 
-    def __init__(self, parts: Parts, task: TaskConfig, num_workers: int) -> None:
+    def __init__(self, backend: type[Contacts], parts: Parts, task: TaskConfig, num_workers: int) -> None:
         super().__init__(parts, task)
-        build = functools.partial(make_contacts, parts, task)
+        build = functools.partial(backend, parts, task)
         self._workers = [Worker(f"contact worker {index}", build) for index in range(num_workers)]
 
     def touches(self, scenes: Scenes, cells: np.ndarray) -> np.ndarray:

@@ -26,7 +26,8 @@ class Belief:
         return np.where(leaders == 1, self.probabilities.argmax(1), -1)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(self.probabilities[rows], self.features[rows])
+        return type(self)(*(array[rows] for array in vars(self).values()))
 
     def __setitem__(self, rows: np.ndarray, other: Self) -> None:
-        self.probabilities[rows], self.features[rows] = other.probabilities, other.features
+        for array, values in zip(vars(self).values(), vars(other).values(), strict=True):
+            array[rows] = values

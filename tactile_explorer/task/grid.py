@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from common.errors import UserError
+
 FREE, CONTACT, UNKNOWN = 0, 255, 127
 FINGER, FINGER_ON_CONTACT = 63, 191
 
@@ -30,6 +32,16 @@ class Probes:
         grids = np.full((count, cells, cells), UNKNOWN, np.uint8)
         grids[:, 0, 0] = FREE
         return cls(grids, np.zeros((count, 2), np.int64), np.full(count, DOWN), np.zeros(count, bool))
+
+    @classmethod
+    def from_image(cls, image: np.ndarray, cells: int) -> Self:
+        """One probe, from a grid with or without the finger."""
+        if np.squeeze(image).shape != (cells, cells):
+            raise UserError(f"the grid has shape {np.shape(image)}; give one of {cells} × {cells} cells")
+        probes = cls.blank(1, cells)
+        probes.grids[0] = without_finger(np.squeeze(image))
+        probes.fingers[0] = divmod(int(np.isin(image, (FINGER, FINGER_ON_CONTACT)).argmax()), cells)
+        return probes
 
     def __len__(self) -> int:
         return len(self.grids)

@@ -12,6 +12,10 @@ def reward_level(
     """The level [N] that each episode has reached, given its level `before` this step."""
     if config.reward_type == "true_class":
         return belief.probabilities[np.arange(len(objects)), objects]
+    if config.reward_type == "true_log_odds":
+        # Softened, so that it neither punishes a surprise without limit nor pays for passing the threshold by far.
+        true = belief.probabilities[np.arange(len(objects)), objects].clip(max=threshold)
+        return np.log((true + 0.1) / (1.001 - true))
     chance = 1 / belief.probabilities.shape[1]
     share = ((belief.confidence - chance) / max(threshold - chance, 1e-9)).clip(0, 1)
     if config.reward_type == "sparse":

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv
 from tactile_explorer.models.agent import FIRST_ANSWER, Agent
+from tactile_explorer.models.discriminators.fitted import FittedBelief
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.belief import Belief
@@ -23,7 +24,7 @@ class ExplorationEnv(VecEnv):
     def __init__(self, agent: Agent, simulator: Simulator, num_envs: int, buffer: GridBuffer | None = None) -> None:
         self.num_envs, self._agent, self._simulator, self._buffer = num_envs, agent, simulator, buffer
         self._task, self._reward = simulator.task, agent.config.reward
-        self.contact_bonus = 0.0
+        self._labels, self.contact_bonus = simulator.population.labels, 0.0
         self.filling = False
         """While the buffer is first filled, the discriminator is not run, and episodes have a fixed length."""
 
@@ -35,15 +36,16 @@ class ExplorationEnv(VecEnv):
         return self._observe(self.probes, self.belief, self.scenes)
 
     def step(self, actions: Tensor) -> Step:
-        chosen, objects = actions.cpu().numpy(), self.scenes.objects
+        chosen, objects = actions.cpu().numpy(), self._labels(self.scenes)
         answered = chosen >= FIRST_ANSWER
         # An answer ends its episode, so the move that stands in for it has no effect on anything.
         found = self._simulator.move(self.probes, self.scenes, np.where(answered, 0, chosen), self.rng) == UNKNOWN
         self._lengths += ~answered
+        self.belief = self._predict(self.probes, self.scenes, self.belief)
         if self._buffer is not None:
             kept = self.rng.random(self.num_envs) < (1.0 if self.filling else self._agent.config.cotraining.add_prob)
-            self._buffer.add(np.flatnonzero(found & kept), self.probes.grids, self.scenes, self._episode_keys)
-        self.belief = self._predict(self.probes, self.scenes)
+            inputs = self.belief.evidence if isinstance(self.belief, FittedBelief) else self.probes.grids
+            self._buffer.add(np.flatnonzero(found & kept), inputs, objects, self.scenes.yaws, self._episode_keys)
 
         before, self._levels = self._levels, self._level(self.belief, objects, self._levels)
         success = np.where(answered, chosen - FIRST_ANSWER, self.belief.prediction) == objects
@@ -77,7 +79,7 @@ class ExplorationEnv(VecEnv):
             {key: tensor.numpy() for key, tensor in state[name].items()}
             for name in ("scenes", "probes", "belief", "counters")
         )
-        self.scenes, self.probes, self.belief = Scenes(**scenes), Probes(**probes), Belief(**belief)
+        self.scenes, self.probes, self.belief = Scenes(**scenes), Probes(**probes), type(self.belief)(**belief)
         self._levels, self._lengths, self._episode_keys = counters.values()
         self.rng.bit_generator.state = state["rng"]
 
@@ -88,15 +90,15 @@ class ExplorationEnv(VecEnv):
         return min(self._task.max_ep_len, self._reward.train_ep_len or self._task.max_ep_len)
 
     def _start(self, count: int) -> tuple[Scenes, Probes, Belief, np.ndarray]:
-        scenes = self._simulator.sample_scenes(count, self.rng)
-        probes = self._simulator.start(scenes, self.rng)
+        scenes = self._simulator.population.sample(count, self.rng, may_be_empty=False)
+        probes, _ = self._simulator.start(scenes, self.rng)
         belief = self._predict(probes, scenes)
-        return scenes, probes, belief, self._level(belief, scenes.objects, np.zeros(count, np.float32))
+        return scenes, probes, belief, self._level(belief, self._labels(scenes), np.zeros(count, np.float32))
 
-    def _predict(self, probes: Probes, scenes: Scenes) -> Belief:
-        discriminator, classes = self._agent.discriminator, len(self._agent.parts)
-        if not self.filling:
-            return discriminator.predict(probes, scenes)
+    def _predict(self, probes: Probes, scenes: Scenes, before: Belief | None = None) -> Belief:
+        discriminator, classes = self._agent.discriminator, self._agent.classes
+        if not self.filling or self._agent.config.fits_outlines:
+            return discriminator.update(before, probes, scenes) if before else discriminator.predict(probes, scenes)
         uniform = np.full((len(probes), classes), 1 / classes, np.float32)
         return Belief(uniform, np.zeros((len(probes), discriminator.feature_size), np.float32))
 
@@ -109,4 +111,4 @@ class ExplorationEnv(VecEnv):
             return {}
         obs = network.observe(probes, belief, productive_moves(probes) if self._reward.mask_moves else None)
         # The label is for the loss alone. No network's features read it.
-        return obs | {"object": torch.tensor(scenes.objects)} if network.answer_loss else obs
+        return obs | {"object": torch.tensor(self._labels(scenes))} if network.answer_loss else obs

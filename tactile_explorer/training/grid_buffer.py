@@ -13,17 +13,20 @@ from torch.nn import functional
 from common.parallel.hardware import require_memory
 from tactile_explorer.config import CoTrainingConfig
 from tactile_explorer.models.encoders import list_readings
-from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.grid import CONTACT, FREE, UNKNOWN
 
 
 class GridBuffer:
     """A ring of grids, each with its part, its yaw and its episode's key, a random number from 0 to 1."""
 
-    def __init__(self, config: CoTrainingConfig, cells: int) -> None:
+    dtype: np.dtype = np.dtype(np.uint8)
+
+    def __init__(self, config: CoTrainingConfig, shape: tuple[int, int]) -> None:
         self._config, size = config, config.buffer_size
-        require_memory(size * cells**2, "the discriminator's buffer", "lower --buffer-size")
-        self.grids = np.zeros((size, cells, cells), np.uint8)
+        require_memory(
+            size * math.prod(shape) * self.dtype.itemsize, "the discriminator's buffer", "lower --buffer-size"
+        )
+        self.grids = np.zeros((size, *shape), self.dtype)
         self.objects, self.episode_keys = np.zeros(size, np.int64), np.zeros(size, np.float32)
         self.yaws, self.added = np.zeros(size, np.float32), 0
 
@@ -31,15 +34,17 @@ class GridBuffer:
     def full(self) -> bool:
         return self.added >= len(self.grids)
 
-    def add(self, rows: np.ndarray, grids: np.ndarray, scenes: Scenes, episode_keys: np.ndarray) -> None:
+    def add(
+        self, rows: np.ndarray, grids: np.ndarray, objects: np.ndarray, yaws: np.ndarray, episode_keys: np.ndarray
+    ) -> None:
         """Store the given rows, in place of the oldest."""
         for turn in range(self._config.num_rotations if len(rows) else 0):
             angle = 2 * math.pi * turn / self._config.num_rotations
             slots = (self.added + np.arange(len(rows))) % len(self.grids)
             chosen = grids[rows]
             self.grids[slots] = turned(torch.from_numpy(chosen), torch.full((len(rows),), angle)) if turn else chosen
-            self.objects[slots], self.episode_keys[slots] = scenes.objects[rows], episode_keys[rows]
-            self.yaws[slots] = scenes.yaws[rows] + angle
+            self.objects[slots], self.episode_keys[slots] = objects[rows], episode_keys[rows]
+            self.yaws[slots] = yaws[rows] + angle
             self.added += len(rows)
 
     def split(self) -> tuple[Tensor, Tensor]:
@@ -78,6 +83,22 @@ class GridBuffer:
         self.grids[: self.added] = UNKNOWN
         rows = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
         self.grids.reshape(len(self.grids), -1)[rows, tokens // 2] = np.array([FREE, CONTACT], np.uint8)[tokens % 2]
+
+
+class EvidenceBuffer(GridBuffer):
+    """Holds each grid's evidence in its place, since fitting the outlines afresh would cost a hundred times as much."""
+
+    dtype = np.dtype(np.float32)
+
+    def export(self, folder: Path) -> None:
+        np.savez_compressed(folder / "data.npz", evidence=self.grids, objects=self.objects)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"evidence": self.grids, "objects": self.objects, "episode_keys": self.episode_keys, "added": self.added}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.grids, self.objects = state["evidence"].numpy(), state["objects"].numpy()
+        self.episode_keys, self.added = state["episode_keys"].numpy(), state["added"]
 
 
 def turned(grids: Tensor, angles: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from common.parallel.hardware import require_memory, usable_cores
 from common.ppo import PPO
 from common.rollout import Collector
 from common.run import Run
+from common.run.seeds import Stream, derive_seed
 from common.run.trainer import Trainer
 from common.storage.files import make_folder
 from tactile_explorer.assets.parts import Parts
@@ -23,15 +24,13 @@ from tactile_explorer.config import PROJECT, Config
 from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.models import baselines
 from tactile_explorer.models.agent import Agent
-from tactile_explorer.models.discriminators.learned import Learned
-from tactile_explorer.sim.backends import make_contacts
-from tactile_explorer.sim.contact import Contacts
+from tactile_explorer.models.fitting.evidence import EVIDENCE_SIZE
+from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.sim.part_checks import check_parts, placed_parts
 from tactile_explorer.sim.simulator import Simulator
-from tactile_explorer.sim.worker_contact import WorkerContacts
 from tactile_explorer.training.discriminator_trainer import DiscriminatorTrainer
 from tactile_explorer.training.exploration_env import ExplorationEnv
-from tactile_explorer.training.grid_buffer import GridBuffer
+from tactile_explorer.training.grid_buffer import EvidenceBuffer, GridBuffer
 
 _LEAST_VALIDATION_S = 8.0
 _ROLLOUT_STEP_BYTES = 1000
@@ -48,8 +47,9 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     if not run.resumed:
         check_parts(parts, config.task)
     agent = Agent(config, parts)
-    with contextlib.closing(_open_contacts(parts, config)) as contacts:
-        return CoTrainer(agent, Simulator(contacts), run).train()
+    seed, workers = derive_seed(Stream.TRAINING, config.run.seed), usable_cores() * config.cotraining.multiprocess
+    with contextlib.closing(open_simulator(parts, config.task, seed, workers)) as simulator:
+        return CoTrainer(agent, simulator, run).train()
 
 
 class CoTrainer(Trainer):
@@ -64,9 +64,14 @@ class CoTrainer(Trainer):
         self._ppo = None if agent.network is None else PPO(agent.network, config.ppo)
         self._buffer: GridBuffer | None = None
         self._discriminator: DiscriminatorTrainer | None = None
-        if isinstance(agent.discriminator, Learned) and self._config.train_discriminator:
-            self._buffer = GridBuffer(self._config, config.task.cells)
-            self._discriminator = DiscriminatorTrainer(agent.discriminator.network, self._buffer, config)
+        if agent.classifier is not None and self._config.train_discriminator:
+            if config.fits_outlines:
+                # Turning a grid changes no fit.
+                unturned = self._config.replace(rotate=False, num_rotations=1)
+                self._buffer = EvidenceBuffer(unturned, (len(agent.parts), EVIDENCE_SIZE))
+            else:
+                self._buffer = GridBuffer(self._config, (config.task.cells, config.task.cells))
+            self._discriminator = DiscriminatorTrainer(agent.classifier, self._buffer, config)
         elif self._ppo is None:
             raise UserError("neither this explorer nor this discriminator learns; run evaluate on them instead")
         self._env = ExplorationEnv(agent, simulator, config.ppo.num_envs, self._buffer)
@@ -101,11 +106,7 @@ class CoTrainer(Trainer):
     def evaluate(self, episodes: int, seed: int) -> Metrics:
         # An untrained CNN would take minutes over its 2,000-move episodes, whatever the time budget.
         limit_s = max(2 * self.run.validation_allowance_s, _LEAST_VALIDATION_S)
-        return (
-            play(self._agent, self._simulator, episodes, seed, limit_s=limit_s)
-            .report(self._agent.parts.names)
-            .scalars()
-        )
+        return play(self._agent, self._simulator, episodes, seed, limit_s=limit_s).report().scalars()
 
     def stateful(self) -> dict[str, Any]:
         parts = {"env": self._env, "collector": self._collector, "buffer": self._buffer}
@@ -126,7 +127,9 @@ class CoTrainer(Trainer):
         env, agent, started = self._env, self._agent, time.perf_counter()
         for _ in range(agent.config.ppo.num_steps):
             if env.filling and self._config.initial_batch_policy == "random" and agent.network is not None:
-                moves = baselines.random(baselines.ExplorerInput(env.probes, agent.discriminator, None, env.rng))
+                moves = baselines.random(
+                    baselines.ExplorerInput(env.probes, agent.discriminator, None, env.rng, env.belief)
+                )
             else:
                 moves = agent.explore(env.probes, env.belief, env.rng, env.scenes)
             self.window.add(self._collector.step(torch.from_numpy(moves))[1])
@@ -145,9 +148,3 @@ class CoTrainer(Trainer):
             )
         self.turn_steps = 0
         self._discriminator.begin_turn(progress)
-
-
-def _open_contacts(parts: Parts, config: Config) -> Contacts:
-    if config.cotraining.multiprocess and not config.task.render_pybullet:
-        return WorkerContacts(parts, config.task, usable_cores())
-    return make_contacts(parts, config.task)

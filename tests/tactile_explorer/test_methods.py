@@ -39,7 +39,7 @@ def drawn(*rows, copies=1):
 
 
 def moves(rule, probes, discriminator=None):
-    return set(rule(baselines.ExplorerInput(probes, discriminator, None, np.random.default_rng(0))).tolist())
+    return set(rule(baselines.ExplorerInput(probes, discriminator, None, np.random.default_rng(0), None)).tolist())
 
 
 @pytest.mark.parametrize(("poses", "cells"), [(64, 60), (640, 60), (9024, 24)])
@@ -91,7 +91,7 @@ def test_knowing_nothing_is_never_right_and_cut_episodes_count():
     episodes = run(explorer="not_go_back", discriminator="dummy", max_ep_len=25)
     assert 0 in episodes.scenes.objects
     assert not episodes.success.any()
-    assert episodes.report(PARTS.names).summary["mean_actions"] == 25
+    assert episodes.report().summary["mean_actions"] == 25
 
 
 def test_an_episode_stops_on_the_move_that_makes_it_sure():

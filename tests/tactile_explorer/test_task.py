@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 import tactile_explorer  # noqa: F401 - registers the env.
 from tactile_explorer.assets.parts import Parts, built_in_parts
 from tactile_explorer.config import PRESETS, TaskConfig
-from tactile_explorer.sim.backends import make_contacts
+from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.grid import CONTACT, DOWN, FINGER, FREE, LEFT, RIGHT, UNKNOWN, UP
@@ -40,7 +40,7 @@ def test_the_two_backends_agree():
     scenes = Scenes.sample(task, len(parts), 10, np.random.default_rng(0))
     scenes.objects = np.arange(10)
     geometric, bodies = (
-        make_contacts(parts, task.replace(backend=name)).maps(scenes) for name in ("geometric", "pybullet")
+        open_simulator(parts, task.replace(backend=name)).contacts.maps(scenes) for name in ("geometric", "pybullet")
     )
     assert (geometric != bodies).sum() / geometric.sum() < 0.005
 
@@ -76,7 +76,7 @@ def test_yaw_turns_the_part_from_x_towards_y():
 
 def test_the_approach_is_noisy_too():
     simulator, rng = Simulator(GeometricContacts(BLOCKS, TaskConfig(sensor_noise=0.01))), np.random.default_rng(0)
-    probes = simulator.start(Scenes(np.zeros(4000, int), np.zeros(4000), np.full((4000, 2), 0.15)), rng)
+    probes, _ = simulator.start(Scenes(np.zeros(4000, int), np.zeros(4000), np.full((4000, 2), 0.15)), rng)
     assert (probes.fingers.sum(1) < 42).mean() == pytest.approx(1 - 0.99**42, abs=0.025)
 
 

@@ -22,9 +22,7 @@ from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.evaluation.evaluator import evaluate as evaluate_in_python
 from tactile_explorer.models.agent import Agent, load_agent
 from tactile_explorer.policy import Policy
-from tactile_explorer.sim.backends import make_contacts
-from tactile_explorer.sim.contact import Scenes
-from tactile_explorer.sim.simulator import Simulator
+from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.task.grid import FINGER, FREE, RIGHT, UNKNOWN
 from tactile_explorer.training.grid_buffer import GridBuffer
 
@@ -76,7 +74,17 @@ def test_the_embedding_networks_learn_the_parts_and_run_without_their_outlines(t
     agent = load_agent(tmp_path)
     blind = Agent(agent.config, [None] * len(agent.parts))
     load_networks(blind.modules, load_checkpoint(tmp_path, PROJECT))
-    assert play(blind, Simulator(make_contacts(agent.parts, agent.config.task)), 100, seed=5).success.mean() > 0.8
+    blind.judge = agent.judge  # It checks an answer afterwards, and can only withdraw it.
+    assert play(blind, open_simulator(agent.parts, agent.config.task), 100, seed=5).success.mean() > 0.8
+
+
+def test_the_all_in_one_policy_learns_its_answers_from_the_labels(tmp_path):
+    sizes = "--num-envs 64 --num-steps 16 --num-minibatches 8 --max-ep-len 15 --learning-rate 0.005 --log-interval 1"
+    run_train(
+        tmp_path, f"--explorer all_in_one {COARSE} {sizes} --total-timesteps 16384 --eval-episodes 2 --eval-share 1"
+    )
+    losses = [row["ppo/extra_loss"] for row in read_rows(tmp_path / "progress.csv")]
+    assert losses[-1] < 0.85 * losses[0]
 
 
 def test_the_explorers_adam_lasts_through_the_rounds(tmp_path):
@@ -207,9 +215,12 @@ def test_a_discriminator_with_nothing_to_learn_from_says_so(tmp_path, caplog, mo
 
 
 def test_the_buffer_splits_by_episode():
-    buffer, keys = GridBuffer(CoTrainingConfig(buffer_size=300, validation_share=0.2), 8), np.linspace(0, 0.99, 100)
+    buffer, keys = (
+        GridBuffer(CoTrainingConfig(buffer_size=300, validation_share=0.2), (8, 8)),
+        np.linspace(0, 0.99, 100),
+    )
     for _ in range(3):
-        buffer.add(np.arange(100), np.zeros((100, 8, 8), np.uint8), Scenes(np.arange(100), keys, keys), keys)
+        buffer.add(np.arange(100), np.zeros((100, 8, 8), np.uint8), np.arange(100), keys, keys)
     training, held_out = (set(buffer.objects[rows]) for rows in buffer.split())
     assert (len(training), len(held_out), training & held_out) == (80, 20, set())
 
@@ -257,5 +268,5 @@ def test_the_cnn_gets_short_iterations_and_a_validation_that_keeps_to_its_time()
     config = train.parse(["--network", "cnn", "--minutes", "1"])[0]
     assert config.ppo.batch_size == 128
     agent = Agent(config, built_in_parts())
-    episodes = play(agent, Simulator(make_contacts(agent.parts, config.task)), 2, seed=0, limit_s=0)
+    episodes = play(agent, open_simulator(agent.parts, config.task), 2, seed=0, limit_s=0)
     assert (episodes.cut.tolist(), episodes.success.tolist(), episodes.actions.max()) == ([True] * 2, [False] * 2, 0)

@@ -23,6 +23,14 @@ class Discriminator(abc.ABC):
         probabilities = self.probabilities(probes.grids, scenes).astype(np.float32)
         return Belief(probabilities, np.zeros((len(probes), 0), np.float32))
 
+    def update(self, belief: Belief, probes: Probes, scenes: Scenes | None = None) -> Belief:
+        """`predict`, for probes that have moved on since `belief`."""
+        return self.predict(probes, scenes)
+
+    def lookahead(self, belief: Belief, probes: Probes, wanted: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
+        """[N, 4]: the entropy to expect after each move that is `wanted` [N, 4]."""
+        return self.expected_entropies(probes.grids, probes.neighbours()[0], wanted, scenes)
+
     def expected_entropies(
         self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
     ) -> np.ndarray:

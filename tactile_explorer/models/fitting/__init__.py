@@ -1,0 +1,1 @@
+"""Finding where a known outline lies, from a touch grid."""
