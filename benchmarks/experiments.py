@@ -37,7 +37,7 @@ _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
 }
 _OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
-_BRIEF = "--total-timesteps 80000 --eval-share 1 --eval-episodes 8"
+_BRIEF = "--total-timesteps 60000 --eval-share 1 --eval-episodes 8"
 _BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 
 EXPERIMENTS = {
@@ -76,9 +76,8 @@ EXPERIMENTS = {
         f"--preset paper {_YCB} --use-curriculum {_PAPER_ON_CPU} --total-timesteps 160000",
         "--episodes 200",
         variations={
-            "rrs": "--policy rrs",
-            "four objects": "--num-objects 4",
-            "rrs, four objects": "--num-objects 4 --policy rrs",
+            "four objects": "--num-objects 4 --episodes 100",
+            "rrs, four objects": "--num-objects 4 --episodes 100 --policy rrs",
         },
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),

@@ -143,6 +143,8 @@ class RewardConfig(Settings):
     """Cut training episodes here, before --max-ep-len."""
     mask_moves: bool = True
     """Allow only the moves that lead soonest to an unknown cell, in training and in evaluation."""
+    contact_cost: NonNegative = 0.0
+    """Subtracted for each action that touches, and so leaves the finger where it was."""
 
     def check(self) -> None:
         if self.reward_type == "dense_exp" and self.exp_knob is None:
@@ -308,9 +310,11 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
         defaults["search"] = True
     if config.replace(**defaults).fits_outlines and not config.cotraining.restart_each_round:
         # Confirming an outline takes a hundred moves, in which the probability hardly rises but its log-odds do.
-        defaults |= {"reward_type": "true_log_odds", "step_cost": 0.01, "train_ep_len": 250, "ent_coef": 0.02}
-        defaults |= {"contact_bonus": 0.05, "contact_bonus_share": 0.2, "eval_episodes": 400, "running_stat_len": 500}
-        defaults |= {"num_envs": 256, "explorer_steps": 8192, "add_prob": 0.2, "buffer_size": 16_384}
+        defaults |= {"reward_type": "true_log_odds", "step_cost": 0.01, "train_ep_len": 250}
+        # Without a cost it settles on touching every cell of an outline, where one in five would do.
+        defaults |= {"contact_cost": 0.05, "contact_bonus": 0.07, "contact_bonus_share": 0.25, "final_ent_share": 0.2}
+        defaults |= {"eval_episodes": 400, "running_stat_len": 500}
+        defaults |= {"num_envs": 256, "explorer_steps": 8192, "add_prob": 0.2, "buffer_size": 24_576}
         defaults |= {"discriminator_batch_size": 256, "discriminator_lr": 3e-3, "total_timesteps": 1_500_000}
     if config.method.explorer not in TRAINED_EXPLORERS and config.cotraining.restart_each_round:
         defaults["discriminator_epochs"] = 5

@@ -14,10 +14,10 @@ _TRIES_PER_PART = 20
 
 
 def unknown_parts(known: Parts, task: TaskConfig, count: int, rng: np.random.Generator) -> list[shapely.Geometry]:
-    """Up to `count` outlines of about the known parts' sizes. Half are near misses, made from a known part."""
+    """Up to `count` outlines of about the known parts' sizes. Most are near misses, made from a known part."""
     faces = [*known.outlines, *map(mirrored, known.outlines if task.flip else ())]
     felt = [FeltOutline(face, task.reach_m) for face in faces]
-    makers = (_with_a_local_change, _stretched, _stretched, _bars, _bars, _polygon)
+    makers = (_with_a_local_change, _stretched, _bars, _with_a_local_change, _stretched, _polygon)
     outlines: list[shapely.Geometry] = []
     for _ in range(_TRIES_PER_PART * count):
         outline = makers[len(outlines) % len(makers)](centred(faces[rng.integers(len(faces))]), task, rng)

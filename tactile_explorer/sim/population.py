@@ -8,7 +8,7 @@ from tactile_explorer.assets.unknown_parts import unknown_parts
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import Scenes
 
-_UNKNOWN_PARTS, _UNKNOWN_SHARE, _EMPTY_SHARE = 120, 0.2, 0.1
+_UNKNOWN_PARTS, _UNKNOWN_SHARE, _EMPTY_SHARE = 120, 0.35, 0.1
 _AWAY_M = 100.0
 """Where the part of an empty scene lies."""
 

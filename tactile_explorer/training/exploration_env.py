@@ -51,6 +51,7 @@ class ExplorationEnv(VecEnv):
         success = np.where(answered, chosen - FIRST_ANSWER, self.belief.prediction) == objects
         reward = self._levels - before + (answered & success) - self._reward.step_cost
         reward += self.contact_bonus * (found & self.probes.last_touched & ~answered)
+        reward -= self._reward.contact_cost * (self.probes.last_touched & ~answered)
         terminated = answered | (self.belief.confidence >= self._task.terminal_confidence)
         truncated = ~terminated & (self._lengths >= self._limit)
 
