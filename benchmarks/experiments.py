@@ -37,18 +37,11 @@ _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
 }
 _OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
-_BRIEF = "--total-timesteps 60000 --eval-share 1 --eval-episodes 8"
 _BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 
 EXPERIMENTS = {
     "tactile_5_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 5", "--episodes 2000", (1, 2, 3)),
     "tactile_15_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 15", "--episodes 2000", (1, 2, 3)),
-    "tactile_embedding": Experiment(
-        "tactile_explorer", f"{_POLYGONS} --network embedding --minutes 15", "--episodes 2000"
-    ),
-    "tactile_all_in_one": Experiment(
-        "tactile_explorer", f"{_POLYGONS} --network embedding --explorer all_in_one", "--episodes 2000"
-    ),
     "tactile_memory": Experiment("tactile_explorer", "--minutes 15", "--episodes 200"),
     "tactile_concave": Experiment("tactile_explorer", f"--objects {CONCAVE} --units mm --minutes 5", "--episodes 2000"),
     "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
@@ -81,7 +74,7 @@ EXPERIMENTS = {
         },
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
-    "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (1, 2, 3), _BEFORE_PPO),
+    "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (2, 3), _BEFORE_PPO),
     "stack_shipped": Experiment(
         "stack_cube",
         None,
@@ -93,13 +86,6 @@ EXPERIMENTS = {
         },
     ),
     "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
-    "stack_teacher_none": Experiment("stack_cube", f"{_OFFICIAL} --teacher none", "--episodes 200"),
-    "stack_ee_pose": Experiment(
-        "stack_cube", f"{_OFFICIAL} --control-mode pd_ee_delta_pose {_BRIEF}", "--episodes 100"
-    ),
-    "stack_joints": Experiment(
-        "stack_cube", f"{_OFFICIAL} --control-mode pd_joint_delta_pos {_BRIEF}", "--episodes 100"
-    ),
 }
 
 QUICK = {

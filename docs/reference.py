@@ -23,7 +23,8 @@ PUBLIC = {
     "tactile_explorer.evaluation:evaluate tactile_explorer.recordings:classify tactile_explorer.robot:Identifier "
     "tactile_explorer.robot:Answer tactile_explorer.robot:Pose tactile_explorer.env:TactileExplorerEnv",
     "cluttergen": "cluttergen:load_policy cluttergen.policy:Policy cluttergen:load_scene cluttergen.training:train "
-    "cluttergen.evaluation:evaluate cluttergen.generation:generate cluttergen.env:ClutterEnv",
+    "cluttergen.evaluation:evaluate cluttergen.generation:generate cluttergen.generation:render "
+    "cluttergen:load_maniskill_scene cluttergen.env:ClutterEnv",
     "PPO": "common.ppo:PPO common.rollout:Collector common.rollout:Rollout common.optimizer:Optimizer "
     "common.supervised:fit common.evaluation:run_episodes common.evaluation:Report",
     "Models": "common.model:ActorCritic common.model:SeparateActorCritic common.model:RecurrentActorCritic "
@@ -40,7 +41,7 @@ PUBLIC = {
 COMMANDS = {
     "stack_cube": {"evaluate": "EvaluateConfig", "export": "ExportConfig"},
     "tactile_explorer": {"evaluate": "EvaluateConfig", "classify": "ClassifyConfig"},
-    "cluttergen": {"evaluate": "EvaluateConfig", "generate": "GenerateConfig"},
+    "cluttergen": {"evaluate": "EvaluateConfig", "generate": "GenerateConfig", "render": "RenderConfig"},
     "common": {"evaluate": "EvaluateConfig"},
 }
 """The settings of each project's commands other than `train`."""
