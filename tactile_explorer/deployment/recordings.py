@@ -65,7 +65,7 @@ def _conclude(agent: Agent, grid: np.ndarray) -> Verdict:
     if agent.config.method.explorer == "all_in_one":
         belief.probabilities[0] = Policy(agent).probabilities(grid)
     # A recording cannot be carried on, and its last move may have been just enough for the fits that led to it.
-    sure = belief.confidence >= min(task.terminal_confidence, _SURE_ENOUGH)
+    sure = (belief.confidence >= min(task.terminal_confidence, _SURE_ENOUGH)) | belief.exhausted
     return agent.judge.conclude(probes.grids, belief, np.where(sure, belief.prediction, -1))[0]
 
 

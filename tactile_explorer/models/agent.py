@@ -33,12 +33,13 @@ from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.part_checks import placed_parts
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, Probes
-from tactile_explorer.task.move_masks import open_moves, productive_moves
+from tactile_explorer.task.move_masks import moves_near_contacts, open_moves, productive_moves
 
 FIRST_ANSWER = 4
 """Action `FIRST_ANSWER + k` ends the episode with the answer k."""
 
 _POSES, _POSES_IN_ALL, _FEWEST_POSES = 20_000, 400_000, 6000
+_FARTHEST_FROM_A_CONTACT_CELLS = 6
 _POSE_GAP_ERROR_RATE = 0.025
 """Even without noise, cells on the outline disagree with the nearest of the sampled poses."""
 
@@ -82,7 +83,9 @@ class Agent:
         deterministic: bool = False,
     ) -> np.ndarray:
         """Each finger's next action: an answer once `belief` is sure enough, and until then the explorer's choice."""
-        sure = (belief.confidence >= self.config.task.terminal_confidence) & (belief.prediction >= 0)
+        sure = ((belief.confidence >= self.config.task.terminal_confidence) | belief.exhausted) & (
+            belief.prediction >= 0
+        )
         # A single contact may be noise on an empty table.
         sure[sure] = (probes.grids[sure] == CONTACT).sum((1, 2)) != 1
         return np.where(
@@ -112,6 +115,8 @@ class Agent:
 
     def allowed_moves(self, probes: Probes) -> np.ndarray:
         """[N, 4]: the moves that the learned explorer chooses among."""
+        if self.config.fits_outlines and self.config.reward.mask_moves and self.config.task.start_on_border:
+            return moves_near_contacts(probes, _FARTHEST_FROM_A_CONTACT_CELLS)
         return productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
 
     def _make_discriminator(self) -> Discriminator:

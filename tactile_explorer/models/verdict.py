@@ -24,6 +24,7 @@ Status = Literal["known", "unknown", "empty", "unsure"]
 
 _DOUBTED_SHARE = 0.001
 """Noise alone leaves more contacts unexplained, or more free cells, in at most this share of episodes."""
+_LEAST_CONFIDENCE_ALL_ROUND = 0.75
 _ANCHORS = 3
 
 
@@ -64,6 +65,7 @@ class Judge:
         guesses, parts = np.where(answers >= 0, answers, belief.prediction), len(self._parts)
         # On the paper's task a cut episode's guess stands, if it is likelier than not.
         sure = (answers >= 0) | ((belief.confidence > 0.5) & (not self._task.searches))
+        sure &= ~belief.exhausted | (belief.confidence >= _LEAST_CONFIDENCE_ALL_ROUND)
         fits = (
             belief.fits.copy() if isinstance(belief, FittedBelief) else blank_fits(len(grids), len(self.faces.lengths))
         )

@@ -25,6 +25,11 @@ class Belief:
         leaders = (self.probabilities == self.confidence[:, None]).sum(1)
         return np.where(leaders == 1, self.probabilities.argmax(1), -1)
 
+    @property
+    def exhausted(self) -> np.ndarray:
+        """Whether there is nothing left to feel."""
+        return np.zeros(len(self.probabilities), bool)
+
     def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(*(array[rows] for array in vars(self).values()))
 

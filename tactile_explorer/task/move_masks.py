@@ -1,7 +1,8 @@
-"""The moves [N, 4] that a learned explorer may choose among. Both rules read the grid alone."""
+"""The moves [N, 4] that a learned explorer may choose among. The rules read the grid alone."""
 
 import numba
 import numpy as np
+from scipy import ndimage
 
 from tactile_explorer.task.grid import CONTACT, FREE, STEPS, UNKNOWN, Probes
 
@@ -18,6 +19,12 @@ def productive_moves(probes: Probes) -> np.ndarray:
     A finger that false readings have walled in may try any move.
     """
     return _towards_the_unknown(probes.grids, probes.fingers)
+
+
+def moves_near_contacts(probes: Probes, reach_cells: int) -> np.ndarray:
+    """`productive_moves` for a finger that must stay so near to a contact, and so cannot lose the part."""
+    near = ndimage.maximum_filter(probes.grids, (1, 2 * reach_cells + 1, 2 * reach_cells + 1)) == CONTACT
+    return _towards_the_unknown(np.where(near, probes.grids, np.uint8(CONTACT)), probes.fingers)
 
 
 @numba.njit(cache=True)

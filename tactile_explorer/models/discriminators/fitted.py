@@ -19,6 +19,7 @@ from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
 
+_ALL_ROUND = 0.95
 _FEWEST_CONTACTS = 7
 """With fewer, nearly any pose of any part fits."""
 
@@ -29,6 +30,13 @@ class FittedBelief(Belief):
     """[N, faces, ·]: the best pose of each face so far, from which the next move's fit starts."""
     evidence: np.ndarray
     """[N, parts, ·]."""
+
+    @property
+    def exhausted(self) -> np.ndarray:
+        """Whether the finger has been all the way round the likeliest part. More moves would only gather noise."""
+        parts = self.probabilities[:, : self.evidence.shape[1]].argmax(1)
+        shares = self.evidence[np.arange(len(parts)), parts][:, [columns.PASSED, columns.TOUCHED]]
+        return shares.min(1) >= _ALL_ROUND
 
 
 class FitClassifier(Classifier):
