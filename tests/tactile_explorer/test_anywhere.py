@@ -24,6 +24,9 @@ from tactile_explorer.sim import population
 from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.part_checks import lookalikes, placed_parts
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import CONTACT, FREE, Probes
+from tactile_explorer.task.move_masks import moves_near_contacts
 
 PARTS = {name: affinity.translate(KNOWN[name], 400, -250) for name in ("angle", "zed", "hook")}
 ANYWHERE = {"translate_range": 0.1, "flip": True, "open_set": True}
@@ -48,7 +51,9 @@ def quiet_probe(reach_mm=20.1):
 @pytest.mark.parametrize("reach_mm", [20.1, 3.0])
 def test_a_part_is_found_named_and_located_in_its_files_frame(files, reach_mm):
     probe, flips = quiet_probe(reach_mm), set()
-    identifier = Identifier(probe, objects=files, reach_m=reach_mm / 1000, **ANYWHERE, **UNTRAINED)
+    identifier = Identifier(
+        probe, objects=files, reach_m=reach_mm / 1000, terminal_confidence=0.999, **ANYWHERE, **UNTRAINED
+    )
     for name in 2 * list(PARTS):
         probe.put(PARTS[name])
         answer = identifier.identify()
@@ -76,10 +81,26 @@ def test_the_search_misses_no_small_part_and_stops_at_no_false_contact():
 def test_a_policy_for_the_papers_task_is_unsure_of_what_no_pose_explains():
     probe = Probe(20.1, np.random.default_rng(0))
     identifier = Identifier(probe, max_ep_len=150)
-    for outline in [None] * 5 + [shapely.box(0, 0, 8, 8)]:
-        probe.put(outline)
+    for _ in range(5):
+        probe.put(None)
         answer = identifier.identify()
         assert (answer.status, answer.name, answer.confidence) == ("unsure", None, 0.0)
+
+
+def test_a_name_is_withdrawn_if_no_pose_explains_the_grid():
+    judge, grid = load_agent().judge, np.zeros((1, 60, 60), np.uint8)
+    env = gymnasium.make("TactileExplorer-v0").unwrapped
+    sure = Belief(np.eye(10, dtype=np.float32)[[3]], np.zeros((1, 0), np.float32))
+    for centre, status in ((0.152, 0.147), "known"), ((0.17, 0.15), "unsure"):
+        env.reset(seed=0, options={"object": 3, "centre": centre})
+        grid[0] = 255 * env.contact_map()
+        assert judge.conclude(grid, sure, np.array([3]))[0].status == status
+
+
+def test_the_finger_is_kept_near_the_contacts():
+    probes = Probes.blank(1, 20)
+    probes.grids[0, 10, 10], probes.grids[0, 10, 11:14], probes.fingers[0] = CONTACT, FREE, (10, 13)
+    assert moves_near_contacts(probes, 3).tolist() == [[True, False, True, False]]
 
 
 def test_on_the_papers_task_the_pose_undoes_the_recentring(files):
