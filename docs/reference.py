@@ -18,7 +18,7 @@ from common.cli.settings import Settings, flag
 PUBLIC = {
     "PPO on any env": "common:Agent",
     "stack_cube": "stack_cube:load_policy stack_cube.policy:Policy stack_cube.training:train "
-    "stack_cube.evaluation:evaluate stack_cube.env:StackCubeEnv",
+    "stack_cube.evaluation:evaluate stack_cube.env:StackCubeEnv stack_cube.deployment:Controller",
     "tactile_explorer": "tactile_explorer:load_policy tactile_explorer.policy:Policy tactile_explorer.cotraining:train "
     "tactile_explorer.evaluation:evaluate tactile_explorer.recordings:classify tactile_explorer.robot:Identifier "
     "tactile_explorer.robot:Answer tactile_explorer.robot:Pose tactile_explorer.env:TactileExplorerEnv",
@@ -39,7 +39,7 @@ PUBLIC = {
     "common.errors:UserError common.ranks:is_main_process common.ranks:gather",
 }
 COMMANDS = {
-    "stack_cube": {"evaluate": "EvaluateConfig", "export": "ExportConfig"},
+    "stack_cube": {"evaluate": "EvaluateConfig", "export": "ExportConfig", "deploy": "DeployConfig"},
     "tactile_explorer": {"evaluate": "EvaluateConfig", "classify": "ClassifyConfig"},
     "cluttergen": {"evaluate": "EvaluateConfig", "generate": "GenerateConfig", "render": "RenderConfig"},
     "common": {"evaluate": "EvaluateConfig"},

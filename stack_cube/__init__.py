@@ -9,25 +9,32 @@ from gymnasium.envs.registration import WrapperSpec
 
 runpy.run_path(str(Path(__file__).parents[1] / "common/cli/name_clash.py"))["require_our_common"]()
 
-from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT  # noqa: E402
+from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, TASK_IDS  # noqa: E402
 
 if TYPE_CHECKING:
     from stack_cube.policy import Policy
 
 __all__ = ["load_policy"]
 
+_ENTRY_POINTS = {
+    ENV_ID: "env:StackCubeEnv",
+    TASK_IDS["lift"]: "tasks.lift:LiftCubeEnv",
+    TASK_IDS["place"]: "tasks.place:PlaceCubeEnv",
+}
+
 # As ManiSkill registers its own tasks, but without importing it.
-gymnasium.register(
-    ENV_ID,
-    entry_point="stack_cube.env:StackCubeEnv",
-    max_episode_steps=EPISODE_STEPS,
-    disable_env_checker=True,
-    additional_wrappers=(
-        WrapperSpec(
-            "MSTimeLimit", "mani_skill.utils.registration:TimeLimitWrapper", {"max_episode_steps": EPISODE_STEPS}
+for _env_id, _entry_point in _ENTRY_POINTS.items():
+    gymnasium.register(
+        _env_id,
+        entry_point=f"stack_cube.{_entry_point}",
+        max_episode_steps=EPISODE_STEPS,
+        disable_env_checker=True,
+        additional_wrappers=(
+            WrapperSpec(
+                "MSTimeLimit", "mani_skill.utils.registration:TimeLimitWrapper", {"max_episode_steps": EPISODE_STEPS}
+            ),
         ),
-    ),
-)
+    )
 
 
 def load_policy(checkpoint: str | Path | None = None) -> "Policy":

@@ -7,10 +7,12 @@ from pydantic import Field
 
 from common.cli.settings import Count, NonNegative, Positive, PositiveCount, Settings, Share
 from common.config import EvaluationConfig, TrainConfig, WorkerConfig
+from common.errors import UserError
 
 PROJECT = "stack_cube"
 ENV_ID = "StackCubeSO101-v0"
 EPISODE_STEPS = 200
+TASK_IDS = {"stack": ENV_ID, "lift": "LiftCubeSO101-v0", "place": "PlaceCubeSO101-v0"}
 
 ControlMode = Literal["top_down", "pd_ee_delta_pose", "pd_joint_delta_pos"]
 RewardName = Literal["staged", "original"]
@@ -34,11 +36,25 @@ class TaskConfig(Settings):
 
 
 @dataclass(frozen=True)
-class SimulationConfig(Settings):
+class TaskChoice(Settings):
+    task: Literal["stack", "lift", "place"] = "stack"
+    """Stack the red cube on the green one, lift it, or put it into a bin."""
+    env_id: str = ENV_ID
+    """MODULE:ID for a subclass of the task that the module registers. It is never imported unless it is given."""
+
+    @property
+    def chosen_id(self) -> str:
+        return TASK_IDS[self.task] if self.env_id == ENV_ID else self.env_id
+
+    def check(self) -> None:
+        if self.task != "stack" and self.env_id != ENV_ID:
+            raise UserError("--task and --env-id both choose the task; drop one")
+
+
+@dataclass(frozen=True)
+class SimulationConfig(TaskChoice):
     """What training simulates, and where."""
 
-    env_id: str = ENV_ID
-    """The task, or MODULE:ID for a subclass of it that the module registers."""
     gpu_sim: bool = False
     """Use ManiSkill's GPU backend, if there is a GPU."""
     partial_reset: bool = True
@@ -118,27 +134,45 @@ class WarmStartConfig(Settings):
 
 
 @dataclass(frozen=True)
+class RealArmConfig(Settings):
+    """Training for a real arm: perception is learned on simulated desks, and a scripted planner moves the arm."""
+
+    rig: str | None = None
+    """A rig file that describes the arm's cameras, cubes, delays and joint offsets, or `standard`."""
+    perception_lr: Positive = 4e-3
+    """The highest learning rate with a --rig."""
+    perception_batch_size: Annotated[int, Field(ge=2)] = 24
+    """Pairs of images in each of its minibatches."""
+
+
+@dataclass(frozen=True)
 class Config(TrainConfig):
     task: TaskConfig = field(default_factory=TaskConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     simulation: SimulationConfig = field(default_factory=SimulationConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
+    real_arm: RealArmConfig = field(default_factory=RealArmConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)
+
+    def check(self) -> None:
+        super().check()
+        if self.real_arm.rig is not None and self.simulation.chosen_id != ENV_ID:
+            raise UserError("a --rig's planner can only stack; drop --task and --env-id, or --rig")
 
 
 @dataclass(frozen=True)
-class InspectionConfig(Settings):
-    """Ways to see what the policy does."""
+class InspectionConfig(TaskChoice):
+    """The task, and ways to see what the policy does."""
 
-    env_id: str = ENV_ID
-    """The task, or MODULE:ID for a subclass of it. It is never taken from a checkpoint, since it imports code."""
     render_mode: RenderMode = "all"
     """Record the two cameras, a wide view, or all three."""
     videos: Annotated[int, Field(ge=0)] = 3
     """Episodes that --out keeps as videos and as ManiSkill trajectories."""
     blank_images: bool = False
     """Show the policy black images, to check that it relies on them."""
+    rig: str | None = None
+    """A rig file, or `standard`. Default: the checkpoint's. With no --checkpoint, it picks the shipped rig policy."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +189,34 @@ class ExportConfig(Settings):
     """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
     out: str = "policy.onnx"
     """The file to write."""
+    rig: str | None = None
+    """A rig file, or `standard`. Default: the checkpoint's. With no --checkpoint, it picks the shipped rig policy."""
+
+
+@dataclass(frozen=True)
+class DeployConfig(Settings):
+    port: str | None = None
+    """The arm's serial port, as lerobot-find-port names it."""
+    id: str = "follower"
+    """The arm's name, as it was given to lerobot-calibrate."""
+    rehearse: bool = False
+    """Use a MuJoCo model of the rig, with a real one's errors, and no hardware."""
+    check_rig: bool = False
+    """Or --check. Stack nothing: overlay the real and the simulated views, and fit the joints and the cameras."""
+    checkpoint: str | None = None
+    """A checkpoint file or a run folder that was trained with --rig. Default: the shipped one for the standard rig."""
+    rig: str | None = None
+    """A rig file, or `standard`. Default: the checkpoint's."""
+    out: str | None = None
+    """A folder for videos and the rehearsal's table, or for what --check writes (default: rig_check)."""
+    episodes: PositiveCount = 1
+    """Attempts to rehearse, each on another desk."""
+    seed: Count = 0
+    """The rehearsal's random seed."""
+    robot_urdf: str | None = None
+    """Rehearse with this model of the arm, such as the official one. Default: the checkpoint's."""
+    json: bool = False
+    """Print the rehearsal's figures as one JSON object."""
 
 
 FAST = Config().replace(
@@ -214,6 +276,10 @@ PRESETS = {"fast": FAST, "paper": PAPER}
 def adapt_defaults(config: Config) -> dict[str, Any]:
     """The defaults that go with the teacher and the budget."""
     teacher, minutes = config.warm_start.teacher, config.run.minutes
+    if config.real_arm.rig is not None:
+        # The learning rate falls to nothing, so the last policy is the best, and one validation is enough.
+        rollouts = {"num_envs": 40, "num_steps": 8, "total_timesteps": 100_000}
+        return rollouts | {"image_size": 96, "eval_share": 1.0, "eval_episodes": 32}
     if teacher == "ppo":
         # The state teacher renders nothing, so use more envs, and give it a larger share of steps than of minutes.
         in_steps = {"total_timesteps": 1_000_000, "teacher_share": 0.85} if minutes is None else {}

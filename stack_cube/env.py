@@ -5,7 +5,7 @@ from stack_cube.sim.vulkan import require_gpu_rendering, require_vulkan
 require_vulkan()
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -27,8 +27,9 @@ from stack_cube.sim.agent import SO101
 from stack_cube.sim.camera_observation import CameraObservation
 from stack_cube.sim.gpu_physics import require_gpu_physics
 from stack_cube.sim.scene import add_lights, cube_builder, separate_table_materials, table_builder
+from stack_cube.task.camera_views import POLICY_VIEWS, View
 from stack_cube.task.rewards import REWARDS, total
-from stack_cube.task.rules import CONTROL_HZ, CUBE_M, PHYSICS_HZ, Snapshot, spawn_cubes
+from stack_cube.task.rules import CONTROL_HZ, CUBE_M, PHYSICS_HZ, SPAWN_GAP_M, Snapshot, spawn_cubes
 
 
 class StackCubeEnv(BaseEnv):
@@ -41,7 +42,15 @@ class StackCubeEnv(BaseEnv):
 
     SUPPORTED_ROBOTS = ["so101"]  # noqa: RUF012
     SUPPORTED_OBS_MODES = ("rgb", "rgb+state", "state_dict")
+    views: ClassVar[dict[str, View]] = POLICY_VIEWS
+    """The policy's cameras, by name."""
+    expert: ClassVar[Any] = None
+    """What `--teacher scripted` imitates, as a subclass of `stack_cube.models.expert.Expert`. Default: that one."""
+    spawn_gap_m: ClassVar[float] = SPAWN_GAP_M
+    """The least distance between the red cube and its target at the start."""
     agent: SO101
+    latest: Snapshot
+    """The scene after the latest step."""
     _terms: dict[str, Tensor]
 
     def __init__(
@@ -118,7 +127,7 @@ class StackCubeEnv(BaseEnv):
 
     def reward_terms(self) -> dict[str, Tensor]:
         """The named reward terms of the latest step."""
-        self._terms = self._terms or REWARDS[self.task.reward](self._latest)
+        self._terms = self._terms or REWARDS[self.task.reward](self.latest)
         return self._terms
 
     def as_sensed(self, pictures: Tensor) -> Tensor:
@@ -129,14 +138,31 @@ class StackCubeEnv(BaseEnv):
         """Let one control step pass with the targets as they are. It is not a step of the episode."""
         self._step_action(None)
 
-    def evaluate(self) -> dict[str, Tensor]:
+    def overrides(self, *methods: str) -> bool:
+        """Whether this is a subclass with its own version of one of `methods`."""
+        return any(getattr(type(self), method) is not getattr(StackCubeEnv, method) for method in methods)
+
+    def lasting_success(self, info: dict[str, Tensor]) -> Tensor:
+        """What must still hold once the arm has been still for a second after a success."""
+        return info["success" if self.overrides("evaluate") else "stacked"]
+
+    def build_target(self) -> tuple[Any, float]:
+        """The actor that the red cube goes to, and the thickness of the part on which it should rest."""
+        return cube_builder(self.scene, "green_cube").build("green_cube"), CUBE_M
+
+    def get_info(self) -> dict[str, Any]:
         # ManiSkill calls this first after every step and reset; the observation and the reward use the same snapshot.
-        self._latest = scene = self.snapshot()
+        if self.overrides("evaluate"):
+            self.latest, self._terms = self.snapshot(), {}
+        return super().get_info()
+
+    def evaluate(self) -> dict[str, Tensor]:
+        self.latest = scene = self.snapshot()
         self._terms = {}
         return {"success": scene.success, "stacked": scene.stacked, "grasping": scene.grasping}
 
     def get_obs(self, info: dict[str, Any] | None = None, unflattened: bool = False) -> dict[str, Tensor]:
-        scene = self.snapshot() if info is None else self._latest
+        scene = self.snapshot() if info is None else self.latest
         draws_on_cpu = "rgb" in self.obs_mode and not self.gpu_sim_enabled
         if draws_on_cpu:
             # The driver has a thread of its own, which draws while this one works out the reward and the state.
@@ -154,7 +180,8 @@ class StackCubeEnv(BaseEnv):
     def compute_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
         return total(self.reward_terms())
 
-    compute_normalized_dense_reward = compute_dense_reward
+    def compute_normalized_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
+        return self.compute_dense_reward(obs, action, info)
 
     def _flatten_raw_obs(self, obs: Any) -> Any:
         return obs
@@ -179,7 +206,7 @@ class StackCubeEnv(BaseEnv):
 
     @property
     def _default_sensor_configs(self) -> list[CameraConfig]:
-        return cameras.policy_cameras(self.task.image_size, self.agent.fingers[0])
+        return cameras.policy_cameras(self.views, self.task.image_size, self.agent.fingers[0])
 
     @property
     def _default_human_render_camera_configs(self) -> CameraConfig:
@@ -191,8 +218,8 @@ class StackCubeEnv(BaseEnv):
     def _load_scene(self, options: dict[str, Any]) -> None:
         self.table = table_builder(self.scene).build_static("table")
         self.red_cube = cube_builder(self.scene, "red_cube").build("red_cube")
-        self.green_cube = cube_builder(self.scene, "green_cube").build("green_cube")
-        self.cube_sides_m = torch.full((self.num_envs, 2), CUBE_M, device=self.device)
+        self.green_cube, thickness_m = self.build_target()
+        self.cube_sides_m = torch.tensor([CUBE_M, thickness_m], device=self.device).repeat(self.num_envs, 1)
         self._generator = torch.Generator(self.device)
         if self.task.randomize:
             separate_table_materials(self.table)
@@ -208,9 +235,10 @@ class StackCubeEnv(BaseEnv):
             self.cpu_scene = cpu_scene.CpuScene(self)
 
     def _randomize_cubes(self) -> None:
-        cubes, rngs = (self.red_cube, self.green_cube), self._batched_episode_rng.rngs
+        cubes = [self.red_cube] if self.overrides("build_target") else [self.red_cube, self.green_cube]
+        rngs = self._batched_episode_rng.rngs
         sides_m = [[randomization.randomize_cube(cube, index, rng) for cube in cubes] for index, rng in enumerate(rngs)]
-        self.cube_sides_m = self.cube_sides_m.new_tensor(sides_m)
+        self.cube_sides_m = torch.cat([self.cube_sides_m.new_tensor(sides_m), self.cube_sides_m[:, len(cubes) :]], 1)
 
     def _randomize_visuals(self) -> None:
         for index, rng in enumerate(self._batched_episode_rng.rngs):
@@ -237,7 +265,7 @@ class StackCubeEnv(BaseEnv):
             self.cpu_scene = cpu_scene.CpuScene(self)
         # The env's own generator, and never torch's global one, which a policy's sampling also draws from.
         self._generator.manual_seed(int(self._episode_rng.randint(2**31)))
-        poses = spawn_cubes(self.cube_sides_m[env_idx], self._generator)
+        poses = spawn_cubes(self.cube_sides_m[env_idx], self._generator, self.spawn_gap_m)
         self.red_cube.set_pose(Pose.create(poses[:, 0]))
         self.green_cube.set_pose(Pose.create(poses[:, 1]))
         rest = poses.new_tensor(REST_POSE).repeat(len(env_idx), 1)

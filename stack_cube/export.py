@@ -1,4 +1,4 @@
-"""Write a policy as ONNX, with its normaliser inside and with what a real arm needs to know as metadata."""
+"""Write a policy as ONNX, with what a real arm needs to know as metadata. A rig's has the controller inside."""
 
 from collections.abc import Sequence
 

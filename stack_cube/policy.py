@@ -1,23 +1,32 @@
-"""A trained policy, for `StackCubeSO101-v0`."""
+"""A trained policy, for `StackCubeSO101-v0` or for a real rig."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from common.checkpoint import Checkpoint, load_weights
+from common.checkpoint import Checkpoint, load_checkpoint, load_weights
 from common.envs.base import Observation
+from common.errors import UserError
 from stack_cube.assets.arm_model import ArmModel
-from stack_cube.config import FAST
+from stack_cube.config import FAST, PROJECT
 from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.models.rig.policy import RigPolicy
+from stack_cube.task.rig import Rig, load_rig, require_similar
+
+_SHIPPED_FOR_RIG = Path(__file__).parent / "pretrained" / "rig_policy.pt"
 
 
 class Policy:
-    """Call it with an observation for its actions, both batched. `env_kwargs` make the env that it was trained on."""
+    """Call it with an observation for its actions, both batched. `env_id` and `env_kwargs` make its env."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
+        if is_for_rig(checkpoint):
+            raise UserError("this policy was trained with --rig; run it with stack_cube.deployment.Controller")
         config = checkpoint.settings(FAST)
-        self.model = CameraPolicy(config)
+        self.model = CameraPolicy(config, checkpoint.policy.get("cameras"))
+        self.env_id = config.simulation.chosen_id
         load_weights(self.model, checkpoint.policy["model"])
         urdf = None if config.task.robot_urdf is None else saved_arm(checkpoint)
         self.env_kwargs: dict[str, Any] = config.task.flat() | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
@@ -30,3 +39,20 @@ class Policy:
 
 def saved_arm(checkpoint: Checkpoint) -> ArmModel:
     return ArmModel(checkpoint.policy["arm"])
+
+
+def is_for_rig(checkpoint: Checkpoint) -> bool:
+    return "rig" in checkpoint.policy
+
+
+def load_rig_policy(source: str | Path | None, rig_file: str | Path | None = None) -> RigPolicy:
+    """The policy in a checkpoint or else the shipped one, on the rig of `rig_file` or else its own."""
+    checkpoint = load_checkpoint(_SHIPPED_FOR_RIG if source is None else source, PROJECT)
+    if not is_for_rig(checkpoint):
+        raise UserError(f"{source} was trained without --rig, so it suits no real arm; train with --rig standard")
+    trained = Rig.model_validate(checkpoint.policy["rig"])
+    rig = trained if rig_file is None else load_rig(rig_file)
+    require_similar(rig, trained)
+    policy = RigPolicy(rig, saved_arm(checkpoint), checkpoint.settings(FAST).task.image_size)
+    load_weights(policy, checkpoint.policy["rig_policy"])
+    return policy.eval()

@@ -4,14 +4,31 @@ from collections.abc import Sequence
 from typing import Any
 
 from common.cli import commands
+from common.cli.settings import flag
 from common.config import Launch
-from common.errors import reporting_errors
+from common.errors import notice, reporting_errors
 from stack_cube.config import PRESETS, PROJECT, Config, adapt_defaults
 from stack_cube.old_flags import OLD_FLAGS
 
 
 def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
-    return commands.parse_train(PROJECT, PRESETS, commands.arguments(argv, OLD_FLAGS), __doc__, adapt_defaults)
+    flags = commands.arguments(argv, OLD_FLAGS)
+    config, launch = commands.parse_train(PROJECT, PRESETS, flags, __doc__, adapt_defaults)
+    if config.real_arm.rig is not None and (unused := flags.keys() & config.flat().keys() - _used_with_a_rig(config)):
+        notice(f"With --rig, these have no effect: {' '.join(map(flag, sorted(unused)))}")
+    return config, launch
+
+
+def _used_with_a_rig(config: Config) -> set[str]:
+    return {
+        *config.run.flat(),
+        *config.real_arm.flat(),
+        "robot_urdf",
+        "image_size",
+        "num_envs",
+        "num_steps",
+        "evaluate",
+    }
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -28,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _evaluation_settings(config: Config, given: set[str]) -> dict[str, Any]:
     """As in `evaluate`, the task is the checkpoint's but for the flags that were given."""
     values, run = config.flat(), config.run
-    names = {"checkpoint", "seed", "env_id", "render_mode", "num_workers"} | (given & config.task.flat().keys())
+    names = {"checkpoint", "seed", "render_mode", "num_workers"} | (
+        given & {*config.task.flat(), "env_id", "task", "rig"}
+    )
     records = config.validation.capture_video
     out = run.run_dir or (f"{run.save_dir}/{run.exp_name or PROJECT}-evaluation" if records else None)
     settings = {"episodes": run.eval_episodes, "out": out} | ({} if records else {"videos": 0})

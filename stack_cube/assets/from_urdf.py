@@ -11,7 +11,7 @@ from common.errors import UserError
 from common.geometry.meshes import decimate, join
 from common.geometry.urdf import Urdf
 from common.storage.files import cache_folder, content_hash
-from stack_cube.assets.arm_model import JOINTS, ArmModel, Colour, assemble
+from stack_cube.assets.arm_model import JOINTS, REST_POSE, ArmModel, Colour, assemble
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.config import PROJECT
 
@@ -30,6 +30,7 @@ def load_arm(robot_urdf: str | Path | ArmModel | None) -> ArmModel:
     movable = [joint for joint in urdf.joints if joint.type != "fixed"]
     if sorted(joint.name for joint in movable) != sorted(JOINTS) or {joint.type for joint in movable} != {"revolute"}:
         raise UserError(f"{robot_urdf} is not an SO-101; its moving joints must be the revolute {', '.join(JOINTS)}")
+    _require_our_zeros(urdf)
     path = cache_folder("arms") / f"{content_hash(_VERSION, *urdf.files())}.pt"
     try:
         return ArmModel(load_checkpoint(path, PROJECT).policy)
@@ -37,6 +38,15 @@ def load_arm(robot_urdf: str | Path | ArmModel | None) -> ArmModel:
         arm = prepare_arm(urdf)
     Checkpoint(PROJECT, {}, arm.files, {}).save(path)
     return arm
+
+
+def _require_our_zeros(urdf: Urdf) -> None:
+    hand = next(joint.child for joint in urdf.joints if joint.name == "wrist_roll")
+    ours, angles = Urdf(built_in_arm().urdf_path), dict(zip(JOINTS, REST_POSE, strict=True))
+    if np.abs(urdf.poses(angles)[hand][:3, :3] - ours.poses(angles)["gripper_link"][:3, :3]).max() > 0.5:
+        raise UserError(
+            f"{urdf.path} has other joint zeros than LeRobot, as the old model has; use so101_new_calib.urdf"
+        )
 
 
 def prepare_arm(urdf: Urdf, full_meshes: bool = False) -> ArmModel:

@@ -3,7 +3,7 @@
 import importlib.util
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +13,20 @@ from common.errors import UserError, notice
 from common.storage.files import atomic_write, make_folder
 from common.storage.outputs import set_aside
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
-from stack_cube.config import FAST, PROJECT, ExportConfig, TaskConfig
-from stack_cube.models.camera_policy import CAMERAS, CameraPolicy
-from stack_cube.policy import Policy
-from stack_cube.task.camera_views import POLICY_VIEWS
+from stack_cube.config import FAST, PROJECT, Config, ExportConfig
+from stack_cube.deployment.controller import KEYS, ControlStep
+from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.models.rig.policy import RigPolicy
+from stack_cube.policy import Policy, is_for_rig, load_rig_policy
 from stack_cube.task.control import ACTIONS
 from stack_cube.task.rules import CONTROL_HZ, STATE_PARTS, STATE_SIZE
 
-_INPUTS = (*CAMERAS, "state")
+
+class _Graph(NamedTuple):
+    module: nn.Module
+    inputs: dict[str, Tensor]
+    outputs: list[str]
+    metadata: dict[str, Any]
 
 
 class _ExportedPolicy(nn.Module):
@@ -28,13 +34,13 @@ class _ExportedPolicy(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, state: Tensor) -> Tensor:
-        distribution = self.model.distribution({"base_rgb": base_rgb, "wrist_rgb": wrist_rgb, "state": state})
+    def forward(self, *groups: Tensor) -> Tensor:
+        distribution = self.model.distribution(dict(zip([*self.model.cameras, "state"], groups, strict=True)))
         return distribution.to_env(distribution.mode())
 
 
 def export_onnx(config: ExportConfig) -> Path:
-    """The inputs are one observation's groups, each with a batch axis of 1. The output is the `action`."""
+    """Write the policy or, if it is for a rig, the whole controller."""
     if importlib.util.find_spec("onnxscript") is None:
         raise UserError("exporting needs ONNX; install it with `pip install onnx onnxscript`")
     checkpoint, path = load_checkpoint(config.checkpoint, PROJECT), Path(config.out)
@@ -42,21 +48,21 @@ def export_onnx(config: ExportConfig) -> Path:
         raise UserError(f"{path} is a folder; give --out the name of a file, such as {path / 'policy.onnx'}")
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is a device or a pipe; give --out the name of a file")
-    task, model = checkpoint.settings(FAST).task, Policy(checkpoint).model
-    if "truth" in model.inputs:
-        raise UserError("this policy reads the cubes' poses, which no real arm knows; train one with --obs-mode rgb")
+    if config.rig is not None or is_for_rig(checkpoint):
+        graph = _controller_graph(load_rig_policy(config.checkpoint, config.rig))
+    else:
+        graph = _policy_graph(Policy(checkpoint).model, checkpoint.settings(FAST))
     make_folder(path.parent)
-    images = [torch.zeros(1, task.image_size, task.image_size, 3, dtype=torch.uint8) for _ in CAMERAS]
     program = torch.onnx.export(
-        _ExportedPolicy(model).eval(),
-        (*images, torch.zeros(1, STATE_SIZE)),
-        input_names=_INPUTS,
-        output_names=["action"],
+        graph.module.eval(),
+        tuple(graph.inputs.values()),
+        input_names=list(graph.inputs),
+        output_names=graph.outputs,
         dynamo=True,
         verbose=False,
     )
     assert program is not None
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in _metadata(task).items()})
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in graph.metadata.items()})
     # A node's metadata holds a traceback, with the user's paths.
     for node in program.model.graph:
         node.metadata_props.clear()
@@ -67,15 +73,31 @@ def export_onnx(config: ExportConfig) -> Path:
     return path
 
 
-def _metadata(task: TaskConfig) -> dict[str, Any]:
-    return {
+def _policy_graph(model: CameraPolicy, config: Config) -> _Graph:
+    """The inputs are one observation's groups, each with a batch axis of 1."""
+    if "truth" in model.inputs:
+        raise UserError("this policy reads the cubes' poses, which no real arm knows; train one with --obs-mode rgb")
+    mode, sizes = config.task.control_mode, {name: camera["size"] for name, camera in model.cameras.items()}
+    images = {name: torch.zeros(1, size, size, 3, dtype=torch.uint8) for name, size in sizes.items()}
+    metadata = {
+        "env_id": config.simulation.chosen_id,
         "joint_names": JOINTS,
         "rest_pose_rad": REST_POSE,
         "tool_in_gripper_link_m": TOOL_IN_GRIPPER_M,
         "state_parts": STATE_PARTS,
-        "control_mode": task.control_mode,
+        "control_mode": mode,
         "control_hz": CONTROL_HZ,
-        "action_names": list(ACTIONS[task.control_mode]),
-        "action_scale": list(ACTIONS[task.control_mode].values()),
-        "cameras": {f"{name}_rgb": view._asdict() | {"size": task.image_size} for name, view in POLICY_VIEWS.items()},
+        "action_names": list(ACTIONS[mode]),
+        "action_scale": list(ACTIONS[mode].values()),
+        "cameras": model.cameras,
     }
+    return _Graph(_ExportedPolicy(model), images | {"state": torch.zeros(1, STATE_SIZE)}, ["action"], metadata)
+
+
+def _controller_graph(policy: RigPolicy) -> _Graph:
+    """The inputs are the cameras' whole images, LeRobot's positions, and the last step's `next_memory`."""
+    step, cameras = ControlStep(policy), policy.rig.cameras.both
+    examples = step.example_inputs((camera.height, camera.width) for camera in cameras)
+    inputs = dict(zip(("base_rgb", "wrist_rgb", "positions", "memory"), examples, strict=True))
+    metadata = {"control_hz": CONTROL_HZ, "position_keys": KEYS, "rig": policy.rig.model_dump()}
+    return _Graph(step, inputs, ["action", "done", "next_memory"], metadata)

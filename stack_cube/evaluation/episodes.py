@@ -1,6 +1,6 @@
 """Whole episodes in the ManiSkill env itself, from which every reported figure comes."""
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import torch
@@ -14,7 +14,7 @@ from stack_cube.config import ENV_ID
 from stack_cube.task.rules import CONFIRM_STEPS, TOUCH_N
 from stack_cube.variants import make_env
 
-_INFO_KEYS = ("success", "strict_success", "grasped", "start_m", "off_centre_m")
+_INFO_KEYS, _TOWER_KEYS = ("success", "grasped", "start_m"), ("strict_success", "off_centre_m")
 
 
 class ConfirmSuccess(gymnasium.Wrapper):
@@ -27,17 +27,17 @@ class ConfirmSuccess(gymnasium.Wrapper):
         obs, info = self.env.reset(**kwargs)
         task: Any = self.unwrapped
         self._start_m = torch.cat([task.red_cube.pose.p[:, :2], task.green_cube.pose.p[:, :2]], 1)
-        self._grasped = torch.zeros_like(info["grasping"])
+        self._grasped = torch.zeros_like(task.latest.grasping)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         task: Any = self.unwrapped
-        self._grasped = self._grasped | info["grasping"]
-        if terminated:
+        self._grasped = self._grasped | task.latest.grasping
+        if terminated and info["success"]:
             for _ in range(CONFIRM_STEPS):
                 task.hold_still()
-            info["success"] = task.snapshot().stacked
+            info["success"] = task.lasting_success(task.get_info())
         off_centre_m = (task.red_cube.pose.p - task.green_cube.pose.p)[:, :2].norm(dim=1)
         strict = info["success"] & (off_centre_m < task.cube_sides_m[:, 1] / 2)
         for cube in (task.red_cube, task.green_cube) if terminated else ():
@@ -54,7 +54,8 @@ class ConfirmSuccess(gymnasium.Wrapper):
 def evaluation_envs(env_kwargs: dict[str, Any], count: int, env_id: str = ENV_ID) -> VecEnv:
     """`count` envs on the CPU backend."""
     envs = [ConfirmSuccess(make_env(env_id, **env_kwargs)) for _ in range(count)]
-    return JoinedEnv([ManiSkillEnv(env, info_keys=_INFO_KEYS) for env in envs])
+    keys = _INFO_KEYS if cast(Any, envs[0].unwrapped).overrides("evaluate") else (*_INFO_KEYS, *_TOWER_KEYS)
+    return JoinedEnv([ManiSkillEnv(env, info_keys=keys) for env in envs])
 
 
 def report(outcomes: dict[str, Tensor]) -> Report:
@@ -66,6 +67,7 @@ def report(outcomes: dict[str, Tensor]) -> Report:
     }
     if "start_m" in outcomes:
         columns |= dict(zip(("red_x_m", "red_y_m", "green_x_m", "green_y_m"), outcomes["start_m"].T, strict=True))
+    if "strict_success" in outcomes:
         strict = outcomes["strict_success"]
         columns |= {"off_centre_m": outcomes["off_centre_m"], "strict_success": strict}
         figures["strict_success_rate"] = strict.double().mean().item()

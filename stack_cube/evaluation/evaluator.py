@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from common.checkpoint import load_checkpoint
+from common.cli.settings import flag
 from common.envs.base import Observation
 from common.envs.parallel import spread
 from common.errors import UserError, notice
@@ -19,11 +20,13 @@ from stack_cube.config import FAST, PROJECT, EvaluateConfig
 from stack_cube.evaluation.episodes import evaluation_envs, report
 from stack_cube.evaluation.failure_map import draw_failure_map
 from stack_cube.evaluation.recording import record_episodes
-from stack_cube.models.camera_policy import CAMERAS
-from stack_cube.policy import Policy
+from stack_cube.evaluation.rig_episodes import rig_report
+from stack_cube.evaluation.video import cameras_in
+from stack_cube.models.rig.policy import Actor
+from stack_cube.policy import Policy, is_for_rig, load_rig_policy
 from stack_cube.sim.vulkan import require_vulkan
 
-_ENVS = 4
+_ENVS, _RIG_ENVS = 4, 10
 """Independent of the number of cores, so that a seed gives the same episodes everywhere."""
 
 
@@ -31,8 +34,14 @@ def evaluate(**settings: Any) -> Report:
     """Takes the fields of `EvaluateConfig`. The task's come from the checkpoint unless they are given."""
     options = EvaluateConfig().replace(**settings).evaluation
     checkpoint = load_checkpoint(options.checkpoint, PROJECT)
+    if settings.get("rig") is not None or is_for_rig(checkpoint):
+        return _evaluate_on_rig(EvaluateConfig().replace(**settings), set(settings))
     trained = checkpoint.settings(FAST).task
     config, policy = EvaluateConfig(task=trained).replace(**settings), Policy(checkpoint)
+    if not settings.keys() & {"task", "env_id"}:
+        if ":" in policy.env_id:
+            raise UserError(f"this policy is for a task in a module; to import that, add --env-id {policy.env_id}")
+        config = config.replace(env_id=policy.env_id)
     if (config.task.control_mode, config.task.image_size) != (trained.control_mode, trained.image_size):
         raise UserError(
             "a policy only works with the --control-mode and --image-size that it was trained on; drop them"
@@ -47,7 +56,7 @@ def evaluate(**settings: Any) -> Report:
     if config.inspection.blank_images:
         act = functools.partial(_with_blank_images, act)
     seed = derive_seed(Stream.EVALUATION, options.seed)
-    build = functools.partial(evaluation_envs, env_kwargs, env_id=config.inspection.env_id)
+    build = functools.partial(evaluation_envs, env_kwargs, env_id=config.inspection.chosen_id)
     with spread(build, min(_ENVS, options.episodes), config.workers.num_workers) as env:
         result = report(run_episodes(env, act, options.episodes, seed, show_progress=True))
     if folder is not None:
@@ -60,5 +69,24 @@ def evaluate(**settings: Any) -> Report:
     return result
 
 
+def _evaluate_on_rig(config: EvaluateConfig, given: set[str]) -> Report:
+    """Attempts on the simulated desks of training. `deploy --rehearse` has an independent model, and videos."""
+    options = config.evaluation
+    if foreign := sorted(given & {*config.task.flat(), "task", "env_id"}):
+        raise UserError(f"{flag(foreign[0])} does not apply to a policy for a rig; drop it")
+    policy = load_rig_policy(options.checkpoint, config.inspection.rig)
+    folder = None if options.out is None else make_folder(options.out)
+    from stack_cube.sim.desk.env import DeskEnv  # It loads the simulator.
+
+    count, seed = min(_RIG_ENVS, options.episodes), derive_seed(Stream.EVALUATION, options.seed)
+    env = DeskEnv(policy.rig, policy.arm, policy.image_size, count, 0 if config.inspection.blank_images else count)
+    result = rig_report(run_episodes(env, Actor(policy), options.episodes, seed, show_progress=True))
+    if folder is not None:
+        with output_folder(folder) as new:
+            result.write(new)
+            draw_failure_map(result.rows, new / "failure_map.png")
+    return result
+
+
 def _with_blank_images(act: Callable[[Observation], Tensor], obs: Observation) -> Tensor:
-    return act(obs | {camera: 0 * obs[camera] for camera in CAMERAS})
+    return act(obs | {camera: 0 * obs[camera] for camera in cameras_in(obs)})

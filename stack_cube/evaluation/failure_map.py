@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 _OUTCOMES: dict[str, dict[str, Any]] = {
-    "stacked": {"color": "0.7", "marker": ".", "s": 25},
+    "succeeded": {"color": "0.7", "marker": ".", "s": 25},
     "grasped, then failed": {"color": "tab:orange", "marker": "s", "s": 30},
     "never grasped": {"color": "tab:purple", "marker": "x", "s": 40},
 }
@@ -34,4 +34,4 @@ def draw_failure_map(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
 
 
 def _outcome(row: Mapping[str, Any]) -> str:
-    return "stacked" if row["success"] else "grasped, then failed" if row["grasped"] else "never grasped"
+    return "succeeded" if row["success"] else "grasped, then failed" if row["grasped"] else "never grasped"

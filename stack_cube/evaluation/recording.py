@@ -19,7 +19,7 @@ def record_episodes(
     act: Callable[[Observation], Tensor], config: EvaluateConfig, env_kwargs: dict[str, Any], seeds: range, folder: Path
 ) -> None:
     """Write `trajectories.h5`, and `episode_0.mp4` and on, which end with the second that the tower must stand."""
-    plain = make_env(config.inspection.env_id, **env_kwargs, render_mode="rgb_array")
+    plain = make_env(config.inspection.chosen_id, **env_kwargs, render_mode="rgb_array")
     # Only now, since making the env has chosen the Vulkan driver.
     from mani_skill.utils.wrappers.record import RecordEpisode
 

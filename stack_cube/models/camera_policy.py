@@ -1,4 +1,4 @@
-"""The two-camera policy."""
+"""The camera policy."""
 
 from collections.abc import Callable
 
@@ -12,10 +12,12 @@ from common.model import ActorCritic, Prediction, mlp, orthogonal
 from common.normalizer import Normalizer
 from stack_cube.config import Config
 from stack_cube.models.encoders import NatureCNN, SmallEncoder
+from stack_cube.task.camera_views import POLICY_VIEWS, Cameras, described
 from stack_cube.task.control import ACTION_SIZES
 from stack_cube.task.rules import OFFSETS, STATE_SIZE, TRUTH_SIZE
 
 CAMERAS = ("base_rgb", "wrist_rgb")
+"""The built-in tasks' images."""
 _RELU_GAIN = 2**0.5
 _LARGEST_LABEL = 0.98
 """Scales the teacher's actions, since ±1 would be infinite before the tanh."""
@@ -28,23 +30,24 @@ class CameraPolicy(ActorCritic):
     the policy has a `teacher`, PPO also minimises the loss of imitating that.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, cameras: Cameras | None = None) -> None:
         super().__init__()
+        self.cameras = cameras or described(POLICY_VIEWS, config.task.image_size)
         self._offset_loss, self._imitation_loss = config.network.offset_loss, config.warm_start.imitation_loss
         self._is_original, actions = config.network.architecture == "nature", ACTION_SIZES[config.task.control_mode]
         self.teacher: Callable[[Observation], Tensor] | None = None
         encoder = NatureCNN if self._is_original else SmallEncoder
         # One image encoder for each camera. Checkpoints store their weights under this name.
-        self.towers = nn.ModuleList(encoder(config.task.image_size) for _ in CAMERAS)
+        self.towers = nn.ModuleList(encoder(camera["size"]) for camera in self.cameras.values())
         self.normalizer = Normalizer("state", STATE_SIZE, min_std=1e-3)
         self.truth_normalizer = Normalizer("truth", TRUTH_SIZE, min_std=1e-3)
         self._known = [self.normalizer] * config.network.include_state
         self._known += [self.truth_normalizer] * (config.network.obs_mode == "rgb+state")
-        self.inputs = (*CAMERAS, *(normalizer.group for normalizer in self._known))
+        self.inputs = (*self.cameras, *(normalizer.group for normalizer in self._known))
         if self._known:
             layer = nn.Linear(sum(len(known.mean) for known in self._known), encoder.size)
             self.state = nn.Sequential(layer if self._is_original else orthogonal(layer))
-        size = (len(CAMERAS) + bool(self._known)) * encoder.size
+        size = (len(self.cameras) + bool(self._known)) * encoder.size
         if self._is_original:
             self.trunk = nn.Sequential()
             self.actor = mlp([size, 512, actions], output_gain=0.01 * _RELU_GAIN)
@@ -84,7 +87,7 @@ class CameraPolicy(ActorCritic):
         return {"loss": loss, "action_loss": action_loss, "offset_loss": offset_loss, "value_loss": value_loss}
 
     def _encode(self, obs: Observation) -> Tensor:
-        seen = [encoder(obs[camera]) for encoder, camera in zip(self.towers, CAMERAS, strict=True)]
+        seen = [encoder(obs[camera]) for encoder, camera in zip(self.towers, self.cameras, strict=True)]
         if self._known:
             seen.append(self.state(torch.cat([known(obs[known.group]) for known in self._known], 1)).relu())
         return self.trunk(torch.cat(seen, 1)).relu()

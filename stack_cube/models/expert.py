@@ -11,7 +11,7 @@ from stack_cube.config import ControlMode
 from stack_cube.task.control import GRIPPER_RAD, JOINT_RAD, SHIFT_M, TURN_RAD, top_down_turn
 from stack_cube.task.rules import GRASPING, GREEN, JOINT_ANGLES, RED, RED_YAW, RISE, TARGETS
 
-_APPROACH_RAD, _SQUEEZE_RAD, _RELEASE_RAD = 0.48, -0.1, 0.9
+_APPROACH_RAD, SQUEEZE_RAD, RELEASE_RAD = 0.48, -0.1, 0.9
 _HOVER_M = 0.036
 """Above the red cube's centre, where the fingertips clear its top."""
 _CARRY_M = 0.009
@@ -19,26 +19,17 @@ _CARRY_M = 0.009
 
 
 class Expert:
-    """Maps observations that have `state` and `truth` to actions."""
+    """Maps observations that have `state` and `truth` to actions. Another task's expert overrides `plan`."""
 
     def __init__(self, kinematics: Kinematics, mode: ControlMode) -> None:
         self._kinematics, self._mode = kinematics, mode
 
     def __call__(self, obs: Observation) -> Tensor:
         state, truth = obs["state"], obs["truth"]
-        targets, red, green = state[:, TARGETS], truth[:, RED], truth[:, GREEN]
+        targets = state[:, TARGETS]
         # Control the commanded tool pose: the measured one lags, and would overshoot.
         tool = self._kinematics.forward(targets)
-        lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
-        height = red[:, 2] - green[:, 2] - truth[:, RISE]
-        # Hysteresis: once the gripper is opening, keep opening even if the cube slips a little.
-        tolerance_m = torch.where(targets[:, 5] > 0.1, 0.013, 0.007)
-        placed = (height.abs() < 0.0015) & ((red - green)[:, :2].norm(dim=1) < tolerance_m)
-        held = (truth[:, GRASPING] > 0)[:, None]
-        fetch = _fetch(tool, targets[:, 4], red, truth[:, RED_YAW], green)
-        plan = torch.where(held, _carry(red, lag, green, height), fetch)
-        plan = torch.where(placed[:, None], plan.new_tensor([0, 0, 0, 0, _RELEASE_RAD]), plan)
-
+        plan = self.plan(tool, state, truth)
         across = plan[:, :2] / plan[:, :2].abs().amax(1, keepdim=True).clamp(min=SHIFT_M)
         shift = torch.column_stack([across, (plan[:, 2] / SHIFT_M).clamp(-1, 1)])
         yaw = (plan[:, 3] / TURN_RAD).clamp(-1, 1)
@@ -50,6 +41,22 @@ class Expert:
             return torch.column_stack([shift, (turn / TURN_RAD).clamp(-1, 1), grip])
         change = self._kinematics.move(targets, tool, SHIFT_M * shift, turn) - targets[:, :5]
         return torch.column_stack([change / change.abs().amax(1, keepdim=True).clamp(min=JOINT_RAD), grip])
+
+    def plan(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
+        """[B, 5]: the shift in metres and the turn that are left for `tool`, and the gripper's target."""
+        red, green = truth[:, RED], truth[:, GREEN]
+        lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
+        height = red[:, 2] - green[:, 2] - truth[:, RISE]
+        # Hysteresis: once the gripper is opening, keep opening even if the cube slips a little.
+        tolerance_m = torch.where(state[:, TARGETS][:, 5] > 0.1, 0.013, 0.007)
+        placed = (height.abs() < 0.0015) & ((red - green)[:, :2].norm(dim=1) < tolerance_m)
+        held = (truth[:, GRASPING] > 0)[:, None]
+        plan = torch.where(held, _carry(red, lag, green, height), self.fetch(tool, state, truth))
+        return torch.where(placed[:, None], plan.new_tensor([0, 0, 0, 0, RELEASE_RAD]), plan)
+
+    def fetch(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
+        """The plan for grasping the red cube."""
+        return _fetch(tool, state[:, TARGETS][:, 4], truth[:, RED], truth[:, RED_YAW], truth[:, GREEN])
 
 
 def _fetch(tool: Tool, roll: Tensor, red: Tensor, red_yaw: Tensor, green: Tensor) -> Tensor:
@@ -63,7 +70,7 @@ def _fetch(tool: Tool, roll: Tensor, red: Tensor, red_yaw: Tensor, green: Tensor
     # Below the cube's top, a long move sideways would knock it away.
     room_m = 0.003 + 2 * (tool.position[:, 2] - red[:, 2] - 0.024).clamp(min=0)
     around = (misalignment_m < 0.004) & (tool.position[:, 2] < red[:, 2] + 0.008)
-    grip = torch.where(around, _SQUEEZE_RAD, _APPROACH_RAD)
+    grip = torch.where(around, SQUEEZE_RAD, _APPROACH_RAD)
     down = torch.where(around, red[:, 2] + 0.001 - tool.position[:, 2], down)
     return torch.column_stack([_at_most(0.7 * across, room_m), down, 0.7 * turn, grip])
 
@@ -89,7 +96,7 @@ def _carry(red: Tensor, lag: Tensor, green: Tensor, height: Tensor) -> Tensor:
     distance_m = (green - red)[:, :2].norm(dim=1)
     wanted_gap_m = (2 * (distance_m - 0.004)).clamp(-0.002, _CARRY_M)
     room_m = (distance_m - 0.058).clamp(min=0) + 2 * (gap_m + 0.003).clamp(min=0)
-    rest = across.new_tensor([0, _SQUEEZE_RAD]).expand(len(red), 2)
+    rest = across.new_tensor([0, SQUEEZE_RAD]).expand(len(red), 2)
     return torch.column_stack([_at_most(0.7 * across, room_m), wanted_gap_m - gap_m, rest])
 
 

@@ -1,6 +1,6 @@
 """Where the cameras are."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class View(NamedTuple):
@@ -17,3 +17,10 @@ POLICY_VIEWS = {
     "wrist": View((0.011, -0.055, -0.035), (0.011, 0.0, -0.125), 85, (0, -1, 0), "gripper_link"),
 }
 WIDE_VIEW = View((0.52, -0.4, 0.3), (0.15, 0.0, 0.1), 40)
+
+Cameras = dict[str, dict[str, Any]]
+"""By the name of its image in an observation, each camera's `View` fields and its `size` in pixels."""
+
+
+def described(views: dict[str, View], size: int) -> Cameras:
+    return {f"{name}_rgb": view._asdict() | {"size": size} for name, view in views.items()}

@@ -14,8 +14,9 @@ CUBE_M = 0.03
 CONFIRM_STEPS = CONTROL_HZ
 """A tower counts if it still stands after this many steps with the arm held still."""
 OPEN_RAD = 0.6
+SPAWN_GAP_M = 0.05
 
-_SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M, _SPAWN_GAP_M = (0.235, 0.0), 0.06, 0.05
+_SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M = (0.235, 0.0), 0.06
 _SPAWN_DRAWS = 48
 _HEIGHT_TOLERANCE_M, _STILL_M_S = 0.003, 0.1
 _GRASP_N, TOUCH_N = 0.3, 1e-3
@@ -36,12 +37,12 @@ OFFSETS, RED, GREEN, RED_YAW, GRASPING, RISE = slice(0, 8), slice(8, 11), slice(
 """Parts of `truth`."""
 
 
-def spawn_cubes(sides_m: Tensor, generator: torch.Generator) -> Tensor:
+def spawn_cubes(sides_m: Tensor, generator: torch.Generator, gap_m: float = SPAWN_GAP_M) -> Tensor:
     """[B, 2, 7]: the position and the wxyz quaternion of the red cube and the green one, for their sides [B, 2]."""
     count, device = len(sides_m), sides_m.device
     draws = (2 * torch.rand(count, _SPAWN_DRAWS, 2, 2, generator=generator, device=device) - 1) * _SPAWN_HALF_WIDTH_M
     # The first draw with a wide enough gap. Over half of all draws have one.
-    first = ((draws[:, :, 0] - draws[:, :, 1]).norm(dim=2) >= _SPAWN_GAP_M).byte().argmax(1)
+    first = ((draws[:, :, 0] - draws[:, :, 1]).norm(dim=2) >= gap_m).byte().argmax(1)
     places = draws[torch.arange(count, device=device), first] + sides_m.new_tensor(_SPAWN_CENTRE_M)
     half_yaws = torch.rand(count, 1, generator=generator, device=device) * sides_m.new_tensor([math.pi, 0])
     zeros = torch.zeros_like(sides_m)

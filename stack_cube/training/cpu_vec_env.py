@@ -1,6 +1,6 @@
 """Several CPU scenes stepped as one batch, for training."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -14,9 +14,17 @@ from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rewards import REWARDS, total
 from stack_cube.task.rules import CONFIRM_STEPS, Snapshot
 from stack_cube.training.start_states import REAL, StartSampler, construct_start
-from stack_cube.variants import make_env
+from stack_cube.variants import TaskTraits, make_env, task_traits
 
 _START_TRIES = 4
+
+
+class Transition(NamedTuple):
+    obs: Observation
+    reward_terms: dict[str, Tensor]
+    success: Tensor
+    failed: Tensor
+    grasping: Tensor
 
 
 class CpuVecEnv(VecEnv):
@@ -26,9 +34,11 @@ class CpuVecEnv(VecEnv):
     counts, and earns `success_bonus`, only if the tower stands a second later.
     """
 
+    _obs_mode = "state_dict"
+
     def __init__(self, task: TaskConfig, arm: ArmModel, success_bonus: float, count: int, env_id: str = ENV_ID) -> None:
         self.num_envs, self._task, self._success_bonus = count, task, success_bonus
-        settings: dict[str, Any] = task.flat() | {"robot_urdf": arm, "obs_mode": "state_dict"}
+        settings: dict[str, Any] = task.flat() | {"robot_urdf": arm, "obs_mode": self._obs_mode}
         self._envs = [cast(Any, make_env(env_id, **settings).unwrapped) for _ in range(count)]
         self._kinematics = self._envs[0].agent.kinematics
         self.configure(EpisodeRules())
@@ -37,6 +47,9 @@ class CpuVecEnv(VecEnv):
         self._rules = rules
         for env in self._envs:
             env.reconfiguration_freq = rules.reconfiguration_freq
+
+    def traits(self) -> TaskTraits:
+        return task_traits(self._envs[0])
 
     def wide_view(self) -> Tensor:
         return self._envs[0].render_rgb_array()[0]
@@ -53,22 +66,13 @@ class CpuVecEnv(VecEnv):
         return self._observe(torch.arange(self.num_envs), snapshot)
 
     def step(self, actions: Tensor) -> Step:
-        all_rows = torch.arange(self.num_envs)
-        self._targets = next_targets(
-            self._kinematics, self._task.control_mode, self._targets, self._angles, actions.cpu()
-        )
-        for env, targets in zip(self._envs, self._targets.tolist(), strict=True):
-            env.agent.controller.drive(targets)
-            env.cpu_scene.advance(1)
-        snapshot = self._snapshot(all_rows)
-        obs, self._angles = self._observe(all_rows, snapshot), snapshot.joints.clone()
+        obs, terms, claimed, failed, grasping = self._advance(actions.cpu())
         self._lengths += 1
-        self._grasped |= snapshot.grasping
-        terminated = snapshot.success & self._rules.ends_at_success
-        success = self._confirm(snapshot.success & ~self._succeeded)
+        self._grasped |= grasping
+        terminated = (claimed | failed) & self._rules.ends_at_success
+        success = self._confirm(claimed & ~self._succeeded)
         self._succeeded |= success
         truncated = ~terminated & (self._lengths >= self._rules.steps)
-        terms = REWARDS[self._task.reward](snapshot)
         info = {"success": self._succeeded.clone(), "grasped": self._grasped.clone(), "start": self._starts.clone()} | {
             f"reward/{name}": terms[name] for name in terms
         }
@@ -83,14 +87,28 @@ class CpuVecEnv(VecEnv):
         for env in self._envs:
             env.close()
 
+    def _advance(self, actions: Tensor) -> Transition:
+        all_rows = torch.arange(self.num_envs)
+        self._targets = next_targets(self._kinematics, self._task.control_mode, self._targets, self._angles, actions)
+        for env, targets in zip(self._envs, self._targets.tolist(), strict=True):
+            env.agent.controller.drive(targets)
+            env.cpu_scene.advance(1)
+        snapshot = self._snapshot(all_rows)
+        obs, self._angles = self._observe(all_rows, snapshot), snapshot.joints.clone()
+        terms, failed = REWARDS[self._task.reward](snapshot), torch.zeros_like(snapshot.success)
+        return Transition(obs, terms, snapshot.success, failed, snapshot.grasping)
+
+    def _lasts(self, row: Tensor) -> Tensor:
+        self._envs[row].cpu_scene.advance(CONFIRM_STEPS)
+        return self._snapshot(row).stacked
+
     def _confirm(self, claimed: Tensor) -> Tensor:
         """Check which claimed towers would stand for a second, and put their scenes back as they were."""
         standing = claimed.clone()
         for row in claimed.nonzero():
             physics = self._envs[row].scene.px
             before = physics.pack()
-            self._envs[row].cpu_scene.advance(CONFIRM_STEPS)
-            standing[row] = self._snapshot(row).stacked
+            standing[row] = self._lasts(row)
             physics.unpack(before)
         return standing
 

@@ -16,10 +16,11 @@ from common.envs.parallel import spread, spread_beside
 from common.errors import UserError, notice
 from common.parallel.hardware import usable_cores
 from stack_cube.assets.arm_model import ArmModel
-from stack_cube.config import EPISODE_STEPS, Config
+from stack_cube.config import ENV_ID, EPISODE_STEPS, Config
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rules import CONFIRM_STEPS
 from stack_cube.training.cpu_vec_env import CpuVecEnv
+from stack_cube.training.subclass_vec_env import SubclassVecEnv
 from stack_cube.training.video_recorder import VideoRecorder
 from stack_cube.variants import make_env
 
@@ -29,7 +30,7 @@ _WORKER_BYTES, _SCENE_BYTES = 750e6, 5e6
 
 
 class TrainingEnvs(NamedTuple):
-    """Both have `configure(rules)`."""
+    """Both have `configure(rules)`, and the validation envs have `traits()`."""
 
     training: VideoRecorder
     validation: VideoRecorder
@@ -43,7 +44,8 @@ def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[T
     # A policy that must discover letting go needs a bonus that outweighs its early fallen towers. The state teacher
     # also has the progress reward, and with a larger bonus it drops the cube from a height to save time.
     bonus *= {"scripted": 1, "ppo": 1.2, "none": 3}[config.warm_start.teacher]
-    build = functools.partial(CpuVecEnv, config.task, arm, bonus, env_id=config.simulation.env_id)
+    env_id = config.simulation.chosen_id
+    build = functools.partial(CpuVecEnv if env_id == ENV_ID else SubclassVecEnv, config.task, arm, bonus, env_id=env_id)
     settings, workers = config.validation, config.workers.num_workers
     count = settings.num_eval_envs or min(_VALIDATION_ENVS, config.run.eval_episodes)
     with contextlib.ExitStack() as stack:
@@ -69,7 +71,7 @@ class BatchedEnvs(ManiSkillEnv):
         if config.warm_start.near_goal_share:
             raise UserError("start states are constructed on the CPU only; add --no-gpu-sim to --near-goal-share")
         settings: dict[str, Any] = config.task.flat() | {"robot_urdf": arm, "num_envs": config.ppo.num_envs}
-        env = make_env(simulation.env_id, obs_mode="rgb+state", **settings)
+        env = make_env(simulation.chosen_id, obs_mode="rgb+state", **settings)
         self._episodes = _TrainingEpisodes(env, success_bonus)
         super().__init__(self._episodes, info_keys=self._episodes.info_keys)
 
@@ -97,8 +99,8 @@ class _TrainingEpisodes(gymnasium.Wrapper):
         going_on = self._task.elapsed_steps > 0
         wait = self._wait * going_on
         obs, reward, claimed, _, info = self.env.step(action * (wait == 0)[:, None])
-        confirmed, ends_at_success = (wait == 1) & info["stacked"], self.rules.ends_at_success
-        self._grasped = (self._grasped & going_on) | info["grasping"]
+        confirmed, ends_at_success = (wait == 1) & self._task.lasting_success(info), self.rules.ends_at_success
+        self._grasped = (self._grasped & going_on) | self._task.latest.grasping
         self._succeeded = (self._succeeded & going_on) | confirmed
         self._wait = torch.where(wait > 0, wait - 1, CONFIRM_STEPS * (claimed & ~self._succeeded))
         terminated = (wait == 1) & ends_at_success

@@ -9,7 +9,7 @@ from torch import Tensor
 from common import ranks
 from common.config import Launch
 from common.envs.base import select
-from common.errors import notice
+from common.errors import UserError, notice
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
 from common.parallel.hardware import require_memory
@@ -21,7 +21,7 @@ from common.run.trainer import Trainer
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
-from stack_cube.config import EPISODE_STEPS, PROJECT, Config
+from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, Config
 from stack_cube.evaluation.episodes import report
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.expert import Expert
@@ -30,14 +30,18 @@ from stack_cube.policy import saved_arm
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.progress_reward import ProgressReward
+from stack_cube.task.rig import Rig, load_rig
 from stack_cube.training.envs import TrainingEnvs, open_envs
 from stack_cube.training.imitation import Imitation
 from stack_cube.training.start_states import NEAR_GOAL, REAL
+from stack_cube.variants import TaskTraits
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
+    if config.real_arm.rig is not None:
+        return _train_for_rig(config, config.real_arm.rig, run)
     if config.warm_start.teacher != "none" and config.warm_start.imitation_share:
         require_memory(
             config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
@@ -48,13 +52,29 @@ def train(config: Config, launch: Launch | None = None) -> Path:
         return StackTrainer(config, arm, envs, run).train()
 
 
+def _train_for_rig(config: Config, source: str, run: Run) -> Path:
+    if config.task.image_size % 8:
+        raise UserError(f"--image-size is {config.task.image_size}; with --rig it must be a multiple of 8")
+    rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(source)
+    arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
+    from stack_cube.training.rig_trainer import RigTrainer  # It loads the simulator.
+
+    return RigTrainer(config, rig, arm, run).train()
+
+
 class StackTrainer(Trainer):
     saved_attributes = ("stage", "began", "iterations")
 
     def __init__(self, config: Config, arm: ArmModel, envs: TrainingEnvs, run: Run) -> None:
         self._config, self._simulation, self._validation = config.warm_start, config.simulation, config.validation
-        self._envs, self._model = envs, CameraPolicy(config)
-        super().__init__(run, {"model": self._model}, {"arm": arm.files})
+        traits: TaskTraits = envs.validation.call("traits")[0]
+        self._envs, self._model, self._stacks = envs, CameraPolicy(config, traits.cameras), not traits.has_own_rules
+        cameras = {} if config.simulation.chosen_id == ENV_ID else {"cameras": traits.cameras}
+        super().__init__(run, {"model": self._model}, {"arm": arm.files} | cameras)
+        if traits.has_own_rules and traits.expert is None and self._config.teacher == "scripted":
+            notice("This task has no `expert`, so the policy imitates stacking. Give it one, or use --teacher ppo.")
+        if traits.has_own_rules and (self._config.near_goal_share or self._config.progress_reward):
+            notice("--near-goal-share and --progress-reward serve stacking alone, so this task goes without them.")
         self._collector: Collector | None = None
         self._teacher = StateTeacher(config).to(run.device) if self._config.teacher == "ppo" else None
         ppo = PPO(self._model, config.ppo)
@@ -62,7 +82,7 @@ class StackTrainer(Trainer):
         self._ends = {"teacher": 0.0, "ppo": 1.0}
         """The end of each stage, as a share of the budget."""
         if self._config.teacher == "scripted":
-            self._model.teacher = Expert(Kinematics(arm, run.device), config.task.control_mode)
+            self._model.teacher = (traits.expert or Expert)(Kinematics(arm, run.device), config.task.control_mode)
         elif self._teacher is not None:
             self._stages["teacher"], self._model.teacher = PPO(self._teacher, teacher_ppo(config)), self._teacher.label
             self._ends["teacher"] = self._config.teacher_share
@@ -103,9 +123,11 @@ class StackTrainer(Trainer):
     def _start_collecting(self) -> Collector:
         config, simulation, on_cameras = self._config, self._simulation, self.stage != "teacher"
         steps, rebuilds = min(config.train_ep_len, EPISODE_STEPS), simulation.reconfiguration_freq or 0
-        rules = EpisodeRules(steps, on_cameras, simulation.partial_reset, rebuilds, config.near_goal_share)
+        rules = EpisodeRules(
+            steps, on_cameras, simulation.partial_reset, rebuilds, self._stacks * config.near_goal_share
+        )
         self._envs.training.call("configure", rules)
-        shaped = config.progress_reward or not on_cameras
+        shaped = self._stacks and (config.progress_reward or not on_cameras)
         return Collector(ProgressReward(self._envs.training) if shaped else self._envs.training, self.run.env_seed)
 
     def _record_episodes(self, episodes: dict[str, Tensor]) -> None:

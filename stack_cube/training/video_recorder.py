@@ -11,8 +11,7 @@ from torch import Tensor
 from common.envs.base import Step, VecEnv, Wrapper
 from common.storage.files import make_folder
 from stack_cube.config import RenderMode
-from stack_cube.evaluation.video import frame
-from stack_cube.models.camera_policy import CAMERAS
+from stack_cube.evaluation.video import cameras_in, frame
 from stack_cube.task.rules import CONTROL_HZ
 
 
@@ -40,6 +39,6 @@ class VideoRecorder(Wrapper):
         step = self.env.step(actions)
         if self._video is not None:
             # A teacher's envs take no images.
-            mode = self._mode if CAMERAS[0] in step.obs else "rgb_array"
+            mode = self._mode if cameras_in(step.obs) else "rgb_array"
             self._video.append_data(frame(mode, step.obs, lambda: self.call("wide_view")[0]))
         return step

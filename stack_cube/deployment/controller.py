@@ -1,0 +1,150 @@
+"""From a LeRobot observation to a LeRobot action."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from common.errors import UserError
+from common.parallel.hardware import torch_threads
+from stack_cube.assets.arm_model import JOINTS
+from stack_cube.assets.chain import register_constants
+from stack_cube.models.rig.planner import DONE, MEMORY_SIZE, PHASES, Memory
+from stack_cube.models.rig.policy import RigPolicy
+from stack_cube.policy import load_rig_policy
+from stack_cube.task.rig import Rig
+from stack_cube.task.rules import CONTROL_HZ
+
+KEYS = tuple(f"{joint}.pos" for joint in JOINTS)
+"""LeRobot's names for the joints' positions: degrees for the arm, and 0 to 100 for the gripper."""
+_GRIPPER_RANGE_DEG = (-10, 100)
+
+
+class Controller:
+    """Stacks the red cube on the green one with a real SO-101. Call it once every `1 / hz` seconds until it is `done`.
+
+    The default `checkpoint` is the shipped policy for the standard rig. A `rig` file replaces the one that the policy
+    was trained on; its cameras must be about the same. It keeps no clock, so a simulator can drive it too.
+    """
+
+    hz = CONTROL_HZ
+
+    def __init__(self, checkpoint: str | Path | None = None, rig: str | Path | None = None) -> None:
+        policy = load_rig_policy(checkpoint, rig)
+        self._rig, self._image_size = policy.rig, policy.image_size
+        # A step is a thousand tiny operations, which take half as long without Python between them.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            step, sizes = ControlStep(policy).eval(), [(policy.image_size, policy.image_size)] * 2
+            self._step = torch.jit.freeze(torch.jit.trace(step, step.example_inputs(sizes), check_trace=False))
+            with torch.jit.optimized_execution(False):
+                self._step(*step.example_inputs(sizes))  # The first call takes several steps' time.
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin an attempt, from wherever the arm is."""
+        self._memory = torch.zeros(MEMORY_SIZE)
+
+    @property
+    def phase(self) -> str:
+        """What it is doing, such as `hover` or `carry`."""
+        return PHASES[int(Memory.unpack(self._memory[None]).phase)]
+
+    @property
+    def done(self) -> bool:
+        """Whether it has let go, backed away and seen the tower stand."""
+        return self.phase == "done"
+
+    def __call__(self, observation: Mapping[str, Any]) -> dict[str, float]:
+        """The action for `send_action`, from what `get_observation` returned."""
+        positions = read_positions(observation)
+        with torch.no_grad(), torch_threads(1), torch.jit.optimized_execution(False):
+            images = [middle_square(image, self._image_size) for image in read_images(observation, self._rig)]
+            action, _, self._memory = self._step(*images, positions, self._memory)
+        return dict(zip(KEYS, action.tolist(), strict=True))
+
+
+class Units(nn.Module):
+    """Converts between LeRobot's positions and the model's angles, which are radians from the true zeros."""
+
+    scales: Tensor
+    zeros: Tensor
+
+    def __init__(self, rig: Rig) -> None:
+        super().__init__()
+        closed, opened = np.radians(_GRIPPER_RANGE_DEG)
+        scales, zeros = [math.radians(1)] * 5 + [(opened - closed) / 100], [0] * 5 + [closed] - rig.joints.offsets_rad
+        register_constants(self, scales=scales, zeros=zeros)
+
+    def to_angles(self, positions: Tensor) -> Tensor:
+        return self.zeros + self.scales * positions
+
+    def to_positions(self, angles: Tensor) -> Tensor:
+        arm, gripper = ((angles - self.zeros) / self.scales).split([5, 1], -1)
+        return torch.cat([arm, gripper.clamp(0.0, 100.0)], -1)
+
+
+class ControlStep(nn.Module):
+    """All of the controller's arithmetic, for one arm. This is what `export` writes."""
+
+    def __init__(self, policy: RigPolicy) -> None:
+        super().__init__()
+        self.policy, self.units = policy, Units(policy.rig)
+
+    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+        """The action, whether it is done, and the next memory."""
+        images = torch.stack([middle_square(image, self.policy.image_size) for image in (base_rgb, wrist_rgb)])
+        result = self.policy(images[None], self.units.to_angles(positions)[None], memory[None])
+        return self.units.to_positions(result.command[0]), result.phase[0] == DONE, result.pack()[0]
+
+    def example_inputs(self, image_sizes: Iterable[tuple[int, int]]) -> tuple[Tensor, ...]:
+        images = (torch.zeros(*size, 3, dtype=torch.uint8) for size in image_sizes)
+        return *images, torch.zeros(len(KEYS)), torch.zeros(MEMORY_SIZE)
+
+
+def middle_square(image: Tensor, size: int) -> Tensor:
+    """Crop bytes [height, width, 3], and scale them to [size, size, 3]."""
+    height, width, _ = image.shape
+    if height == width == size:
+        return image
+    side = min(height, width)
+    square = image.narrow(0, (height - side) // 2, side).narrow(1, (width - side) // 2, side)
+    # Torch scales bytes several times faster than floats, but only the scaling of floats exports.
+    square = (square.float() if torch.onnx.is_in_onnx_export() else square.contiguous())[None].permute(0, 3, 1, 2)
+    return functional.interpolate(square, (size, size), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
+
+
+def read_positions(observation: Mapping[str, Any]) -> Tensor:
+    positions = []
+    for key in KEYS:
+        value = np.asarray(_entry(observation, key, "pass what LeRobot's get_observation() returns"))
+        if value.size != 1 or value.dtype.kind not in "fiu" or not abs(value.item()) <= 360:
+            raise UserError(f"the observation's {key!r} is {str(value)[:40]}; it must be one number from -360 to 360")
+        positions.append(value.item())
+    return torch.tensor(positions, dtype=torch.float32)
+
+
+def read_images(observation: Mapping[str, Any], rig: Rig) -> list[Tensor]:
+    images = []
+    for key in (camera.key for camera in rig.cameras.both):
+        image = np.asarray(_entry(observation, key, "give each camera's `key` in the rig file"))
+        if image.ndim != 3 or image.shape[2] != 3 or not image.size or image.dtype != np.uint8:
+            raise UserError(
+                f"the observation's {key!r} is {image.dtype} of shape {image.shape}; "
+                "it must be an RGB image, uint8 of shape (height, width, 3)"
+            )
+        images.append(torch.from_numpy(np.require(image, requirements=("C", "W"))))
+    return images
+
+
+def _entry(observation: Mapping[str, Any], key: str, cure: str) -> Any:
+    if key not in observation:
+        raise UserError(
+            f"the observation has no {key!r}, only {', '.join(map(repr, observation)) or 'nothing'}; {cure}"
+        )
+    return observation[key]

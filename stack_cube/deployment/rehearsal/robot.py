@@ -1,0 +1,133 @@
+"""The rehearsal's arm, which answers to LeRobot's calls in LeRobot's units."""
+
+import collections
+import os
+import sys
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from common.errors import UserError
+
+_RENDERING_CURE = "install Mesa's EGL (libegl1 and libgl1-mesa-dri on Debian), or choose another backend with MUJOCO_GL"
+
+if sys.platform == "linux":
+    os.environ.setdefault("MUJOCO_GL", "egl")  # It needs no display, and MuJoCo reads this when it is imported.
+try:
+    import mujoco
+except ModuleNotFoundError:
+    raise UserError('--rehearse needs MuJoCo; install it with `pip install ".[rehearse]"`') from None
+except Exception as error:  # Each OpenGL backend raises its own kinds.
+    raise UserError(f"MuJoCo cannot render ({str(error)[:120]}); {_RENDERING_CURE}") from error
+
+from stack_cube.assets.arm_model import JOINTS, REST_POSE, ArmModel
+from stack_cube.deployment.rehearsal.model import CUBES, TIMESTEP_S, build_model
+from stack_cube.deployment.rehearsal.textures import TABLES
+from stack_cube.task.rig import Rig
+from stack_cube.task.rules import CONTROL_HZ
+
+_HEIGHT, _WIDTH = 128, 128
+_FOLDED_POSE = (0.0, -1.68, 1.55, 0.85, 0.0, -0.1)
+_START_SPREAD_RAD = (0.4, 0.05, 0.05, 0.1, 0.6, 0.05)
+_COUNT_DEG = 360 / 4096
+
+
+class RehearsalRobot:
+    """One attempt's desk. `cubes_m` places the cubes, square to the base; by default they lie as in the task.
+
+    Each joint's zero is off by up to `zero_error_deg`, on top of the rig's offsets; `zero_errors_deg` has the values.
+    """
+
+    def __init__(
+        self, rig: Rig, arm: ArmModel, seed: int, cubes_m: np.ndarray | None = None, zero_error_deg: Any = 2.0
+    ) -> None:
+        self._rig, rng = rig, np.random.default_rng(seed)
+        self._rng, self.table = rng, TABLES[seed % len(TABLES)]
+        self._model = model = build_model(rig, arm, self.table, rng)
+        self._data, self._past = mujoco.MjData(model), mujoco.MjData(model)
+        self._motors = np.array([model.joint(joint).qposadr[0] for joint in JOINTS])
+        self._servos = [model.actuator(joint).id for joint in JOINTS]
+        self.zero_errors_deg = rng.uniform(-1, 1, 6) * zero_error_deg
+        self._zeros_deg = self.zero_errors_deg + np.degrees(rig.joints.offsets_rad)
+        delay, age = (
+            max(round((seconds + rng.uniform(-0.02, 0.02)) / TIMESTEP_S), 0)
+            for seconds in (rig.delays.command_s, rig.delays.image_s)
+        )
+        self._webcams = rng.uniform((0.8, 0.88, 0.88, 0.88, 0.2, 1), (1.25, 1.12, 1.12, 1.12, 1.3, 6), (2, 6))
+        self._command = self._place_everything(cubes_m)
+        self._on_the_way = collections.deque([self._command] * delay)
+        self._poses = collections.deque([self._data.qpos.copy()], maxlen=age + 1)
+        self.at_torque_limit_s = 0.0
+        self._renderer: Any = None
+        for _ in range(CONTROL_HZ // 2):
+            self.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+
+    def get_observation(self) -> dict[str, Any]:
+        # The encoder is on the output shaft, so it reads the backlash too.
+        degrees = np.degrees(self._data.qpos[self._motors] + self._data.qpos[self._motors + 1]) + self._zeros_deg
+        degrees = _COUNT_DEG * np.round(degrees / _COUNT_DEG)
+        positions = [*degrees[:5], np.clip((degrees[5] + 10) / 1.1, 0, 100)]
+        self._past.qpos = self._poses[0]
+        mujoco.mj_fwdKinematics(self._model, self._past)
+        images = {camera.key: self._image(view) for view, camera in enumerate(self._rig.cameras.both)}
+        return {f"{joint}.pos": float(value) for joint, value in zip(JOINTS, positions, strict=True)} | images
+
+    def send_action(self, action: dict[str, float]) -> None:
+        *arm, gripper = (action[f"{joint}.pos"] for joint in JOINTS)
+        self._command = np.radians([*arm, 1.1 * np.clip(gripper, 0, 100) - 10] - self._zeros_deg)
+
+    def wait(self) -> None:
+        for _ in range(round(1 / CONTROL_HZ / TIMESTEP_S)):
+            self._on_the_way.append(self._command)
+            self._data.ctrl[self._servos] = self._on_the_way.popleft()
+            mujoco.mj_step(self._model, self._data)
+            self._poses.append(self._data.qpos.copy())
+        strained = np.abs(self._data.actuator_force) >= 0.999 * self._model.actuator_forcerange[:, 1]
+        self.at_torque_limit_s += float(strained.any()) / CONTROL_HZ
+
+    def outcome(self) -> dict[str, Any]:
+        """Whether red stands on green, and the hand touches neither."""
+        model, (red, green) = self._model, (self._data.geom(name) for name in CUBES)
+        apart, rise_m = red.xpos - green.xpos, sum(model.geom(name).size[0] for name in CUBES)
+        pairs = [{int(contact.geom1), int(contact.geom2)} for contact in self._data.contact]
+        hand = set(np.flatnonzero(model.geom_group == 3).tolist())
+        return {
+            "stands": bool(abs(apart[2] - rise_m) < 0.003 and {red.id, green.id} in pairs),
+            "hand_clear": not any(pair & hand and pair & {red.id, green.id} for pair in pairs),
+            "off_centre_m": float(np.hypot(*apart[:2])),
+        }
+
+    def _place_everything(self, cubes_m: np.ndarray | None) -> np.ndarray:
+        """Put the arm anywhere from folded to raised, and the cubes on the table. Returns the arm's angles."""
+        rng, data = self._rng, self._data
+        while True:
+            places = rng.uniform((0.175, -0.06), (0.295, 0.06), (2, 2)) if cubes_m is None else cubes_m
+            half_yaws = rng.uniform(0, np.pi) * (cubes_m is None), 0
+            for name, place, turn in zip(CUBES, places, half_yaws, strict=True):
+                data.joint(name).qpos = (*place, self._model.geom(name).size[0], np.cos(turn), 0, 0, np.sin(turn))
+            angles = _FOLDED_POSE + rng.random() * np.subtract(REST_POSE, _FOLDED_POSE)
+            data.qpos[self._motors] = angles = angles + rng.uniform(-1, 1, 6) * _START_SPREAD_RAD
+            mujoco.mj_forward(self._model, data)
+            if np.linalg.norm(places[0] - places[1]) >= 0.05 and self.outcome()["hand_clear"]:
+                return angles
+
+    def _image(self, view: int) -> np.ndarray:
+        if self._renderer is None:
+            try:
+                self._renderer = mujoco.Renderer(self._model, _HEIGHT, _WIDTH)
+            except Exception as error:
+                raise UserError(f"MuJoCo cannot render ({str(error)[:120]}); {_RENDERING_CURE}") from error
+        self._renderer.update_scene(self._past, ("base", "wrist")[view])
+        self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        exposure, *balance, blur, noise = self._webcams[view].tolist()
+        image = np.asarray(Image.fromarray(self._renderer.render()).filter(ImageFilter.GaussianBlur(blur)))
+        grain = np.float32(noise) * self._rng.standard_normal(image.shape, np.float32)
+        return (image * (exposure * np.array(balance)).astype(np.float32) + grain).clip(0, 255).astype(np.uint8)

@@ -1,0 +1,162 @@
+"""The controller, its limits, and `deploy` on the rehearsal."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import stack_cube
+from common.errors import RunError, UserError
+from stack_cube import deploy
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.chain import HAND, Chain
+from stack_cube.deployment import Controller, calibration
+from stack_cube.deployment.controller import KEYS, Units, middle_square
+from stack_cube.deployment.safety import SafeRobot
+from stack_cube.policy import load_rig_policy
+from stack_cube.sim.desk.webcams import Webcams
+from stack_cube.task.rig import Joints, Rig
+
+RAISED, FOLDED = (0, -46, 46, 52, 0, 36), (10, -104, 96, 55, -30, 1)
+
+
+class IdealRobot:
+    """Its joints reach each command at once, unless they are `stuck`. Its cameras show noise, unless `frozen`."""
+
+    def __init__(self, positions=RAISED):
+        self.positions, self.sent, self.stuck, self.frozen = dict(zip(KEYS, positions, strict=True)), [], False, False
+        self._rng = np.random.default_rng(0)
+
+    def get_observation(self):
+        images = self._rng.integers(120, 121 if self.frozen else 124, (2, 48, 64, 3), np.uint8)
+        return self.positions | {"front": images[0], "wrist": images[1]}
+
+    def send_action(self, action):
+        self.sent.append([action[key] for key in KEYS])
+        self.positions = self.positions if self.stuck else action
+
+    def wait(self):
+        pass
+
+
+@pytest.fixture(scope="module")
+def controller():
+    return Controller()
+
+
+def test_the_controller_loads_no_simulator():
+    heavy = "{'lerobot', 'mujoco', 'sapien', 'mani_skill', 'pybullet'}"
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, stack_cube.deployment; assert not {heavy} & set(sys.modules)"], check=True
+    )
+
+
+def test_it_unfolds_gently_and_waits_while_it_sees_no_cubes(controller):
+    robot = IdealRobot(FOLDED)
+    controller.reset()
+    for _ in range(60):
+        robot.send_action(controller(robot.get_observation()))
+    assert np.abs(np.diff([FOLDED, *robot.sent], axis=0)).max() <= 4.5 + 1e-3
+    assert robot.sent[-1] == pytest.approx(RAISED, abs=3.5)
+    assert (controller.phase, controller.done) == ("home", False)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"wrist": None}, "no 'wrist'"),
+        ({"gripper.pos": None}, "no 'gripper.pos'"),
+        ({"elbow_flex.pos": float("nan")}, "one number"),
+        ({"front": np.zeros((3, 48, 64), np.uint8)}, r"\(3, 48, 64\)"),
+        ({"front": np.zeros((48, 64, 3))}, "float64"),
+    ],
+)
+def test_a_wrong_observation_is_named(controller, change, message):
+    observation = IdealRobot().get_observation() | change
+    with pytest.raises(UserError, match=message):
+        controller({key: value for key, value in observation.items() if value is not None})
+
+
+def test_units_are_lerobots_less_the_offsets():
+    units, positions = Units(Rig(joints=Joints(offsets_deg={"wrist_roll": 10}))), torch.tensor([90.0, 0, 0, 0, 10, 100])
+    assert units.to_angles(positions).rad2deg().tolist() == pytest.approx([90, 0, 0, 0, 0, 100], abs=1e-4)
+    assert units.to_angles(0 * positions).rad2deg()[5] == pytest.approx(-10)
+    assert torch.allclose(units.to_positions(units.to_angles(positions)), positions, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(480, 640), (91, 61)])
+def test_the_policy_sees_the_middle_square(shape):
+    image, (top, left) = torch.zeros(*shape, 3, dtype=torch.uint8), [(side - min(shape)) // 2 for side in shape]
+    image[top : top + min(shape), left : left + min(shape)] = 200
+    assert torch.equal(middle_square(image, 96), torch.full((96, 96, 3), 200, dtype=torch.uint8))
+
+
+def drive(robot, goal, steps=60):
+    with SafeRobot(robot, Rig(), built_in_arm()) as safe:
+        for _ in range(steps):
+            safe.get_observation()
+            safe.send_action(dict(zip(KEYS, goal, strict=True)))
+
+
+def test_a_jump_is_slowed_and_stopped_at_the_workspace():
+    robot = IdealRobot()
+    with pytest.raises(RunError, match="outside the rig's"):
+        drive(robot, (110, *RAISED[1:]))
+    pans = np.array(robot.sent)[:, 0]
+    assert np.diff(pans).max() == pytest.approx(4.5, abs=1e-3)
+    assert 30 < pans[-1] < 80
+
+
+def test_a_blocked_joint_is_relieved():
+    robot = IdealRobot()
+    robot.stuck = True
+    with pytest.raises(RunError, match="gripper does not follow"):
+        drive(robot, (*RAISED[:5], 0))
+    assert robot.sent[-2][5] == pytest.approx(0, abs=1e-3)
+    assert robot.sent[-1][5] > 32
+
+
+def test_a_frozen_camera_or_a_command_that_is_no_number_stops_it():
+    robot = IdealRobot()
+    with pytest.raises(RunError, match="not a number"):
+        drive(robot, (float("nan"), *RAISED[1:]))
+    assert robot.sent == [pytest.approx(RAISED, abs=1e-3)]
+    robot.frozen = True
+    with pytest.raises(RunError, match="'front' has shown the same image"):
+        drive(robot, RAISED, 11)
+
+
+def test_the_fit_finds_the_joints_zeros():
+    policy, rng = load_rig_policy(None), np.random.default_rng(0)
+    webcams, true_deg, views = Webcams(Rig(), policy.arm, 96), np.array([5, -6, 4, 7, -11, 0]), []
+    desk, cubes = webcams.random_desks(rng, 1), [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in calibration.MARKS_M]
+    for pose in calibration._ROUNDS[0] + calibration._ROUNDS[1]:
+        angles = calibration._reach(webcams.chain, *pose)
+        assert Chain(policy.arm)(angles[None])[0, HAND, 2, 3] > 0.12
+        keypoints = webcams.keypoints(np.concatenate([angles.numpy(), *cubes])[None], desk)[0]
+        inside = keypoints[..., :2].abs().amax(2, keepdim=True) < 1
+        detections = torch.cat([keypoints + 0.005 * torch.randn_like(keypoints), inside, inside], 2)
+        positions = Units(Rig()).to_positions(angles + torch.tensor(true_deg).deg2rad())
+        views.append(calibration.View(positions, [], detections))
+    assert np.degrees(calibration.fit_rig(policy, Rig(), views).joints.offsets_rad) == pytest.approx(true_deg, abs=2)
+
+
+def test_a_rehearsal_stacks():
+    # In a process of its own, since ManiSkill imports MuJoCo, which then has chosen its OpenGL backend.
+    command = [sys.executable, "-m", "stack_cube.deploy", "--rehearse", "--json"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    if "MuJoCo cannot render" in finished.stderr:
+        pytest.skip(finished.stderr)
+    summary = json.loads(finished.stdout)
+    assert (summary["success_rate"], summary["longest_at_torque_limit_s"]) == (1, 0)
+
+
+def test_mistakes(mistake):
+    assert "--port" in mistake(deploy.main)
+    assert "no rig file" in mistake(deploy.main, "--rehearse", "--rig", "absent.toml")
+    plain = Path(stack_cube.__file__).parent / "pretrained/policy.pt"
+    assert "without --rig" in mistake(deploy.main, "--rehearse", "--checkpoint", plain)

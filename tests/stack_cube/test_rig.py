@@ -1,0 +1,122 @@
+"""The rig file, the simulated desks, and training for a rig."""
+
+import numpy as np
+import pytest
+import torch
+
+from common.checkpoint import load_checkpoint
+from common.errors import UserError
+from common.logs.progress_csv import read_rows
+from stack_cube import evaluate, load_policy, train
+from stack_cube.assets.arm_model import REST_POSE
+from stack_cube.assets.built_in import built_in_arm
+from stack_cube.assets.chain import Chain
+from stack_cube.assets.from_urdf import load_arm
+from stack_cube.assets.kinematics import Kinematics
+from stack_cube.deployment import Controller
+from stack_cube.deployment.calibration import rig_as_toml
+from stack_cube.evaluation import evaluate as run_evaluation
+from stack_cube.sim.desk.webcams import Webcams
+from stack_cube.task.rig import Rig, load_rig
+
+OWN = (
+    '# Über den Tisch\n[cameras.base]\nkey = "side"\neye_m = [0.43, -0.1, 0.2]\n[joints.offsets_deg]\nelbow_flex = 4\n'
+)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_rig_file_gives_only_what_differs(tmp_path, encoding):
+    path = tmp_path / "mein Tisch ü.toml"
+    path.write_text(OWN, encoding, newline="\r\n")
+    rig = load_rig(path)
+    assert (rig.cameras.base.key, rig.cameras.base.eye_m, rig.cameras.base.fov_deg) == ("side", (0.43, -0.1, 0.2), 48)
+    assert rig.cameras.wrist == Rig().cameras.wrist
+    assert np.degrees(rig.joints.offsets_rad) == pytest.approx([0, 0, 4, 0, 0, 0])
+    path.write_text(rig_as_toml(rig), "utf-8")
+    assert load_rig(path).cameras == rig.cameras
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[cameras.base]\nfov = 50", "cameras.base.fov: a rig has no such entry"),
+        ("[cameras.base]\neye_m = [430, 100, 200]", "cameras.base.eye_m.0"),
+        ("[cameras.base]\neye_m = [0.235, 0, 0.4]", "up must not lie along"),
+        ("[cameras.wrist]\nkey = 'front'", "different keys"),
+        ("[joints.offsets_deg]\nelbow = 1", "elbow_flex"),
+        ("[delays]\nimage_s = nan", "delays.image_s"),
+        ("[cubes]\nside_m = 0,03", "line 2"),
+    ],
+)
+def test_a_mistake_in_a_rig_file_is_named(tmp_path, text, message):
+    (tmp_path / "rig.toml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_rig(tmp_path / "rig.toml")
+
+
+def test_the_chain_agrees_with_the_kinematics_and_with_potential_energy():
+    chain, angles = Chain(built_in_arm()), (2 * torch.rand(5, 6) - 1).requires_grad_()
+    frames, tool = chain(angles), Kinematics(built_in_arm()).forward(angles.detach())
+    assert torch.allclose(chain.tool(frames), tool.position, atol=1e-6)
+    assert torch.allclose(chain.jacobian(frames)[:, :5].mT, tool.jacobian[:, :3], atol=1e-6)
+    (chain.weights_n * (frames[:, :, 2] * chain.centres).sum(2)).sum().backward()
+    assert torch.allclose(chain.holding_torques(frames), angles.grad, atol=1e-5)
+
+
+def test_an_arm_with_other_joint_zeros_is_refused(tmp_path):
+    for name, content in built_in_arm().files.items():
+        (tmp_path / name).write_bytes(content.replace(b'rpy="3.141593 0 3.141593"', b'rpy="3.141593 0 1.570796"'))
+    with pytest.raises(UserError, match="so101_new_calib"):
+        load_arm(tmp_path / "so101.urdf")
+
+
+def test_the_cubes_are_drawn_where_their_keypoints_are():
+    webcams = Webcams(Rig(), built_in_arm(), 96)
+    scene = np.array([[*REST_POSE, 0.27, -0.03, 0.015, 1, 0, 0, 0, 0.03, 0.28, 0.04, 0.015, 1, 0, 0, 0, 0.03]])
+    desk = webcams.nominal_desk()
+    image = webcams.images(scene, desk, np.random.default_rng(0))[0, 0].float()
+    for cube, keypoint in enumerate(webcams.keypoints(scene, desk)[0, 0, :2]):
+        pixels = (image[..., cube] > 2 * image[..., 1 - cube]).nonzero().flip(1) + 0.5
+        assert pixels.mean(0).tolist() == pytest.approx((48 + 48 * keypoint[:2]).tolist(), abs=0.7)
+
+
+def test_the_servos_are_late_and_sag(vulkan):
+    from stack_cube.sim.desk.physics import DeskPhysics
+
+    physics, rest, row = DeskPhysics(Rig(), built_in_arm(), 1), np.array(REST_POSE), np.array([0])
+    physics.reset(0, rest, np.random.default_rng(0))
+    angles = []
+    for _ in range(20):
+        physics.step(rest[None] + 0.3 * np.eye(6)[0], row)
+        angles.append(physics.scenes(row)[0, :6] - rest)
+    assert abs(angles[0][0]) < 0.002
+    assert angles[-1][0] == pytest.approx(0.3, abs=0.02)
+    assert 0.02 < angles[-1][2] < 0.09
+
+
+def test_the_shipped_policy_stacks_on_simulated_desks(vulkan, tmp_path):
+    summary = run_evaluation(rig="standard", episodes=2, out=str(tmp_path)).summary
+    assert (summary["success_rate"], summary["longest_at_torque_limit_s"]) == (1, 0)
+    assert (tmp_path / "failure_map.png").exists()
+
+
+def test_training_learns_resumes_and_keeps_its_rig(vulkan, no_curves, tmp_path, monkeypatch, mistake):
+    monkeypatch.setattr("stack_cube.sim.desk.env.ATTEMPT_S", 1)
+    monkeypatch.setattr("stack_cube.training.rig_trainer._FIRST_STEPS", 4)
+    rig, run = tmp_path / "rig.toml", str(tmp_path / "run")
+    rig.write_text(OWN, "utf-8")
+    flags = "--num-envs 2 --num-steps 8 --image-size 40 --eval-episodes 1 --log-interval 1 --perception-batch-size 16"
+    train.main([*flags.split(), "--total-timesteps", "80", "--rig", str(rig), "--run-dir", run])
+    trained = load_rig(rig)
+    rig.unlink()
+    train.main(["--resume", run, "--total-timesteps", "96"])
+    rows = read_rows(tmp_path / "run/progress.csv")
+    assert rows[4]["supervised/heatmap"] < 0.8 * rows[0]["supervised/heatmap"]
+    assert [row["global_step"] for row in rows] == list(range(16, 97, 16))
+    assert Rig.model_validate(load_checkpoint(run, "stack_cube").policy["rig"]) == trained
+    with pytest.raises(UserError, match="train one for this rig"):
+        Controller(run, "standard")
+    with pytest.raises(UserError, match="Controller"):
+        load_policy(run)
+    assert "--randomize" in mistake(evaluate.main, "--checkpoint", run, "--randomize")
+    assert "only stack" in mistake(train.main, "--rig", "standard", "--task", "lift")
