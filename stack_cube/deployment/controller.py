@@ -42,8 +42,11 @@ class Controller:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             step, sizes = ControlStep(policy).eval(), [(policy.image_size, policy.image_size)] * 2
             self._step = torch.jit.freeze(torch.jit.trace(step, step.example_inputs(sizes), check_trace=False))
-            with torch.jit.optimized_execution(False):
-                self._step(*step.example_inputs(sizes))  # The first call takes several steps' time.
+        self.reset()
+        # The first calls prepare the graph and the scaling, which takes longer than a control step.
+        images = {camera.key: np.zeros((camera.height, camera.width, 3), np.uint8) for camera in self._rig.cameras.both}
+        for _ in range(2):
+            self(images | dict.fromkeys(KEYS, 0.0))
         self.reset()
 
     def reset(self) -> None:
@@ -63,7 +66,7 @@ class Controller:
     def __call__(self, observation: Mapping[str, Any]) -> dict[str, float]:
         """The action for `send_action`, from what `get_observation` returned."""
         positions = read_positions(observation)
-        with torch.no_grad(), torch_threads(1), torch.jit.optimized_execution(False):
+        with torch.inference_mode(), torch_threads(1), torch.jit.optimized_execution(False):
             images = [middle_square(image, self._image_size) for image in read_images(observation, self._rig)]
             action, _, self._memory = self._step(*images, positions, self._memory)
         return dict(zip(KEYS, action.tolist(), strict=True))
