@@ -21,8 +21,8 @@ from common.parallel.hardware import torch_threads
 _CELL_MM, _SHIFT_MM = 5.0, 50.0
 _STEPS = (-1, 0), (0, 1), (1, 0), (0, -1)
 _REACHES_MM = {"finger": 20.1, "small probe": 3.0}
-_BASELINE_MOVES = 400
-"""`edge` and `info_gain` are stopped after so many moves beyond the search, which flatters their means."""
+_MOST_MOVES = 420
+"""Beyond the search, for every explorer. It is `train`'s default on this task."""
 
 
 def _disc(x: float, y: float, radius: float) -> shapely.Geometry:
@@ -143,8 +143,7 @@ def identify_all(run: Path, reach_mm: float, episodes: int) -> dict[str, Any]:
         "cpu_ms_a_move_mean_max": [1000 * waits_s.mean(), 1000 * waits_s.max()],
     }
     for explorer in "ppo", "edge", "info_gain":
-        settings = {"explorer": explorer, "max_ep_len": _BASELINE_MOVES}
-        rows = trials["known"] if explorer == "ppo" else _trials(run, reach_mm, KNOWN, episodes // 4, **settings)
+        rows = trials["known"] if explorer == "ppo" else _trials(run, reach_mm, KNOWN, episodes // 4, explorer=explorer)
         moves = [row["moves"] for row in rows]
         figures |= {f"moves_{explorer}": float(np.mean(moves)), f"moves_{explorer}_ci95": mean_interval(moves)}
         figures[f"named_{explorer}"] = f"{sum(row['right'] for row in rows)} of {len(rows)}"
@@ -158,7 +157,7 @@ def _trials(
 
     probe, rows = Probe(reach_mm, np.random.default_rng(0)), []
     with torch_threads(1):
-        identifier = Identifier(probe, run, **settings)
+        identifier = Identifier(probe, run, max_ep_len=_MOST_MOVES, **settings)
         for episode in range(count):
             name = list(outlines)[episode % len(outlines)]
             probe.put(outlines[name])

@@ -311,6 +311,8 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     if config.replace(**defaults).fits_outlines and not config.cotraining.restart_each_round:
         # Confirming an outline takes a hundred moves, in which the probability hardly rises but its log-odds do.
         defaults |= {"reward_type": "true_log_odds", "step_cost": 0.01, "train_ep_len": 250}
+        # By then the finger could have been round twice, so it is better off saying that it is unsure.
+        defaults |= {"max_ep_len": 7 * config.task.cells}
         # Without a cost it settles on touching every cell of an outline, where one in five would do.
         defaults |= {"contact_cost": 0.05, "contact_bonus": 0.07, "contact_bonus_share": 0.25, "final_ent_share": 0.2}
         defaults |= {"eval_episodes": 400, "running_stat_len": 500}

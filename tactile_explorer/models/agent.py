@@ -39,7 +39,7 @@ FIRST_ANSWER = 4
 """Action `FIRST_ANSWER + k` ends the episode with the answer k."""
 
 _POSES, _POSES_IN_ALL, _FEWEST_POSES = 20_000, 400_000, 6000
-_FARTHEST_FROM_A_CONTACT_CELLS = 6
+_FARTHEST_FROM_A_CONTACT_CELLS = 10
 _POSE_GAP_ERROR_RATE = 0.025
 """Even without noise, cells on the outline disagree with the nearest of the sampled poses."""
 
