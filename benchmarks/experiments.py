@@ -37,6 +37,7 @@ _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
 }
 _OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
+_BRIEF = "--minutes 6 --eval-share 1 --eval-episodes 8"
 _BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 
 EXPERIMENTS = {
@@ -44,6 +45,12 @@ EXPERIMENTS = {
     "tactile_15_minutes": Experiment("tactile_explorer", f"{_POLYGONS} --minutes 15", "--episodes 2000", (1, 2, 3)),
     "tactile_memory": Experiment("tactile_explorer", "--minutes 15", "--episodes 200"),
     "tactile_concave": Experiment("tactile_explorer", f"--objects {CONCAVE} --units mm --minutes 5", "--episodes 2000"),
+    "tactile_embedding": Experiment(
+        "tactile_explorer", f"{_POLYGONS} --network embedding --minutes 15", "--episodes 2000"
+    ),
+    "tactile_all_in_one": Experiment(
+        "tactile_explorer", f"{_POLYGONS} --network embedding --explorer all_in_one", "--episodes 2000"
+    ),
     "tactile_paper_reduced": Experiment("tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED}", "--episodes 200"),
     "clutter_10_minutes": Experiment(
         "cluttergen", f"{_YCB} {_SMALL} --minutes 10", "--episodes 1000", (1, 2, 3, 4), {"large table": _LARGE}
@@ -84,6 +91,13 @@ EXPERIMENTS = {
             "blank images": "--blank-images --episodes 40",
             "official model": f"{_OFFICIAL} --episodes 100",
         },
+    ),
+    "stack_teacher_none": Experiment("stack_cube", f"{_OFFICIAL} --teacher none --minutes 45", "--episodes 300"),
+    "stack_ee_pose": Experiment(
+        "stack_cube", f"{_OFFICIAL} --control-mode pd_ee_delta_pose {_BRIEF}", "--episodes 100"
+    ),
+    "stack_joints": Experiment(
+        "stack_cube", f"{_OFFICIAL} --control-mode pd_joint_delta_pos {_BRIEF}", "--episodes 100"
     ),
     "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
 }
