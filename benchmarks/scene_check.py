@@ -1,7 +1,9 @@
 """Judges an exported scene from its file and its sources alone. It shares no code with the generator."""
 
+import contextlib
 import itertools
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +11,66 @@ import numpy as np
 import pybullet
 
 
-def is_stable(path: Path) -> bool:
-    """In a fresh world with every object free, nothing overlaps by more than 3 mm or moves more than 5 mm in 2 s."""
-    scene, world = json.loads(path.read_text()), pybullet.connect(pybullet.DIRECT)
+@contextlib.contextmanager
+def fresh_world() -> Iterator[int]:
+    world = pybullet.connect(pybullet.DIRECT)
     try:
         pybullet.setGravity(0, 0, -9.8, world)
-        support = _load(scene["support"], path.parent, world, fixed=True)
-        bodies = [_load(entry, path.parent, world, fixed=False) for entry in scene["objects"]]
-        for first, second in itertools.combinations([support, *bodies], 2):
-            if pybullet.getClosestPoints(first, second, -0.003, physicsClientId=world):
-                return False
-        before = _positions(bodies, world)
-        for _ in range(2 * 240):
-            pybullet.stepSimulation(world)
-        return bool(np.linalg.norm(_positions(bodies, world) - before, axis=1).max() <= 0.005)
+        yield world
     finally:
         pybullet.disconnect(world)
 
 
-def _load(entry: dict[str, Any], folder: Path, world: int, fixed: bool) -> int:
+def is_stable(path: Path) -> bool:
+    """In a fresh world with every object free, nothing overlaps by more than 3 mm or moves more than 5 mm in 2 s."""
+    with fresh_world() as world:
+        return stays_put(*_load_scene(path, world), world)
+
+
+def measure(path: Path) -> dict[str, float]:
+    """Whether a scene on a box table is stable, and the shares of its objects that make it clutter."""
+    with fresh_world() as world:
+        support, bodies = _load_scene(path, world)
+        x_m, y_m, _ = json.loads(path.read_text())["support"]["half_extents"]
+        wall = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=(5, 5, 5), physicsClientId=world)
+        places = [(x, 0, 0) for x in (5 + x_m, -5 - x_m)] + [(0, y, 0) for y in (5 + y_m, -5 - y_m)]
+        walls = [pybullet.createMultiBody(0, wall, basePosition=place, physicsClientId=world) for place in places]
+
+        def is_near(body: int, others: list[int], distance_m: float) -> bool:
+            pairs = [(body, other) for other in others if other != body]
+            return any(pybullet.getClosestPoints(*pair, distance_m, physicsClientId=world) for pair in pairs)
+
+        touching = np.array([is_near(body, bodies, 0.003) for body in bodies])
+        turns = np.array([entry["quaternion_xyzw"] for entry in json.loads(path.read_text())["objects"]])
+        shares = {
+            "touch": touching,
+            "on_or_in": touching & [not is_near(body, [support], 0.005) for body in bodies],
+            "not_upright": 1 - 2 * np.square(turns[:, :2]).sum(1) < np.cos(np.radians(30)),
+            "overhang": [is_near(body, walls, -0.005) for body in bodies],
+        }
+        for body in walls:
+            pybullet.removeBody(body, world)
+        figures = {name: float(np.mean(flags)) for name, flags in shares.items()}
+        return figures | {"stable": stays_put(support, bodies, world)}
+
+
+def stays_put(support: int, bodies: list[int], world: int) -> bool:
+    for first, second in itertools.combinations([support, *bodies], 2):
+        if pybullet.getClosestPoints(first, second, -0.003, physicsClientId=world):
+            return False
+    before = positions(bodies, world)
+    for _ in range(2 * 240):
+        pybullet.stepSimulation(world)
+    return bool(np.linalg.norm(positions(bodies, world) - before, axis=1).max() <= 0.005)
+
+
+def _load_scene(path: Path, world: int) -> tuple[int, list[int]]:
+    scene = json.loads(path.read_text())
+    support = load_entry(scene["support"], path.parent, world, fixed=True)
+    return support, [load_entry(entry, path.parent, world, fixed=False) for entry in scene["objects"]]
+
+
+def load_entry(entry: dict[str, Any], folder: Path, world: int, fixed: bool) -> int:
     if "half_extents" in entry:
         box = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=entry["half_extents"], physicsClientId=world)
         return pybullet.createMultiBody(0, box, basePosition=entry["position"], physicsClientId=world)
@@ -47,7 +90,7 @@ def _load(entry: dict[str, Any], folder: Path, world: int, fixed: bool) -> int:
     return body
 
 
-def _positions(bodies: list[int], world: int) -> np.ndarray:
+def positions(bodies: list[int], world: int) -> np.ndarray:
     """Each link's centre of mass, and two points 5 cm from it, so that turning counts too."""
     points = []
     for body in bodies:

@@ -13,6 +13,7 @@ from common.errors import UserError
 PROJECT = "cluttergen"
 
 Physics = Literal["prepared", "source"]
+Arrangement = Literal["spread", "tight", "pile"]
 RegionChange = Literal["none", "shift", "turn", "shrink", "grow", "all"]
 
 
@@ -84,6 +85,12 @@ class TaskConfig(Settings):
     """Slow that window down to real time."""
     strict: bool = False
     """Stop at an object or support that cannot be used, instead of naming it and leaving it out."""
+    arrangement: Arrangement = "spread"
+    """Objects stand apart, or against each other, or also on and in each other. The last two keep inside."""
+
+    @property
+    def is_arranged(self) -> bool:
+        return self.arrangement != "spread"
 
     def check(self) -> None:
         if self.max_traj_history_len < self.min_continue_stable_steps:
@@ -193,6 +200,8 @@ class Config(TrainConfig):
         encoders = [name for name, value in self.network.flat().items() if name.endswith("_encoder") and value]
         if encoders and self.env.observation == "compact":
             raise UserError(f"{flag(encoders[0])} is a part of the paper's networks; add --preset paper")
+        if self.task.is_arranged and self.env.observation == "full":
+            raise UserError("the paper's network chooses no face; drop --preset paper, or --arrangement")
 
 
 @dataclass(frozen=True)
@@ -313,6 +322,22 @@ PAPER = Config().replace(
     anneal_lr=True,
 )
 
+ARRANGING: dict[str, Any] = {
+    "max_trials": 40,
+    "total_timesteps": 100_000,
+    "use_curriculum": False,
+    "num_envs": 32,
+    "gamma": 0.5,
+    "gae_lambda": 0.3,
+    "reward_scale": 0.005,
+    "ent_coef": 0.02,
+    "update_epochs": 3,
+    "learning_rate": 2e-3,
+    "eval_episodes": 48,
+    "eval_share": 1.0,
+}
+"""The defaults that go with `tight` and `pile`."""
+
 PRESETS = {"fast": FAST, "paper": PAPER}
 
 
@@ -324,7 +349,9 @@ def split_object_range(least_and_most: Any) -> dict[str, Any]:
 
 
 def adapt_defaults(config: Config) -> dict[str, Any]:
-    """Each scan comes to rest only from its own narrow band of heights, which the policy must find and keep to."""
+    if config.task.is_arranged:
+        return ARRANGING
+    # Each scan comes to rest only from its own narrow band of heights, which the policy must find and keep to.
     if config.task.physics == "source" and config.env.observation == "compact":
         return {"drop_range_m": 0.0025, "ent_coef": 0.005}
     return {}

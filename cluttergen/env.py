@@ -10,15 +10,18 @@ import numpy as np
 from gymnasium import spaces
 
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.pool import AssetPool
+from cluttergen.assets.pool import AssetPool, items_for
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.supports import Support, load_supports
-from cluttergen.config import Config, EnvConfig, TaskConfig
+from cluttergen.config import Arrangement, Config, EnvConfig, TaskConfig
+from cluttergen.sim.piling import PileWorld
 from cluttergen.sim.rendering import render_scene
 from cluttergen.sim.world import World
+from cluttergen.task.arrangements import ARRANGING_ACTION_SIZE, Arranging, piling_region, placing_order, release_pose
 from cluttergen.task.attempt import Attempt
-from cluttergen.task.observations import Arrays, CompactObserver, FullObserver, Observer, PlacementStep
+from cluttergen.task.candidates import CandidateObserver
+from cluttergen.task.observations import ACTION_SIZE, Arrays, CompactObserver, FullObserver, Observer, PlacementStep
 from cluttergen.task.overhang import outline_of
 from cluttergen.task.region import Placement, Scene, Site, task_sites
 from common.envs.gymnasium import GymnasiumEnvs
@@ -44,10 +47,13 @@ class Stage(NamedTuple):
     rounds: int = 1
     """An object that has used up its attempts starts over, on any level, until it has had so many rounds of them."""
     largest_first: bool = False
+    arrangements: Sequence[Arrangement] = ()
+    """Each episode takes one of these in place of the task's `tight` or `pile`."""
 
 
 class ClutterEnv(gymnasium.Env):
     """One step is one attempt. The action, in [0, 1]⁴, is the object's place in the region and its yaw.
+    In `tight` and `pile` a fifth number chooses the face that is down.
 
     `cluttergen.task.observations` describes what is observed. `info["success"]` says that all objects are placed and
     that the scene is stable. Other keyword arguments are the fields of `TaskConfig` and `EnvConfig`.
@@ -68,10 +74,10 @@ class ClutterEnv(gymnasium.Env):
         if objects is None or isinstance(objects, str | Path):
             self.task = self.task.replace(objects=objects)
             objects = load_pool(self.task)
-        self.pool = [item.for_physics(self.task.physics) for item in objects]
+        self.pool = items_for(self.task, list(objects))
         self.sites = task_sites(self.task, load_supports(self.task) if supports is None else list(supports))
-        self.render_mode, self._world = render_mode, world or World(self.task)
-        self.action_space = spaces.Box(0, 1, (4,))
+        self.render_mode, self._world = render_mode, world or new_world(self.task)
+        self.action_space = spaces.Box(0, 1, (ARRANGING_ACTION_SIZE if self.task.is_arranged else ACTION_SIZE,))
         self.configure(Stage())
 
     def configure(self, stage: Stage) -> None:
@@ -96,10 +102,12 @@ class ClutterEnv(gymnasium.Env):
         self._episodes += 1
         count = min(self.stage.num_objects or task.num_objects, task.num_objects)
         self._order = self._draw_objects(count)
+        choices = self.stage.arrangements or [task.arrangement]
+        self._arranging = Arranging(choices[rng.integers(len(choices))], count) if task.is_arranged else None
         self._site_index = int(self._sites_in_use[rng.integers(len(self._sites_in_use))])
         self._site = self._sites[self._site_index].changed(rng)
         self.scene, self._observer = Scene(self._site.support, []), self._new_observer()
-        self._centres: list[np.ndarray] = []
+        self._circles: list[tuple[np.ndarray, float]] = []
         self._record = {
             "items": np.full(task.num_objects, -1),
             "poses": np.zeros((task.num_objects, 7), np.float32),
@@ -111,11 +119,12 @@ class ClutterEnv(gymnasium.Env):
 
     def step(self, action: np.ndarray) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, float)
-        if action.shape != (4,) or not np.isfinite(action).all():
-            raise UserError(f"{action} is not an action; give four numbers from 0 to 1")
+        if action.shape != self.action_space.shape or not np.isfinite(action).all():
+            size = "five" if self._arranging else "four"
+            raise UserError(f"{action} is not an action; give {size} numbers from 0 to 1")
         config, stage, count, item = self._config, self.stage, len(self.scene.placed), self._current.item
         action = action.clip(0, 1)
-        release, attempt = self._attempt(item, self._current.region.release_pose(item, action))
+        release, attempt = self._attempt(item, action)
         self._observer.record(action, release, attempt)
         if not config.quiet:
             outcome = "settled" if attempt.settled else "failed"
@@ -123,7 +132,10 @@ class ClutterEnv(gymnasium.Env):
         complete = attempt.settled and count + 1 == len(self._order)
         reward = 0.0 if config.open_loop else -config.vel_reward_scale * attempt.motion
         if attempt.settled:
-            reward += config.reward_pobj * (len(self._order) if complete else 1)
+            if self._arranging:
+                reward += config.reward_pobj * (1 + self._arranging.add(item, attempt.pose, self._current.level))
+            else:
+                reward += config.reward_pobj * (len(self._order) if complete else 1)
             self._settle_steps += attempt.steps - self.task.min_continue_stable_steps
             self._keep(Placement(item, attempt.pose))
             if complete:
@@ -137,8 +149,7 @@ class ClutterEnv(gymnasium.Env):
             if trials == 0 and rounds < stage.rounds:
                 self._take_next(self._failures)
         info = {
-            "success": complete
-            and (not stage.check_stability or self._world.stability.is_stable(self.scene, stage.shortcuts)),
+            "success": complete and (not stage.check_stability or self._is_stable()),
             "item": self._order[count],
             "calm": attempt.settled,
             "placed": len(self.scene.placed),
@@ -155,6 +166,8 @@ class ClutterEnv(gymnasium.Env):
         self._world.close()
 
     def _new_observer(self) -> Observer:
+        if self.task.is_arranged:
+            return CandidateObserver(self._config, self.np_random)
         if self._config.observation == "full":
             return FullObserver(self.task, self._config)
         return CompactObserver(self.task, self._config, self._has_walls)
@@ -171,38 +184,62 @@ class ClutterEnv(gymnasium.Env):
                 others.remove(index)
         order = [*required, *others][:count]
         order = rng.permutation(order).tolist() if required and at_random else order
+        if self.task.is_arranged and at_random:
+            return [order[rank] for rank in placing_order([self._pool[index] for index in order], rng)]
         return sorted(order, key=lambda index: -self._pool[index].radius) if self.stage.largest_first else order
 
-    def _attempt(self, item: ObjectAsset, release: Pose) -> tuple[Pose, Attempt]:
+    def _attempt(self, item: ObjectAsset, action: np.ndarray) -> tuple[Pose, Attempt]:
         """Returns where the item was released, and what became of it."""
-        outline = outline_of(self.scene.support) if self.task.keep_inside else None
+        region, arranging = self._current.region, self._arranging
+        release = release_pose(region, item, action) if arranging else region.release_pose(item, action)
+        outline = outline_of(self.scene.support) if self.task.keep_inside or arranging else None
         if outline and not outline.holds(item, release := outline.pushed_in(item, release)):
             return release, Attempt(False, release, 0, 0.0)
-        neighbours = self._within_reach(release.apply(item.centre), item) if self.stage.shortcuts else self.scene
+        neighbours = self._within_reach(release, item) if self.stage.shortcuts else self.scene
         attempt = self._world.attempt(neighbours, item, release, self._observer.needs_tracks)
         if outline and attempt.settled:
             attempt = attempt._replace(settled=outline.holds(item, attempt.pose))
+        if arranging and attempt.settled:
+            attempt = attempt._replace(settled=arranging.accepts(item, attempt, self._current.level))
         return release, attempt
+
+    def _is_stable(self) -> bool:
+        """A pile may first shift a little under its own weight, and is then kept as it lies."""
+        scene = self._world.relaxed(self.scene, self.stage.shortcuts)
+        if scene is None or scene is self.scene:
+            return scene is not None
+        self.scene = scene
+        self._record["poses"][: len(scene.placed)] = [np.concatenate(pose) for _, pose in scene.placed]
+        return all(outline_of(scene.support).holds(*placement) for placement in scene.placed)
 
     def _take_next(self, failures: int = 0) -> None:
         item, *to_come = (self._pool[index] for index in self._order[len(self.scene.placed) :])
         level = self._site.draw_level(item, self.np_random)
         region = self._site.region(item, self.scene.placed, level)
-        self._current, self._failures = PlacementStep(self.scene, item, to_come, region, level), failures
+        if self._arranging:
+            region = piling_region(region, level, item, self.scene.placed)
+        self._current = PlacementStep(self.scene, item, to_come, region, level, self._arranging)
+        self._failures = failures
         self._observer.begin(self._current)
 
     def _keep(self, placement: Placement) -> None:
         row, region, centre = len(self.scene.placed), self._current.region, placement.pose.apply(placement.item.centre)
         self._record["items"][row], self._record["poses"][row] = self._order[row], np.concatenate(placement.pose)
         self._record["spots"][row] = (region.from_world(centre)[:2] / region.half_extents[:2] + 1) / 2
-        self._centres.append(centre[:2])
         self.scene.placed.append(placement)
 
-    def _within_reach(self, centre: np.ndarray, item: ObjectAsset) -> Scene:
+    def _within_reach(self, release: Pose, item: ObjectAsset) -> Scene:
+        def circle(item: ObjectAsset, pose: Pose) -> tuple[np.ndarray, float]:
+            """Any face of a pile's object can be down, and it can slide or tumble."""
+            radius_m = math.hypot(*item.half_extents) + _REACH_M if self._arranging else item.radius
+            return pose.apply(item.centre)[:2], radius_m
+
+        centre, radius_m = circle(item, release)
+        self._circles += [circle(*placement) for placement in self.scene.placed[len(self._circles) :]]
         near = [
             placement
-            for placement, other in zip(self.scene.placed, self._centres, strict=True)
-            if math.dist(other, centre[:2]) < item.radius + placement.item.radius + _REACH_M
+            for placement, (other, other_radius_m) in zip(self.scene.placed, self._circles, strict=True)
+            if math.dist(other, centre) < radius_m + other_radius_m + _REACH_M
         ]
         return self.scene._replace(placed=near)
 
@@ -212,6 +249,10 @@ def _take(size: int, count: int | None, at_random: bool, batch: int, rng: np.ran
     if count is None or count >= size:
         return np.arange(size)
     return rng.choice(size, count, replace=False) if at_random else (batch * count + np.arange(count)) % size
+
+
+def new_world(task: TaskConfig) -> World:
+    return PileWorld(task) if task.is_arranged else World(task)
 
 
 def env_kwargs(config: Config, assets: AssetPool) -> dict[str, Any]:
@@ -224,4 +265,4 @@ def envs_in(world: World, config: Config, assets: AssetPool, count: int) -> list
 
 
 def build_envs(config: Config, assets: AssetPool, count: int) -> GymnasiumEnvs:
-    return GymnasiumEnvs(envs_in(World(config.task), config, assets, count), INFO_KEYS)
+    return GymnasiumEnvs(envs_in(new_world(config.task), config, assets, count), INFO_KEYS)

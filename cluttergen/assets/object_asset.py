@@ -3,13 +3,16 @@
 import colorsys
 import dataclasses
 import functools
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import trimesh
+from scipy.spatial.transform import Rotation
 
+from cluttergen.assets.poses import Pose
 from cluttergen.assets.sources import FRICTION_TAGS, Friction, convex_hull
 from cluttergen.config import Physics
 from common.geometry.meshes import obj_bytes
@@ -57,6 +60,12 @@ class ObjectAsset:
     """One for each of the source's hulls, or none."""
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     """How to read the user's file again, for its textures, which no checkpoint holds. See `ObjectFile.origin`."""
+    up_axes: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 3)))
+    """What points up, in the source's frame, on each stable face. Only `tight` and `pile` find them."""
+
+    @property
+    def can_pile(self) -> bool:
+        return len(self.up_axes) > 0
 
     def for_physics(self, physics: Physics) -> "ObjectAsset":
         """Prepared physics releases an item as it rests, and source physics as its file has it."""
@@ -65,6 +74,12 @@ class ObjectAsset:
     @property
     def body_from_source(self) -> np.ndarray:
         return self.resting_from_source if self.is_resting else np.eye(3)
+
+    @functools.cached_property
+    def source_pose(self) -> Pose:
+        """The source's frame in the body frame."""
+        tilt = Rotation.from_matrix(self.body_from_source)
+        return Pose(tuple(tilt.apply(-self.centre_of_mass_m)), tuple(tilt.as_quat()))
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -104,8 +119,25 @@ class ObjectAsset:
         return trimesh.Trimesh(self.visual_vertices, self.visual_faces, process=False)
 
     def hulls(self, physics: Physics) -> list[np.ndarray]:
-        """A support has no prepared hull, which would fill it in."""
-        return [self.prepared_hull] if physics == "prepared" and len(self.prepared_hull) else self.source_hulls
+        """One prepared hull would fill a support in, and an object of a pile too."""
+        is_prepared = physics == "prepared" and len(self.prepared_hull) and not self.can_pile
+        return [self.prepared_hull] if is_prepared else self.source_hulls
+
+    def extremes_at(self, pose: Pose) -> np.ndarray:
+        """A few far points, which show any shift or turn."""
+        return pose.apply(self.points[:8])
+
+    def fingerprint(self) -> str:
+        """A hash of all that the scenes and their exports take from the item."""
+        arrays = (
+            self.centre_of_mass_m,
+            self.body_from_source,
+            *self.source_hulls,
+            self.visual_vertices,
+            self.visual_faces,
+        )
+        stated = [round(self.mass_kg, 9), self.stated_colour, self.frictions, self.scale, self.joints]
+        return content_hash(json.dumps(stated).encode(), *((array.round(6) + 0).tobytes() for array in arrays))
 
     def hull_frictions(self, physics: Physics) -> list[Friction]:
         hulls = self.hulls(physics)

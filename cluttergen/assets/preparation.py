@@ -37,7 +37,7 @@ def load_pool(task: TaskConfig) -> list[ObjectAsset]:
 def prepare_all(sources: dict[str, Source]) -> list[ObjectAsset]:
     """Objects of our own making."""
     return [
-        _cached(name, content_hash(obj_bytes(source.pieces)), functools.partial(prepare, name, source))
+        cached_item(name, content_hash(obj_bytes(source.pieces)), functools.partial(prepare, name, source))
         for name, source in sources.items()
     ]
 
@@ -84,7 +84,7 @@ def _load(file: ObjectFile, report: Report) -> ObjectAsset:
             return prepare(file.name, source, path, scale, report)
         return prepare(file.name, source, report=report)
 
-    item = _cached(file.name, f"{origin['fingerprint']} {file.is_urdf and has_plain_paths(file.path)}", make)
+    item = cached_item(file.name, f"{origin['fingerprint']} {file.is_urdf and has_plain_paths(file.path)}", make)
     if not item.is_steady:
         raise UserError(f"{file.path} does not stay put on a table in PyBullet; check its masses and shapes")
     if (tilt := math.acos(np.clip(item.resting_from_source[2, 2], -1, 1))) > _NOTABLE_TILT:
@@ -94,7 +94,7 @@ def _load(file: ObjectFile, report: Report) -> ObjectAsset:
     return dataclasses.replace(item, source_urdf=item.source_urdf and str(path), origin=origin)
 
 
-def _cached(name: str, fingerprint: str, make: Callable[[], ObjectAsset]) -> ObjectAsset:
+def cached_item(name: str, fingerprint: str, make: Callable[[], ObjectAsset]) -> ObjectAsset:
     path = cache_folder("items") / f"{content_hash(_VERSION, fingerprint.encode())}.pt"
     try:
         return dataclasses.replace(ObjectAsset.from_state(load_checkpoint(path, PROJECT).policy), name=name)

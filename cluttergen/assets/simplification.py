@@ -46,6 +46,12 @@ def simplified_hull(vertices: np.ndarray) -> np.ndarray:
     return vertices[_outermost(vertices, kept, _HULL_VERTICES, _HULL_ERROR_M)]
 
 
+def thinned_hull(vertices: np.ndarray) -> np.ndarray:
+    """A few of the hull's vertices, beyond which the others stick out by a third of a millimetre."""
+    vertices = np.array(convex_hull(vertices).vertices)
+    return vertices[_outermost(vertices, [], _HULL_VERTICES, _HULL_ERROR_M / 3)]
+
+
 def _outermost(points: np.ndarray, kept: list[int], count: int, error: float = 1e-5) -> list[int]:
     """Add to `kept` the extremes on each axis, and then always the point that is farthest outside their hull."""
     kept = list(dict.fromkeys([*kept, *points.argmin(0), *points.argmax(0)]))

@@ -54,6 +54,7 @@ class Episodes:
         figures = {
             "calm_rate": settled.double().mean().item(),
             "mean_attempts": attempts.double().mean().item(),
+            "attempts_per_object": attempts.sum().item() / max(placed.sum().item(), 1),
             "mean_settle_steps": self.outcomes["settle_steps"].sum().item() / max(placed.sum().item(), 1),
             "coverage": self.coverage(),
             "placed_at_least": {

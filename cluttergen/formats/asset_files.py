@@ -48,13 +48,11 @@ def locate_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, Asse
         # PyBullet misreads paths that are not ASCII. The index already tells box.obj from box.stl.
         name = re.sub(r"[^A-Za-z0-9-]+", "_", re.sub(r"(?i)\.(obj|stl|ply|glb|urdf)$", "", item.name))
         folder = PurePosixPath("objects", f"{index}_{name[:40]}")
-        tilt = Rotation.from_matrix(item.body_from_source)
-        pose = Pose(tuple(tilt.apply(-item.centre_of_mass_m)), tuple(tilt.as_quat()))
         if item.source_urdf is not None and Path(item.source_urdf).is_file():
             relative = Path(os.path.relpath(Path(item.source_urdf).resolve(), out.resolve())).as_posix()
-            asset_files[item] = AssetFiles(folder, relative, item.scale, item.joints, pose)
+            asset_files[item] = AssetFiles(folder, relative, item.scale, item.joints, item.source_pose)
         else:
-            asset_files[item] = AssetFiles(folder, str(folder / "model.urdf"), 1.0, {}, pose)
+            asset_files[item] = AssetFiles(folder, str(folder / "model.urdf"), 1.0, {}, item.source_pose)
     return asset_files
 
 

@@ -87,16 +87,9 @@ def _identity(job: JobConfig, placer: Placer, items: list[ObjectAsset]) -> dict[
         "policy": content_hash(*(w.numpy().tobytes() for w in weights)) if weights else placer.policy,
         "pool": content_hash(*(item.name.encode() + item.prepared_hull.tobytes() for item in pool)),
         "supports": content_hash(*(support.mesh.vertices.tobytes() + bytes([support.inside]) for support in supports)),
-        "objects": dict(zip(names, map(_fingerprint, items), strict=True)),
+        "objects": dict(zip(names, map(ObjectAsset.fingerprint, items), strict=True)),
     }
     return json.loads(json.dumps(identity))
-
-
-def _fingerprint(item: ObjectAsset) -> str:
-    """A hash of all that the scenes and their exports take from an item."""
-    arrays = item.centre_of_mass_m, item.body_from_source, *item.source_hulls, item.visual_vertices, item.visual_faces
-    stated = [round(item.mass_kg, 9), item.stated_colour, item.frictions, item.scale, item.joints]
-    return content_hash(json.dumps(stated).encode(), *((array.round(6) + 0).tobytes() for array in arrays))
 
 
 def _read(path: Path) -> dict[str, Any]:

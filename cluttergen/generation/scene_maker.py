@@ -9,14 +9,13 @@ import numpy as np
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
-from cluttergen.env import ClutterEnv, Stage, envs_in
+from cluttergen.env import ClutterEnv, Stage, envs_in, new_world
 from cluttergen.formats.asset_files import AssetFiles
 from cluttergen.formats.exports import Exporter
 from cluttergen.formats.scene_files import SceneReader, scene_bytes
 from cluttergen.generation.requirements import required_objects
 from cluttergen.generation.scene_folder import BATCH, SUFFIXES, add_files, scene_path
 from cluttergen.models.placer import Placer
-from cluttergen.sim.world import World
 from cluttergen.task.observations import Arrays
 from cluttergen.task.region import Scene
 from common.envs.base import stack_arrays
@@ -36,7 +35,7 @@ class SceneMaker:
 
     def __init__(self, placer: Placer, job: JobConfig, asset_files: dict[ObjectAsset, AssetFiles]) -> None:
         self._placer, self._job, self._asset_files = placer, job, asset_files
-        self._task, self._world = placer.config.task, World(placer.config.task)
+        self._task, self._world = placer.config.task, new_world(placer.config.task)
         self._out, self.reader = Path(job.out), SceneReader(placer.assets.supports, asset_files)
         self.exporter = Exporter(self._task.physics, asset_files)
         self._envs = envs_in(self._world, placer.config, placer.assets, BATCH)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from cluttergen.task.candidates import FAILURES
 from cluttergen.task.observations import OBJECT_RADIUS, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
 from common.envs.base import Observation
 
@@ -34,8 +35,21 @@ def free_spot(obs: Observation) -> Tensor:
     return actions
 
 
+def random_arrangement(obs: Observation) -> Tensor:
+    return torch.rand_like(obs["anchors"][:, 0])
+
+
+def rejection_sampled_arrangement(obs: Observation) -> Tensor:
+    """Any place, yaw and stable face, at the height at which the object lands there. No draw is tried twice."""
+    return obs["anchors"][torch.arange(len(obs["anchors"])), obs["context"][:, FAILURES].long()]
+
+
 BASELINES: dict[str, Callable[[Observation], Tensor]] = {
     "random": random,
     "rrs": rejection_sampling,
     "free_spot": free_spot,
+}
+ARRANGING_BASELINES: dict[str, Callable[[Observation], Tensor]] = {
+    "random": random_arrangement,
+    "rrs": rejection_sampled_arrangement,
 }

@@ -1,12 +1,11 @@
 """A PointNet that keeps its features on a grid, and a policy that picks a cell and then a pose within it."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from cluttergen.config import NetworkConfig
+from cluttergen.models.distributions import ChoiceThenPose
 from cluttergen.task.observations import (
     COUNTS,
     FAILED_SPOT,
@@ -19,7 +18,7 @@ from cluttergen.task.observations import (
     REGION_HALF_EXTENTS,
     RESTING_ACTION,
 )
-from common.distributions import Beta, Categorical, Distribution, TruncatedNormal
+from common.distributions import Beta, Distribution, TruncatedNormal
 from common.envs.base import Observation
 from common.model import ActorCritic, Prediction, channels_last, mlp, orthogonal
 
@@ -27,42 +26,6 @@ _SCALE_M = 0.1
 """Lengths enter the network in this unit."""
 _FIT_M = 0.03
 """The range over which a gap turns from too small to ample."""
-
-
-class CellThenPose(Distribution):
-    """A cell of the region, then (x, y, z, yaw) within it. One Beta alone could not say "here or there".
-
-    A sample is the cell's index followed by the four numbers. `within(cells)` is the distribution of those.
-    """
-
-    def __init__(
-        self, cell_logits: Tensor, within: Callable[[Tensor], Distribution], context: Tensor, drop_range_m: float
-    ) -> None:
-        self._cells, self._within, self._context = Categorical(cell_logits.flatten(1)), within, context
-        self._side, self._drop_range_m = cell_logits.shape[1], drop_range_m
-
-    def sample(self) -> Tensor:
-        cells = self._cells.sample()
-        return torch.column_stack([cells, self._within(cells).sample()])
-
-    def mode(self) -> Tensor:
-        cells = self._cells.mode()
-        return torch.column_stack([cells, self._within(cells).mode()])
-
-    def log_prob(self, sample: Tensor) -> Tensor:
-        cells = sample[:, 0].long()
-        return self._cells.log_prob(cells) + self._within(cells).log_prob(sample[:, 1:])
-
-    def entropy(self) -> Tensor:
-        """The pose's part is estimated at one sampled cell; the mean over all would cost more than the network."""
-        return self._cells.entropy() + self._within(self._cells.sample()).entropy()
-
-    def to_env(self, sample: Tensor) -> Tensor:
-        cells, x, y, z, yaw = sample.unbind(1)
-        drop_m = (2 * z - 1) * self._drop_range_m
-        z = self._context[:, RESTING_ACTION] + drop_m / (2 * self._context[:, REGION_HALF_EXTENTS][:, 2])
-        x, y = (cells // self._side + x) / self._side, (cells % self._side + y) / self._side
-        return torch.stack([x, y, z, yaw], 1).clamp(0, 1)
 
 
 class GridPointNet(nn.Module):
@@ -142,8 +105,14 @@ class GridPolicy(ActorCritic):
                 return TruncatedNormal(first.sigmoid(), 0.01 + 0.5 * functional.softplus(second))
             return Beta(1 + functional.softplus(3 * first - 1), 1 + functional.softplus(3 * second - 1))
 
+        def action(cells: Tensor, pose: Tensor) -> Tensor:
+            x, y, z, yaw = pose.unbind(1)
+            drop_m, side = (2 * z - 1) * self._config.drop_range_m, self._side
+            z = context[:, RESTING_ACTION] + drop_m / (2 * context[:, REGION_HALF_EXTENTS][:, 2])
+            return torch.stack([(cells // side + x) / side, (cells % side + y) / side, z, yaw], 1).clamp(0, 1)
+
         value = self.critic(torch.cat([grid.mean((1, 2)), grid.flatten(1, 2).max(1).values, condition], 1)).squeeze(1)
-        return Prediction(CellThenPose(self.cell(grid).squeeze(3), within, context, self._config.drop_range_m), value)
+        return Prediction(ChoiceThenPose(self.cell(grid).flatten(1), within, action), value)
 
     def _nearness_to_edges(self, footprint_m: Tensor) -> Tensor:
         """[B, side, side, 2]: 1 at the region's edges on each axis, falling to 0 within it, and signed by side."""

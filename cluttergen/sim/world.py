@@ -1,5 +1,6 @@
 """PyBullet: releasing an object among those that are placed."""
 
+import functools
 import math
 import operator
 import time
@@ -28,9 +29,12 @@ class World:
     """One simulation, which any number of envs can take turns in. Each body is loaded once and then moved."""
 
     def __init__(self, task: TaskConfig) -> None:
-        self._task, self.stability = task, StabilityChecker(task.physics)
-        self._client = Client(pybullet, "--rendering" if task.rendering else None)
+        self._task, self._client = task, Client(pybullet, "--rendering" if task.rendering else None)
         self.empty()
+
+    @functools.cached_property
+    def stability(self) -> StabilityChecker:
+        return StabilityChecker(self._task.physics)
 
     def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         """Release `item` in the scene, whose objects are back at their poses for the next attempt."""
@@ -46,6 +50,10 @@ class World:
             return attempt._replace(settled=is_supported(self._client, item.feet, attempt.pose))
         return attempt
 
+    def relaxed(self, scene: Scene, shortcuts: bool) -> Scene | None:
+        """A whole scene as it is to be kept, or None if it is not stable."""
+        return scene if self.stability.is_stable(scene, shortcuts) else None
+
     def empty(self) -> None:
         clear(self._client)
         self._bodies: dict[tuple[ObjectAsset, int], int] = {}
@@ -57,7 +65,8 @@ class World:
 
     def close(self) -> None:
         self._client.close()
-        self.stability.close()
+        if "stability" in vars(self):
+            self.stability.close()
 
     def _settle(self, body: int, tracked: bool) -> Attempt:
         """Step until the body has been settled for long enough. Untracked, stop when it no longer can be in time."""
@@ -116,11 +125,15 @@ class World:
 
     def _body(self, item: ObjectAsset, copy: int) -> int:
         if (item, copy) not in self._bodies:
-            body = self._bodies[item, copy] = self._client.loadURDF(str(item.urdf(self._task.physics)))
-            self._client.changeVisualShape(body, -1, rgbaColor=(*item.colour, 1))
-            self._masses[body] = item.mass_kg
+            body = self._bodies[item, copy] = self._load(item)
+            self._masses[body] = self._client.getDynamicsInfo(body, -1)[0]
             self._free.add(body)
         return self._bodies[item, copy]
+
+    def _load(self, item: ObjectAsset) -> int:
+        body = self._client.loadURDF(str(item.urdf(self._task.physics)))
+        self._client.changeVisualShape(body, -1, rgbaColor=(*item.colour, 1))
+        return body
 
     def _set_free(self, bodies: set[int]) -> None:
         for body in self._free ^ bodies:

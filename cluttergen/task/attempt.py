@@ -16,3 +16,5 @@ class Attempt(NamedTuple):
     """The absolute velocity components, summed over the steps."""
     track: np.ndarray | None = None
     """[steps, 13]: position, quaternion, and linear and angular velocity, if they were asked for."""
+    touches: bool = False
+    """Whether it ended against another object. Only `tight` and `pile` look."""

@@ -11,12 +11,13 @@ from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PROJECT, Config
 from cluttergen.env import Stage, build_envs
 from cluttergen.evaluation.episodes import make_envs, play
+from cluttergen.models.candidate_policy import CandidatePolicy
 from cluttergen.models.factory import build_model
 from cluttergen.models.grid_policy import GridPolicy
 from cluttergen.models.paper_policy import EncodedEnv, PaperPolicy
 from cluttergen.training.curriculum import Curriculum
 from cluttergen.training.pretraining import pretrain
-from cluttergen.training.variety import varied_pool, varied_sites
+from cluttergen.training.variety import varied_stage
 from common import ranks
 from common.config import Launch
 from common.distributions import Beta
@@ -54,8 +55,7 @@ class SceneTrainer(Trainer):
         # The paper's policy sees what any placed object does to a falling one, so it gets no shortcut.
         self._stage = Stage(check_stability=False, shortcuts=config.env.observation == "compact")
         if config.curriculum.variety:
-            pool = varied_pool(config.curriculum.variety, config.task.physics)
-            self._stage = self._stage._replace(pool=pool, sites=varied_sites())
+            self._stage = varied_stage(self._stage, config.curriculum.variety, config.task)
         self._pool = self._stage.pool or assets.pool
         pointnet = self._model.pointnet if isinstance(self._model, PaperPolicy) else None
         if pointnet is not None and not (run.resumed or run.warm_start):
@@ -98,7 +98,7 @@ class SceneTrainer(Trainer):
     @torch.no_grad()
     def _beta_figures(self, rollout: Rollout) -> Metrics:
         """Each axis's α, β and entropy on the rollout's last observations, where one Beta makes the action."""
-        if isinstance(self._model, GridPolicy):
+        if isinstance(self._model, GridPolicy | CandidatePolicy):
             return {}
         latest = {name: group[-1] for name, group in rollout.obs.items()}
         beta = self._model.distribution(to_device(latest, self._model.device))
@@ -108,7 +108,7 @@ class SceneTrainer(Trainer):
         return {
             f"beta/{name}_{axis}": value
             for name, values in figures.items()
-            for axis, value in zip(_AXES, values.mean(0).tolist(), strict=True)
+            for axis, value in zip(_AXES, values.mean(0).tolist(), strict=False)
         }
 
     def _tally(self, rollout: Rollout) -> None:

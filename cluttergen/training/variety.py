@@ -1,19 +1,33 @@
 """Generated objects, supports and regions, for training a policy that serves pools it has never seen."""
 
+import dataclasses
+
 import numpy as np
 import trimesh
 from trimesh.transformations import rotation_matrix
 
 from cluttergen.assets.object_asset import ObjectAsset
+from cluttergen.assets.piling.preparation import for_piling
 from cluttergen.assets.preparation import prepare_all
 from cluttergen.assets.shapes import box, can, lathe, vessel, with_handle
 from cluttergen.assets.sources import solid
 from cluttergen.assets.supports import Support, make_support
-from cluttergen.config import Physics
+from cluttergen.config import Physics, TaskConfig
+from cluttergen.env import Stage
 from cluttergen.task.region import Site
 from common.geometry.meshes import join
 
 _TABLES, _ROUND_TABLES, _BINS, _MOVING_REGIONS = 24, 3, 6, 7
+
+
+def varied_stage(stage: Stage, count: int, task: TaskConfig) -> Stage:
+    """For `tight` or `pile` it has both, and objects of many densities."""
+    pool = varied_pool(count, task.physics)
+    if not task.is_arranged:
+        return stage._replace(pool=pool, sites=varied_sites())
+    masses_kg = [item.mass_kg for item in pool] * np.exp(np.random.default_rng(0).normal(0, 0.8, len(pool)))
+    pool = [dataclasses.replace(item, mass_kg=float(mass)) for item, mass in zip(pool, masses_kg, strict=True)]
+    return stage._replace(pool=for_piling(pool), sites=varied_sites(), arrangements=("tight", "pile"))
 
 
 def varied_pool(count: int, physics: Physics) -> list[ObjectAsset]:

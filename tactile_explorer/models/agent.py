@@ -27,7 +27,7 @@ from tactile_explorer.models.discriminators.learned import (
     PaperClassifier,
 )
 from tactile_explorer.models.discriminators.pose_table import PoseTable
-from tactile_explorer.models.explorer_networks import ExplorerNetwork, make_explorer_network
+from tactile_explorer.models.explorer_networks import EgocentricExplorer, ExplorerNetwork, make_explorer_network
 from tactile_explorer.models.verdict import Judge
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.part_checks import placed_parts
@@ -58,7 +58,9 @@ class Agent:
         self.guide = self.discriminator
         """The discriminator whose belief the explorer's network was trained to read."""
         self.network: ExplorerNetwork | None = None
-        if config.method.explorer in TRAINED_EXPLORERS:
+        if config.method.explorer == "ppo" and config.fits_outlines and config.networks.network != "cnn":
+            self.network = EgocentricExplorer()
+        elif config.method.explorer in TRAINED_EXPLORERS:
             belief_size, answers = self.classes + self.guide.feature_size, self.classes if all_in_one else 0
             self.network = make_explorer_network(config.task.cells, belief_size, answers, config.networks)
 

@@ -10,7 +10,9 @@ from common.distributions import Categorical
 from common.envs.base import Observation
 from common.model import ActorCritic, Prediction, mlp, orthogonal
 from tactile_explorer.config import NetworkConfig
+from tactile_explorer.models.discriminators.fitted import Fitted
 from tactile_explorer.models.encoders import GridCNN, ReadingSum
+from tactile_explorer.models.fitting.evidence import turned_guidance
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
 
@@ -44,12 +46,15 @@ class ExplorerNetwork(ActorCritic):
     def features(self, obs: Observation) -> Tensor:
         raise NotImplementedError
 
+    def logits(self, features: Tensor, obs: Observation) -> Tensor:
+        return self.actor(features)
+
     def distribution(self, obs: Observation) -> Categorical:
-        return Categorical(self.actor(self.features(obs)), obs["allowed"])
+        return Categorical(self.logits(self.features(obs), obs), obs["allowed"])
 
     def forward(self, obs: Observation) -> Prediction:
         features = self.features(obs)
-        logits, extra_loss = self.actor(features), None
+        logits, extra_loss = self.logits(features, obs), None
         if "object" in obs and torch.is_grad_enabled():
             extra_loss = self.answer_loss * functional.cross_entropy(logits[:, 4:].float(), obs["object"])
         return Prediction(Categorical(logits, obs["allowed"]), self.critic(features).squeeze(1), extra_loss)
@@ -77,6 +82,30 @@ class PatchExplorer(ExplorerNetwork):
         if self.readings is not None:
             inputs.append(self.readings(obs["grid"]))
         return self.body(torch.cat(inputs, 1)).relu()
+
+
+class EgocentricExplorer(ExplorerNetwork):
+    """For fitted outlines. It sees all as turned so that its last move points up, and so learns each rule only once."""
+
+    def __init__(self) -> None:
+        super().__init__(128, 0)
+        self.body = mlp([2 * _PATCH**2 + Fitted.feature_size, 192, 128], output_gain=2**0.5)
+
+    def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
+        headings, features = probes.last_moves.astype(np.int64) % 4, belief.features.copy()
+        patches = _nearby(probes.grids, probes.fingers)[:, :-2].reshape(-1, 2, _PATCH, _PATCH)
+        for heading in range(1, 4):
+            if (rows := headings == heading).any():
+                patches[rows] = np.rot90(patches[rows], heading, (2, 3))
+                features[rows] = turned_guidance(features[rows], heading)
+        return {"nearby": patches.reshape(len(probes), -1), "features": features, "heading": headings}
+
+    def features(self, obs: Observation) -> Tensor:
+        return self.body(torch.cat([obs["nearby"] / _LEVELS, obs["features"]], 1)).relu()
+
+    def logits(self, features: Tensor, obs: Observation) -> Tensor:
+        moves = torch.arange(4, device=features.device)
+        return self.actor(features).gather(1, (moves - obs["heading"][:, None]) % 4)
 
 
 class PaperExplorer(ExplorerNetwork):

@@ -63,7 +63,7 @@ class FitClassifier(Classifier):
 
 
 class Fitted(Discriminator):
-    feature_size = GUIDANCE_SIZE + 6
+    feature_size = GUIDANCE_SIZE + 2
 
     def __init__(self, faces: Faces, parts: int, task: TaskConfig, network: FitClassifier) -> None:
         self.network, self._faces, self._parts, self._task = network.eval(), faces, parts, task
@@ -110,6 +110,5 @@ class Fitted(Discriminator):
         evidence, guidance = weigh(self._faces, probes.grids, probes.fingers, fits, self._parts)
         probabilities = self.network(torch.from_numpy(evidence))[0].cpu().numpy()
         doubt = np.log(1.001 - probabilities.max(1)) / 2
-        last = [*(probes.last_moves == move for move in range(4)), probes.last_touched]
-        features = np.column_stack([guidance, doubt, *last]).astype(np.float32)
+        features = np.column_stack([guidance, doubt, probes.last_touched]).astype(np.float32)
         return FittedBelief(probabilities, features, fits, evidence)

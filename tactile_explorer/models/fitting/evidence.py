@@ -39,6 +39,19 @@ def weigh(
     return evidence, guidance
 
 
+def turned_guidance(rows: np.ndarray, quarters: int) -> np.ndarray:
+    """Rows that begin with the guidance, as seen after the grid is turned by `np.rot90` so many times."""
+    turned, start = rows.copy(), 0
+    for side in (2 * _SIGHT + 1, 3):
+        square = rows[:, start : start + side**2].reshape(-1, side, side)
+        turned[:, start : start + side**2] = np.rot90(square, quarters, (1, 2)).reshape(len(rows), -1)
+        start += side**2
+    for first in (start, start + 3):
+        ways = (rows[:, first] + 1j * rows[:, first + 1]) * 1j**quarters
+        turned[:, first], turned[:, first + 1] = ways.real, ways.imag
+    return turned
+
+
 def count_errors(faces: Faces, grids: np.ndarray, chosen: np.ndarray, fits: np.ndarray) -> np.ndarray:
     """[N, ·]: the evidence of one face for each grid, at the pose in `fits` [N, ·]."""
     evidence = np.zeros((len(grids), EVIDENCE_SIZE), np.float32)

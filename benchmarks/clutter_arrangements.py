@@ -1,0 +1,154 @@
+"""`tight` and `pile`: how cluttered and stable they are, how quick beside dropping, and how much learning matters."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pybullet
+import tyro
+from scipy.spatial.transform import Rotation
+from tabulate import tabulate
+
+from benchmarks import commands, scene_check
+from benchmarks.jointed_objects import write_jointed_objects
+from common.cli.stdout import quiet_stdout
+from common.errors import reporting_errors
+from common.evaluation import wilson_interval
+
+SHIPPED_TRAINING = "--arrangement pile --variety 150 --num-objects 12 --total-timesteps 60000 --eval-episodes 8"
+_TASKS: dict[str, dict[str, Any]] = {
+    "tight": {"arrangement": "tight", "num_objects": 10},
+    "pile": {"arrangement": "pile", "num_objects": 12, "table_half_extents": (0.25, 0.25, 0.35)},
+}
+_CASES = {f"{name}, {pool}": (name, pool) for pool in ("YCB", "jointed") for name in _TASKS}
+_DROPPED_SCENES, _DROP_TRIES, _STILL_M = 16, 80, 0.0002
+
+
+def clutter_arrangements(
+    cases: tyro.conf.Positional[tuple[str, ...]] = tuple(_CASES),
+    scenes: int = 96,
+    episodes: int = 96,
+    open_loop: Path | None = None,
+    out: Path = commands.OUT,
+) -> None:
+    """Generate with the shipped policy on one core, and judge the files. It carries on after a stop.
+
+    Args:
+        cases: Such as "pile, YCB". Default: all four.
+        scenes: To generate for each.
+        episodes: For each policy whose attempts are counted. `rrs` gets a quarter as many.
+        open_loop: A run of the shipped policy's command with --open-loop. Default: train one.
+        out: Where the scenes and clutter_arrangements.json go.
+    """
+    if open_loop is None:
+        commands.train("cluttergen", f"{SHIPPED_TRAINING} --open-loop", open_loop := out / "arranging_open_loop")
+    pools = {
+        "YCB": os.path.expandvars(f"{commands.DATA}/clutter/ycb"),
+        "jointed": str(write_jointed_objects(out / "jointed_objects")),
+    }
+
+    def measure(case: tuple[str, str], folder: Path) -> dict[str, Any]:
+        task = _TASKS[case[0]] | {"objects": pools[case[1]], "num_workers": 0}
+        result = commands.provenance() | _generate(task, scenes, folder := Path(str(folder).replace(",", "")))
+        if case[0] == "pile":
+            result |= _drop(sorted(folder.glob("scene_*.json")))
+        return result | _count_attempts(task, episodes, open_loop)
+
+    results = commands.measure_methods(_CASES, cases, measure, out / "clutter_arrangements.json")
+    names = dict.fromkeys(name for result in results.values() for name in result if name not in ("commit", "hardware"))
+    rows = [[name, *(result.get(name) for result in results.values())] for name in names]
+    print(tabulate(rows, ["", *results], "github"))
+
+
+def _generate(task: dict[str, Any], count: int, folder: Path) -> dict[str, Any]:
+    from cluttergen.generation import generate
+
+    # The first scene prepares the pool, compiles the kernels and writes the objects' files, all of which is done once.
+    shutil.rmtree(folder, ignore_errors=True)
+    generate(**task, count=16, out=folder)
+    started = time.process_time()
+    generate(**task, count=16 + count, out=folder)
+    seconds = time.process_time() - started
+    with quiet_stdout(discard=True):
+        judged = [scene_check.measure(path) for path in sorted(folder.glob("scene_*.json"))[16:]]
+    stable = int(sum(scene["stable"] for scene in judged))
+    shares = {name: float(np.mean([scene[name] for scene in judged])) for name in judged[0]}
+    figures = {"stable_ci95": wilson_interval(stable, count), "cpu_s_a_stable_scene": seconds / max(stable, 1)}
+    return {"scenes": count} | shares | figures
+
+
+def _drop(paths: list[Path]) -> dict[str, Any]:
+    """Drop each scene's own source files between walls, wait, take the walls away, and check. Loading is not timed."""
+    rng, seconds, stable, tries = np.random.default_rng(0), 0.0, 0, 0
+    while stable < _DROPPED_SCENES and tries < _DROP_TRIES:
+        path = paths[tries % len(paths)]
+        scene, tries = json.loads(path.read_text()), tries + 1
+        with quiet_stdout(discard=True), scene_check.fresh_world() as world:
+            support = scene_check.load_entry(scene["support"], path.parent, world, fixed=True)
+            bodies = [scene_check.load_entry(entry, path.parent, world, fixed=False) for entry in scene["objects"]]
+            started = time.process_time()
+            stable += _drop_once(support, bodies, scene["support"]["half_extents"], world, rng)
+            seconds += time.process_time() - started
+    return {"dropped_stable": f"{stable} of {tries}", "dropped_cpu_s_a_stable_scene": seconds / max(stable, 1)}
+
+
+def _drop_once(support: int, bodies: list[int], half_m: list[float], world: int, rng: np.random.Generator) -> bool:
+    shape = pybullet.createCollisionShape(pybullet.GEOM_BOX, halfExtents=(5, 5, 5), physicsClientId=world)
+    places = [side * (5 + half_m[axis]) * np.eye(3)[axis] for axis in (0, 1) for side in (1, -1)]
+    walls = [pybullet.createMultiBody(0, shape, basePosition=place, physicsClientId=world) for place in places]
+    for index, body in enumerate(bodies):
+        pybullet.resetBasePositionAndOrientation(body, (0, 0, 10 + index), (0, 0, 0, 1), world)
+    for index, body in enumerate(bodies):
+        # As low as it fits, since a long fall takes longer to settle.
+        for height_m in np.arange(2 * half_m[2] + 0.05, 5, 0.01):
+            position = (*rng.uniform(-0.7, 0.7, 2) * half_m[:2], height_m)
+            pybullet.resetBasePositionAndOrientation(body, position, Rotation.random(rng=rng).as_quat(), world)
+            others = support, *walls, *bodies[:index]
+            if not any(pybullet.getClosestPoints(body, other, 0, physicsClientId=world) for other in others):
+                break
+    _wait(bodies, world)
+    for wall in walls:
+        pybullet.removeBody(wall, world)
+    _wait(bodies, world)
+    is_on_table = scene_check.positions(bodies, world)[:, 2].min() > half_m[2]
+    return bool(is_on_table and scene_check.stays_put(support, bodies, world))
+
+
+def _wait(bodies: list[int], world: int) -> None:
+    """Until all is still or something has fallen off, and for at most 3 s."""
+    now = scene_check.positions(bodies, world)
+    for _ in range(30):
+        for _ in range(24):
+            pybullet.stepSimulation(world)
+        before, now = now, scene_check.positions(bodies, world)
+        if np.abs(now - before).max() < _STILL_M or now[:, 2].min() < 0:
+            return
+
+
+def _count_attempts(task: dict[str, Any], episodes: int, open_loop: Path) -> dict[str, Any]:
+    from cluttergen.evaluation import evaluate
+
+    policies: dict[str, dict[str, Any]] = {
+        "shipped": {"episodes": episodes},
+        "open_loop": {"episodes": episodes, "checkpoint": open_loop},
+        "untrained": {"episodes": episodes // 4, "policy": "untrained"},
+        "rrs": {"episodes": episodes // 4, "policy": "rrs"},
+    }
+    figures = {}
+    for name, settings in policies.items():
+        rows = evaluate(**task | settings).rows
+        attempts, placed = (np.array([row[column] for row in rows]) for column in ("attempts", "placed"))
+        picks = np.random.default_rng(0).integers(len(rows), size=(2000, len(rows)))
+        low, high = np.quantile(attempts[picks].sum(1) / placed[picks].sum(1), [0.025, 0.975])
+        figures[f"attempts_an_object_{name}"] = f"{attempts.sum() / placed.sum():.2f} ({low:.2f} to {high:.2f})"
+        figures[f"stable_episodes_{name}"] = f"{sum(row['success'] for row in rows)} of {len(rows)}"
+    return figures
+
+
+if __name__ == "__main__":
+    with reporting_errors():
+        tyro.cli(clutter_arrangements)

@@ -1,0 +1,98 @@
+"""The rules of `tight` and `pile`: what an action means, which placements count, and which earn more."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cluttergen.assets.furniture.levels import Level
+from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
+from cluttergen.assets.poses import Pose
+from cluttergen.config import Arrangement
+from cluttergen.task.attempt import Attempt
+from cluttergen.task.heightmap import faces_of
+from cluttergen.task.region import Placement, Region, turn
+
+ARRANGING_ACTION_SIZE = 5
+TOUCHING_M, RAISED_M = 0.003, 0.005
+"""An object touches what is so near, and rests on or in another if it is so far from the support as well."""
+
+UPRIGHT = math.cos(math.radians(30))
+
+_BONUS = 0.6
+"""Of a placed object's reward."""
+_TOWER_M, _OVERTURNED = 0.11, 1.2
+"""A raised object loses a bonus with its centre of mass so high, and one that is upside down loses so many."""
+
+
+class Mix(NamedTuple):
+    """Shares or numbers of a scene's objects."""
+
+    raised: float
+    tipped: float
+
+
+_WANTED: dict[Arrangement, Mix] = {"tight": Mix(0.0, 0.2), "pile": Mix(0.4, 0.4)}
+
+
+class Arranging:
+    """One scene's progress towards its arrangement."""
+
+    def __init__(self, arrangement: Arrangement, count: int) -> None:
+        self.can_stack = arrangement == "pile"
+        self.lacking = Mix(*(count * share for share in _WANTED[arrangement]))
+        self._levels_m: set[float] = set()
+
+    def accepts(self, item: ObjectAsset, attempt: Attempt, level: Level) -> bool:
+        """Each object but the first on its level touches another. In `tight` it stands on the support."""
+        is_in_place = self.can_stack or not _is_raised(item, attempt.pose, level)
+        return is_in_place and (attempt.touches or level.height_m not in self._levels_m)
+
+    def add(self, item: ObjectAsset, pose: Pose, level: Level) -> float:
+        """Returns the bonus. A raised or a tipped object earns more while the scene lacks one, and then less.
+
+        Nobody builds towers or turns plates over to make a mess, so those earn less.
+        """
+        is_raised, uprightness = _is_raised(item, pose, level), pose.rotation[2] @ item.body_from_source[:, 2]
+        kinds = is_raised, uprightness < UPRIGHT
+        signs = np.where(np.greater(self.lacking, 0.5), 1, -1)
+        self.lacking = Mix(*np.subtract(self.lacking, kinds).tolist())
+        self._levels_m.add(level.height_m)
+        towering = is_raised * min(((pose.position[2] - level.height_m) / _TOWER_M) ** 2, 3)
+        return _BONUS * float(signs @ kinds - towering - _OVERTURNED * (uprightness < -UPRIGHT))
+
+
+def placing_order(items: Sequence[ObjectAsset], rng: np.random.Generator) -> np.ndarray:
+    """Mostly the large and heavy first, as people pile things. The noise lets any of two alike be on top."""
+    bulks = [faces_of(item)[0].area_m2 * math.sqrt(item.mass_kg) for item in items]
+    return np.argsort(-np.log(bulks) + rng.normal(0, 0.4, len(items)))
+
+
+def piling_region(region: Region, level: Level, item: ObjectAsset, placed: list[Placement]) -> Region:
+    """The region, from the level up to where the item clears all that is placed, whichever way it is turned."""
+    top_m = max((pose.position[2] + _reach_m(other) - level.height_m for other, pose in placed), default=0.0)
+    half_height_m = (max(top_m, 0.0) + _reach_m(item)) / 2 + 0.01
+    return dataclasses.replace(
+        region,
+        centre=np.array([*region.centre[:2], level.height_m + half_height_m]),
+        half_extents=np.array([*region.half_extents[:2], half_height_m]),
+    )
+
+
+def release_pose(region: Region, item: ObjectAsset, action: np.ndarray) -> Pose:
+    """Where an action in [0, 1]⁵ puts the item: its centre of mass in the region, its yaw, and its lowest face."""
+    faces, yaw = faces_of(item), region.yaw + 2 * math.pi * float(action[3])
+    face = faces[min(int(action[4] * len(faces)), len(faces) - 1)]
+    position = region.centre + turn(region.yaw) @ ((2 * action[:3] - 1) * region.half_extents)
+    turned = Pose(tuple(position.tolist()), (0.0, 0.0, math.sin(yaw / 2), math.cos(yaw / 2)))
+    return turned.then(Pose((0.0, 0.0, 0.0), face.quaternion_xyzw))
+
+
+def _is_raised(item: ObjectAsset, pose: Pose, level: Level) -> bool:
+    return bool(pose.apply(item.prepared_hull)[:, 2].min() - level.height_m > RAISED_M + MARGIN_M)
+
+
+def _reach_m(item: ObjectAsset) -> float:
+    return float(np.linalg.norm(np.abs(item.bounds).max(0)))
