@@ -99,6 +99,8 @@ class NetworkConfig(Settings):
     """Log of the exploration noise, before the tanh."""
     offset_loss: NonNegative = 0.5
     """Weight of the loss for predicting, from the images, where the cubes are."""
+    act_on_estimate: bool = False
+    """With --teacher none, the actor reads that prediction and not the encoders' features, which PPO then leaves alone."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,8 @@ class Config(TrainConfig):
         super().check()
         if self.real_arm.rig is not None and self.simulation.chosen_id != ENV_ID:
             raise UserError("a --rig's planner can only stack; drop --task and --env-id, or --rig")
+        if self.network.act_on_estimate and (self.warm_start.teacher != "none" or self.network.architecture != "small"):
+            raise UserError("--act-on-estimate needs --teacher none and --architecture small; add those, or drop it")
 
 
 @dataclass(frozen=True)
@@ -287,16 +291,35 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     if config.network.architecture == "nature":
         return {}
     if teacher == "none":
-        episodes = {"train_ep_len": 64, "near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7}
-        rollouts = {"num_envs": 32, "num_steps": 32, "total_timesteps": 1_000_000}
-        # Smaller images are cheaper, but a checkpoint's encoders have a size already.
-        rollouts |= {"image_size": 48} if config.run.checkpoint is None else {}
-        larger_updates = {"learning_rate": 5e-4, "final_lr_share": 0.05, "initial_log_std": -0.4, "update_epochs": 4}
-        validation = {"eval_episodes": 100, "eval_share": 0.12}
-        return episodes | rollouts | larger_updates | validation | {"num_minibatches": 4, "progress_reward": True}
+        return _without_a_teacher(config)
     if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
         # Such a budget leaves PPO the time to become quicker than the expert. At three times this rate it gains more,
         # but forgets how to choose a grasp when the cubes lie close together.
         larger_updates = {"learning_rate": 5e-5, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}
         return larger_updates | {"imitation_share": 0.65, "eval_episodes": 150, "eval_share": 0.6}
     return {}
+
+
+def _without_a_teacher(config: Config) -> dict[str, Any]:
+    defaults = {
+        "train_ep_len": 64,
+        "near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7,
+        "progress_reward": True,
+    }
+    defaults |= {
+        "num_envs": 32,
+        "num_steps": 32,
+        "total_timesteps": 1_000_000,
+        "eval_episodes": 100,
+        "eval_share": 0.25,
+    }
+    defaults |= {"learning_rate": 5e-4, "final_lr_share": 0.05, "initial_log_std": -0.4}
+    defaults |= {"update_epochs": 4, "num_minibatches": 4}
+    if config.run.checkpoint is not None:  # Its network has a shape already.
+        return defaults
+    network = config.network
+    knows_what_to_estimate = config.simulation.chosen_id == ENV_ID and network.offset_loss > 0
+    if knows_what_to_estimate and network.include_state and network.obs_mode == "rgb":
+        defaults |= {"act_on_estimate": True, "imitation_reuse": 3.0, "imitation_lr": 1.5e-3}
+        defaults |= {"num_steps": 64, "update_epochs": 6, "gae_lambda": 0.75, "learning_rate": 6e-4}
+    return defaults | {"image_size": 48}

@@ -11,7 +11,7 @@ from common.envs.base import Observation
 from common.errors import UserError
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.config import FAST, PROJECT
-from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.models.estimating_policy import make_policy
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.task.rig import Rig, load_rig, require_similar
 
@@ -25,7 +25,7 @@ class Policy:
         if is_for_rig(checkpoint):
             raise UserError("this policy was trained with --rig; run it with stack_cube.deployment.Controller")
         config = checkpoint.settings(FAST)
-        self.model = CameraPolicy(config, checkpoint.policy.get("cameras"))
+        self.model = make_policy(config, checkpoint.policy.get("cameras"))
         self.env_id = config.simulation.chosen_id
         load_weights(self.model, checkpoint.policy["model"])
         urdf = None if config.task.robot_urdf is None else saved_arm(checkpoint)

@@ -72,7 +72,8 @@ def test_the_real_probes_example_names_a_simulated_part(tmp_path, monkeypatch):
         grids.append(env.step(move)[0])
         return ((grids[-1] == FINGER) == (grids[-2] == FINGER)).all()
 
-    assert run_example("tactile_explorer.md")["identify"](SimpleNamespace(try_move=try_move)) == "polygon_3"
+    status, name, pose = run_example("tactile_explorer.md")["identify"](SimpleNamespace(try_move=try_move))
+    assert (status, name, pose.flipped) == ("known", "polygon_3", False)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,20 +1,20 @@
 """DAgger (Ross et al., 2011): the expert labels the states that the student gets into."""
 
 import time
-from collections.abc import Iterator
 
 import torch
 
 from common.distributions import SquashedGaussian
-from common.envs.base import Observation, select
+from common.envs.base import Observation
 from common.logs.metrics import Metrics, prefixed
-from common.model import ActorCritic, Prediction, to_device
+from common.model import ActorCritic, Prediction
 from common.optimizer import Optimizer, linear_schedule
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
 from common.supervised import fit
 from stack_cube.config import Config
 from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.training.replay import Replay
 
 _HANDOVER = 0.3
 """The share of the stage over which the student takes over from the expert."""
@@ -25,13 +25,12 @@ _WARM_UP = 0.02
 
 
 class Imitation:
-    """The imitation stage. Its replay buffer is too large to save, so a resumed run fills a new one."""
+    """The imitation stage."""
 
     def __init__(self, model: CameraPolicy, ppo: PPO, config: Config) -> None:
         self._model, self._ppo, self._config = model, ppo, config.warm_start
         self.optimizer = Optimizer(model.parameters(), self._config.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
-        self._frames: Observation = {}
-        self._added = 0
+        self.clear_replay()
 
     def iterate(self, collector: Collector, progress: float) -> tuple[Rollout, Metrics]:
         """Gather a rollout and learn from the replay. `progress` is through this stage."""
@@ -39,31 +38,17 @@ class Imitation:
         mixture = _MixedPolicy(self._model, expert_share=max(1 - progress / _HANDOVER, 0.0))
         rollout = collector.collect(mixture, self._ppo.config.num_steps, self._model.device, self.optimizer.autocast)
         batch, collected = self._ppo.prepare(rollout), time.perf_counter()
-        self._store(batch.obs | {"label": self._model.label(batch.obs), "return": batch.values + batch.advantages})
+        self._replay.add(batch.obs | {"label": self._model.label(batch.obs), "return": batch.values + batch.advantages})
         self._model.update_normalizers(batch.obs)
         self.optimizer.scale_rate(min(0.1 + progress / _WARM_UP, 1.0) * linear_schedule(progress, 0.01))
         count = max(1, round(config.imitation_reuse * rollout.size / config.imitation_batch_size))
-        metrics = prefixed("supervised", fit(self.optimizer, self._model.imitation_losses, self._minibatches(count)))
+        minibatches = self._replay.minibatches(count, config.imitation_batch_size, self._model.device)
+        metrics = prefixed("supervised", fit(self.optimizer, self._model.imitation_losses, minibatches))
         times = {"time/rollout_s": collected - started, "time/supervised_s": time.perf_counter() - collected}
         return rollout, metrics | times | {"expert_share": mixture.expert_share}
 
     def clear_replay(self) -> None:
-        self._frames, self._added = {}, 0
-
-    def _store(self, frames: Observation) -> None:
-        size, count = self._config.replay_size, len(frames["label"])
-        slots = (self._added + torch.arange(count)) % size
-        for name, group in frames.items():
-            if name not in self._frames:
-                self._frames[name] = torch.empty(size, *group.shape[1:], dtype=group.dtype)
-            self._frames[name][slots] = group.cpu()
-        self._added += count
-
-    def _minibatches(self, count: int) -> Iterator[Observation]:
-        for rows in torch.randint(
-            min(self._added, self._config.replay_size), (count, self._config.imitation_batch_size)
-        ):
-            yield to_device(select(self._frames, rows), self._model.device)
+        self._replay = Replay(self._config.replay_size)
 
 
 class _MixedPolicy(ActorCritic):

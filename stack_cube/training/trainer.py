@@ -23,7 +23,7 @@ from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, Config
 from stack_cube.evaluation.episodes import report
-from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.models.estimating_policy import EstimatingPolicy, make_policy
 from stack_cube.models.expert import Expert
 from stack_cube.models.state_teacher import StateTeacher, teacher_ppo
 from stack_cube.policy import saved_arm
@@ -32,6 +32,7 @@ from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.progress_reward import ProgressReward
 from stack_cube.task.rig import Rig, load_rig
 from stack_cube.training.envs import TrainingEnvs, open_envs
+from stack_cube.training.estimation import Estimation
 from stack_cube.training.imitation import Imitation
 from stack_cube.training.start_states import NEAR_GOAL, REAL
 from stack_cube.variants import TaskTraits
@@ -42,7 +43,7 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     run = Run(PROJECT, config, launch)
     if config.real_arm.rig is not None:
         return _train_for_rig(config, config.real_arm.rig, run)
-    if config.warm_start.teacher != "none" and config.warm_start.imitation_share:
+    if config.network.act_on_estimate or (config.warm_start.teacher != "none" and config.warm_start.imitation_share):
         require_memory(
             config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
         )
@@ -68,7 +69,7 @@ class StackTrainer(Trainer):
     def __init__(self, config: Config, arm: ArmModel, envs: TrainingEnvs, run: Run) -> None:
         self._config, self._simulation, self._validation = config.warm_start, config.simulation, config.validation
         traits: TaskTraits = envs.validation.call("traits")[0]
-        self._envs, self._model, self._stacks = envs, CameraPolicy(config, traits.cameras), not traits.has_own_rules
+        self._envs, self._model, self._stacks = envs, make_policy(config, traits.cameras), not traits.has_own_rules
         cameras = {} if config.simulation.chosen_id == ENV_ID else {"cameras": traits.cameras}
         super().__init__(run, {"model": self._model}, {"arm": arm.files} | cameras)
         if traits.has_own_rules and traits.expert is None and self._config.teacher == "scripted":
@@ -77,6 +78,7 @@ class StackTrainer(Trainer):
             notice("--near-goal-share and --progress-reward serve stacking alone, so this task goes without them.")
         self._collector: Collector | None = None
         self._teacher = StateTeacher(config).to(run.device) if self._config.teacher == "ppo" else None
+        self._estimation = Estimation(self._model, config) if isinstance(self._model, EstimatingPolicy) else None
         ppo = PPO(self._model, config.ppo)
         self._stages: dict[str, PPO | Imitation] = {}
         self._ends = {"teacher": 0.0, "ppo": 1.0}
@@ -104,6 +106,8 @@ class StackTrainer(Trainer):
             self._video("training", bool(interval and self.run.iteration % interval == 0))
         ):
             rollout, metrics = self._stages[self.stage].iterate(self._collector, schedule)
+        if self._estimation is not None:
+            metrics |= self._estimation.learn(rollout.size, schedule)
         self.iterations += 1
         self._record_episodes(rollout.episodes)
         terms = {name: values.mean().item() for name, values in rollout.info.items() if name.startswith("reward/")}
@@ -115,7 +119,8 @@ class StackTrainer(Trainer):
             return report(run_episodes(self._envs.validation, act, episodes, seed)).scalars()
 
     def stateful(self) -> dict[str, Any]:
-        return {"optimizer": self._stages[self.stage].optimizer, "teacher": self._teacher}
+        estimation = {"estimation": self._estimation.optimizer} if self._estimation else {}
+        return {"optimizer": self._stages[self.stage].optimizer, "teacher": self._teacher} | estimation
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state | {"began": state["began"] * self.run.budget_ratio})
@@ -128,7 +133,8 @@ class StackTrainer(Trainer):
         )
         self._envs.training.call("configure", rules)
         shaped = self._stacks and (config.progress_reward or not on_cameras)
-        return Collector(ProgressReward(self._envs.training) if shaped else self._envs.training, self.run.env_seed)
+        env = ProgressReward(self._envs.training) if shaped else self._envs.training
+        return Collector(self._estimation.wrap(env) if self._estimation else env, self.run.env_seed)
 
     def _record_episodes(self, episodes: dict[str, Tensor]) -> None:
         """Only episodes from the real start count in the logged figures. The others get their own success rates."""
