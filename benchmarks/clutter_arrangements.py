@@ -19,7 +19,7 @@ from common.cli.stdout import quiet_stdout
 from common.errors import reporting_errors
 from common.evaluation import wilson_interval
 
-SHIPPED_TRAINING = "--arrangement pile --variety 150 --num-objects 12 --total-timesteps 40000 --eval-episodes 8"
+SHIPPED_TRAINING = "--arrangement pile --variety 150 --total-timesteps 32000 --eval-episodes 8"
 _TASKS: dict[str, dict[str, Any]] = {
     "tight": {"arrangement": "tight", "num_objects": 10},
     "pile": {"arrangement": "pile", "num_objects": 12, "table_half_extents": (0.25, 0.25, 0.35)},

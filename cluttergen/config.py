@@ -324,7 +324,7 @@ PAPER = Config().replace(
 
 ARRANGING: dict[str, Any] = {
     "max_trials": 40,
-    "total_timesteps": 100_000,
+    "total_timesteps": 32_000,
     "use_curriculum": False,
     "num_envs": 32,
     "gamma": 0.5,

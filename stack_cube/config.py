@@ -100,7 +100,7 @@ class NetworkConfig(Settings):
     offset_loss: NonNegative = 0.5
     """Weight of the loss for predicting, from the images, where the cubes are."""
     act_on_estimate: bool = False
-    """With --teacher none, the actor reads that prediction and not the encoders' features, which PPO then leaves alone."""
+    """With --teacher none, the actor reads that prediction, and only that loss trains the encoders."""
 
 
 @dataclass(frozen=True)
@@ -301,18 +301,9 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
 
 
 def _without_a_teacher(config: Config) -> dict[str, Any]:
-    defaults = {
-        "train_ep_len": 64,
-        "near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7,
-        "progress_reward": True,
-    }
-    defaults |= {
-        "num_envs": 32,
-        "num_steps": 32,
-        "total_timesteps": 1_000_000,
-        "eval_episodes": 100,
-        "eval_share": 0.25,
-    }
+    defaults = {"near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7, "progress_reward": True}
+    defaults |= {"num_envs": 32, "num_steps": 32, "train_ep_len": 64, "total_timesteps": 1_000_000}
+    defaults |= {"eval_episodes": 100, "eval_share": 0.25}
     defaults |= {"learning_rate": 5e-4, "final_lr_share": 0.05, "initial_log_std": -0.4}
     defaults |= {"update_epochs": 4, "num_minibatches": 4}
     if config.run.checkpoint is not None:  # Its network has a shape already.

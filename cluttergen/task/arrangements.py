@@ -23,6 +23,8 @@ UPRIGHT = math.cos(math.radians(30))
 
 _BONUS = 0.6
 """Of a placed object's reward."""
+_URGENCY = 3.0
+"""Bonuses that a raised object gains if all that are left must be raised."""
 _TOWER_M, _OVERTURNED = 0.11, 1.2
 """A raised object loses a bonus with its centre of mass so high, and one that is upside down loses so many."""
 
@@ -43,7 +45,7 @@ class Arranging:
     def __init__(self, arrangement: Arrangement, count: int) -> None:
         self.can_stack = arrangement == "pile"
         self.lacking = Mix(*(count * share for share in _WANTED[arrangement]))
-        self._levels_m: set[float] = set()
+        self._left, self._levels_m = count, set[float]()
 
     def accepts(self, item: ObjectAsset, attempt: Attempt, level: Level) -> bool:
         """Each object but the first on its level touches another. In `tight` it stands on the support."""
@@ -57,10 +59,11 @@ class Arranging:
         """
         is_raised, uprightness = _is_raised(item, pose, level), pose.rotation[2] @ item.body_from_source[:, 2]
         kinds = is_raised, uprightness < UPRIGHT
-        signs = np.where(np.greater(self.lacking, 0.5), 1, -1)
+        urgency = 1 + _URGENCY * min(self.lacking.raised / self._left, 1)
+        signs, self._left = np.where(np.greater(self.lacking, 0.5), (urgency, 1), -1), self._left - 1
         self.lacking = Mix(*np.subtract(self.lacking, kinds).tolist())
         self._levels_m.add(level.height_m)
-        towering = is_raised * min(((pose.position[2] - level.height_m) / _TOWER_M) ** 2, 3)
+        towering = is_raised * min(((pose.position[2] - level.height_m) / _TOWER_M) ** 2, 2.5)
         return _BONUS * float(signs @ kinds - towering - _OVERTURNED * (uprightness < -UPRIGHT))
 
 

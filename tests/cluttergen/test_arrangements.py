@@ -136,8 +136,8 @@ def test_a_bowls_urdf_gives_way_to_a_hollow_one_with_its_frame_mass_and_friction
 
 
 def test_a_pile_goes_on_the_boards_of_a_shelf_and_a_seed_gives_it_again(scenes_of, tmp_path):
-    write_shelf(shelf := tmp_path / "shelf.obj")
-    settings = {"objects": None, "support": shelf, "support_region": "in", "arrangement": "pile", "num_objects": 4}
+    write_shelf(shelf := tmp_path / "shelf")
+    settings = {"objects": None, "support": shelf, "arrangement": "pile", "num_objects": 4}
     first, again = (scenes_of(**settings, policy="learned", out=tmp_path / name) for name in "ab")
     assert scene_check.is_stable(first / "scene_000000.json")
     assert (first / "scene_000000.json").read_bytes() == (again / "scene_000000.json").read_bytes()
