@@ -18,7 +18,7 @@ from tactile_explorer.models.baselines import RULES, ExplorerInput
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
 from tactile_explorer.models.discriminators.bounds import Dummy, GroundTruth
-from tactile_explorer.models.discriminators.fitted import FitClassifier, Fitted
+from tactile_explorer.models.discriminators.fitted import FitClassifier, Fitted, FittedBelief
 from tactile_explorer.models.discriminators.learned import (
     Classifier,
     EmbeddingClassifier,
@@ -28,12 +28,13 @@ from tactile_explorer.models.discriminators.learned import (
 )
 from tactile_explorer.models.discriminators.pose_table import PoseTable
 from tactile_explorer.models.explorer_networks import EgocentricExplorer, ExplorerNetwork, make_explorer_network
+from tactile_explorer.models.fitting.evidence import expected_contacts
 from tactile_explorer.models.verdict import Judge
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.part_checks import placed_parts
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, Probes
-from tactile_explorer.task.move_masks import moves_near_contacts, open_moves, productive_moves
+from tactile_explorer.task.move_masks import moves_near_contacts, open_moves, productive_moves, without_idle_contacts
 
 FIRST_ANSWER = 4
 """Action `FIRST_ANSWER + k` ends the episode with the answer k."""
@@ -106,7 +107,7 @@ class Agent:
             return RULES[self.config.method.explorer](ExplorerInput(probes, self.discriminator, scenes, rng, belief))
         if self.guide is not self.discriminator:
             belief = self.guide.predict(probes, scenes)
-        obs = self.network.observe(probes, belief, self.allowed_moves(probes))
+        obs = self.network.observe(probes, belief, self.allowed_moves(probes, belief))
         return self.network.act(obs, deterministic).cpu().numpy()
 
     def found_nothing(self, probes: Probes) -> np.ndarray:
@@ -115,11 +116,15 @@ class Agent:
             return np.zeros(len(probes), bool)
         return probes.grids.max((1, 2)) < CONTACT
 
-    def allowed_moves(self, probes: Probes) -> np.ndarray:
+    def allowed_moves(self, probes: Probes, belief: Belief, in_training: bool = False) -> np.ndarray:
         """[N, 4]: the moves that the learned explorer chooses among."""
-        if self.config.fits_outlines and self.config.reward.mask_moves and self.config.task.start_on_border:
-            return moves_near_contacts(probes, _FARTHEST_FROM_A_CONTACT_CELLS)
-        return productive_moves(probes) if self.config.reward.mask_moves else open_moves(probes)
+        if not self.config.reward.mask_moves:
+            return np.ones((len(probes), 4), bool) if in_training else open_moves(probes)
+        if not isinstance(belief, FittedBelief):
+            return productive_moves(probes)
+        stays_near = self.config.task.start_on_border and not in_training
+        moves = moves_near_contacts(probes, _FARTHEST_FROM_A_CONTACT_CELLS) if stays_near else productive_moves(probes)
+        return without_idle_contacts(moves, probes.grids, probes.fingers, expected_contacts(belief.features))
 
     def _make_discriminator(self) -> Discriminator:
         config, method, classes = self.config, self.config.method, self.classes

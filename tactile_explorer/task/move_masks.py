@@ -1,10 +1,13 @@
-"""The moves [N, 4] that a learned explorer may choose among. The rules read the grid alone."""
+"""The moves [N, 4] that a learned explorer may choose among. The rules read the grid, and no true state."""
 
 import numba
 import numpy as np
 from scipy import ndimage
 
 from tactile_explorer.task.grid import CONTACT, FREE, STEPS, UNKNOWN, Probes
+
+_VOUCHED = 3
+"""A contact that the fits expect tells nothing new within so many cells of another."""
 
 
 def open_moves(probes: Probes) -> np.ndarray:
@@ -25,6 +28,22 @@ def moves_near_contacts(probes: Probes, reach_cells: int) -> np.ndarray:
     """`productive_moves` for a finger that must stay so near to a contact, and so cannot lose the part."""
     near = ndimage.maximum_filter(probes.grids, (1, 2 * reach_cells + 1, 2 * reach_cells + 1)) == CONTACT
     return _towards_the_unknown(np.where(near, probes.grids, np.uint8(CONTACT)), probes.fingers)
+
+
+@numba.njit(cache=True)
+def without_idle_contacts(
+    allowed: np.ndarray, grids: np.ndarray, fingers: np.ndarray, expected: np.ndarray
+) -> np.ndarray:
+    """`allowed`, less the moves that are `expected` [N, 4] to touch near a known contact, if another is left."""
+    kept = allowed.copy()
+    for n in range(len(grids)):
+        for move in np.flatnonzero(expected[n]):
+            i, j = fingers[n] + STEPS[move]
+            around = grids[n, max(i - _VOUCHED, 0) : i + _VOUCHED + 1, max(j - _VOUCHED, 0) : j + _VOUCHED + 1]
+            kept[n, move] &= not (around == CONTACT).any()
+        if not kept[n].any():
+            kept[n] = allowed[n]
+    return kept
 
 
 @numba.njit(cache=True)

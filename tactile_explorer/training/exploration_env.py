@@ -13,7 +13,6 @@ from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import UNKNOWN, Probes
-from tactile_explorer.task.move_masks import productive_moves
 from tactile_explorer.task.rewards import reward_level
 from tactile_explorer.training.grid_buffer import GridBuffer
 
@@ -110,6 +109,6 @@ class ExplorationEnv(VecEnv):
         network = self._agent.network
         if network is None:
             return {}
-        obs = network.observe(probes, belief, productive_moves(probes) if self._reward.mask_moves else None)
+        obs = network.observe(probes, belief, self._agent.allowed_moves(probes, belief, in_training=True))
         # The label is for the loss alone. No network's features read it.
         return obs | {"object": torch.tensor(self._labels(scenes))} if network.answer_loss else obs

@@ -6,6 +6,7 @@ import numpy as np
 
 from tactile_explorer.models.fitting.kernels import SAMPLES_PER_CELL, Faces, clearance_at, kernel, readings_of, to_face
 from tactile_explorer.models.fitting.tracking import BEHIND, CONTENDING, FLOOR, MISFIT, UNFITTED
+from tactile_explorer.task.grid import STEPS
 
 LEAST_MISFIT, LAG, FALSE_CONTACTS, FALSE_FREES, PASSED, TOUCHED, UNPASSED_RUN, UNTOUCHED_RUN, CONTACTS, READINGS = (
     range(10)
@@ -15,7 +16,7 @@ EVIDENCE_SIZE = 10
 The shares of its border that the finger has passed, which rules out a lug, and has touched, which rules out a cut; and
 the longest stretch of neither. Last, the grid's counts."""
 
-_SIGHT = 2
+_SIGHT, _SURELY = 2, 0.6
 GUIDANCE_SIZE = (2 * _SIGHT + 1) ** 2 + 9 + 6 + 2
 """Round the finger: the best pose's clearances, and the contenders' odds of contact. Then the ways to the nearest
 border that is unpassed and untouched, and the shares that are."""
@@ -37,6 +38,11 @@ def weigh(
     contends = misfits < np.minimum(misfits.min(1, keepdims=True) + CONTENDING, UNFITTED / 2)
     _weigh(faces, grids, fingers, fits, np.where(contends, best_faces, -1), evidence, guidance)
     return evidence, guidance
+
+
+def expected_contacts(guidance: np.ndarray) -> np.ndarray:
+    """[N, 4]: the moves that nearly all contending fits expect to touch."""
+    return guidance[:, (2 * _SIGHT + 1) ** 2 + 4 + STEPS @ (3, 1)] > _SURELY
 
 
 def turned_guidance(rows: np.ndarray, quarters: int) -> np.ndarray:
