@@ -103,7 +103,7 @@ class ClutterEnv(gymnasium.Env):
         count = min(self.stage.num_objects or task.num_objects, task.num_objects)
         self._order = self._draw_objects(count)
         choices = self.stage.arrangements or [task.arrangement]
-        self._arranging = Arranging(choices[rng.integers(len(choices))], count) if task.is_arranged else None
+        self._arranging = Arranging(choices[int(rng.integers(len(choices)))], count) if task.is_arranged else None
         self._site_index = int(self._sites_in_use[rng.integers(len(self._sites_in_use))])
         self._site = self._sites[self._site_index].changed(rng)
         self.scene, self._observer = Scene(self._site.support, []), self._new_observer()

@@ -61,6 +61,6 @@ class Policy:
         """The all-in-one policy's action probabilities, given that it must answer or that it must move."""
         network = self._agent.network
         assert network is not None
-        obs = network.observe(probes, belief, self._agent.allowed_moves(probes) & (not answer))
+        obs = network.observe(probes, belief, self._agent.allowed_moves(probes, belief) & (not answer))
         obs["allowed"][:, FIRST_ANSWER:] = answer
         return network.distribution(obs).log_probs[0].exp()

@@ -14,7 +14,7 @@ _VERSION = "piling 1"
 
 def for_piling(pool: list[ObjectAsset]) -> list[ObjectAsset]:
     """The items with their stable faces, and hollow where they have a cavity and no joint. Each is then cached."""
-    ready, progress = [], Progress("finding stable faces")
+    ready, progress = list[ObjectAsset](), Progress("finding stable faces")
     for item in pool:
         if not item.can_pile:
             progress.show(len(ready) / len(pool), item.name)

@@ -12,7 +12,7 @@ from tactile_explorer.config import TaskConfig
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.learned import Classifier
 from tactile_explorer.models.fitting import evidence as columns
-from tactile_explorer.models.fitting.evidence import EVIDENCE_SIZE, GUIDANCE_SIZE, weigh
+from tactile_explorer.models.fitting.evidence import GUIDANCE_SIZE, weigh
 from tactile_explorer.models.fitting.kernels import Faces
 from tactile_explorer.models.fitting.tracking import blank_fits, search_again, track
 from tactile_explorer.sim.contact import Scenes
@@ -47,7 +47,7 @@ class FitClassifier(Classifier):
     """
 
     def __init__(self, open_set: bool, error_rate: float, members: int) -> None:
-        super().__init__(lambda: mlp([EVIDENCE_SIZE + 2, 32, 32, 1], nn.SiLU, output_gain=0.0), members)
+        super().__init__(lambda: mlp([columns.CONTACTS + 2, 32, 32, 1], nn.SiLU, output_gain=0.0), members)
         self._open_set, self._error_rate = open_set, error_rate
 
     def _logits(self, described: Tensor) -> Tensor:
@@ -56,8 +56,9 @@ class FitClassifier(Classifier):
         excess = misfit - misfit.amin(1, keepdim=True)
         rule = 4 * evidence[..., columns.PASSED] + 3 * evidence[..., columns.TOUCHED] - 2 * (misfit - noise) - 0.7
         shares = 2 * evidence[..., columns.PASSED : columns.CONTACTS]
-        counts = [evidence[..., : columns.PASSED].clamp(max=12) / 2, evidence[..., columns.CONTACTS :].log1p() - 3]
-        inputs = torch.cat([shares, *counts, torch.stack([excess.clamp(max=8) / 2, noise], -1)], -1)
+        errors = evidence[..., : columns.PASSED].clamp(max=12) / 2
+        # The number of contacts is left out: it tells of the explorer's habits, and would mislead with another.
+        inputs = torch.cat([shares, errors, torch.stack([excess.clamp(max=8) / 2, noise], -1)], -1)
         logits = rule + 3 * super()._logits(inputs)
         return nn.functional.pad(logits, (0, self._open_set))
 
