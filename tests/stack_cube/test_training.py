@@ -16,6 +16,8 @@ from common.run import Run
 from stack_cube import evaluate, export, train
 from stack_cube.config import PAPER
 from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.models.estimating_policy import ESTIMATE, EstimatingPolicy
+from stack_cube.task.rules import STATE_SIZE, TRUTH_SIZE
 from stack_cube.training.start_states import PLACING, StartSampler
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
@@ -113,8 +115,23 @@ def test_ppo_can_start_from_nothing(tmp_path):
     flags = "--teacher none --control-mode pd_joint_delta_pos --reward original --num-steps 32 --total-timesteps 64"
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
     (row,) = read_rows(tmp_path / "progress.csv")
-    assert row["ppo/learning_rate"] == 5e-4
+    assert row["ppo/learning_rate"] == 6e-4
     assert row["reward/reach"] > 0
+    train.main(["--resume", str(tmp_path), "--total-timesteps", "256"])
+    assert read_rows(tmp_path / "progress.csv")[-1]["supervised/loss"] < row["supervised/loss"]
+
+
+def test_an_estimating_actor_never_reads_the_truth_and_ppo_leaves_its_encoders_alone():
+    model = EstimatingPolicy(PAPER.replace(architecture="small", image_size=36, act_on_estimate=True))
+    images = {name: torch.randint(256, (3, 36, 36, 3), dtype=torch.uint8) for name in model.cameras}
+    obs, truth = images | {"state": torch.randn(3, STATE_SIZE)}, torch.randn(3, TRUTH_SIZE)
+    prediction = model({"state": obs["state"], "truth": truth, ESTIMATE: model.estimate(obs).detach()})
+    assert torch.equal(prediction.distribution.mode(), model.distribution(obs).mode())
+    (prediction.distribution.mode().sum() + prediction.value.sum()).backward()
+    assert {name.split(".")[0] for name, weight in model.named_parameters() if weight.grad is not None} == {
+        "actor",
+        "critic",
+    }
 
 
 def test_evaluate_prints_json_alone_and_records_videos(trained, tmp_path, capfd):

@@ -19,6 +19,8 @@ from tactile_explorer.assets.parts import Parts, centred, mirrored
 from tactile_explorer.config import PROJECT, TaskConfig
 from tactile_explorer.evaluation import evaluate as evaluate_in_python
 from tactile_explorer.models.agent import load_agent
+from tactile_explorer.models.explorer_networks import EgocentricExplorer
+from tactile_explorer.models.fitting.evidence import expected_contacts, turned_guidance
 from tactile_explorer.robot import Identifier
 from tactile_explorer.sim import population
 from tactile_explorer.sim.backends import open_simulator
@@ -26,7 +28,7 @@ from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.part_checks import lookalikes, placed_parts
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
-from tactile_explorer.task.move_masks import moves_near_contacts
+from tactile_explorer.task.move_masks import moves_near_contacts, without_idle_contacts
 
 PARTS = {name: affinity.translate(KNOWN[name], 400, -250) for name in ("angle", "zed", "hook")}
 ANYWHERE = {"translate_range": 0.1, "flip": True, "open_set": True}
@@ -194,3 +196,24 @@ def test_mistakes(mistake, tmp_path):
     assert "face up" in mistake(train.main, "--open-set", "--discriminator", "icp", "--run-dir", tmp_path / "run")
     assert train.parse(["--translate-range", "0.1"])[0].task.searches
     assert not train.parse([])[0].task.searches
+
+
+def test_the_explorer_turns_its_moves_with_the_scene():
+    rng, network = np.random.default_rng(0), EgocentricExplorer()
+    probes, features = Probes.blank(4, 21), rng.normal(size=(1, 44)).astype(np.float32)
+    grid = rng.choice([FREE, CONTACT], (21, 21))
+    probes.grids[:], probes.fingers[:] = [np.rot90(grid, quarters) for quarters in range(4)], 10
+    probes.last_moves[:] = -np.arange(4) % 4
+    belief = Belief(np.ones((4, 1)), np.vstack([turned_guidance(features, quarters) for quarters in range(4)]))
+    odds = network.distribution(network.observe(probes, belief, None)).log_probs.detach()
+    assert odds[0].std() > 1e-4
+    for quarters in range(4):
+        torch.testing.assert_close(odds[quarters].roll(quarters), odds[0])
+        assert (np.roll(expected_contacts(belief.features)[quarters], quarters) == expected_contacts(features)).all()
+
+
+def test_an_expected_contact_is_spared_only_near_another_and_never_as_the_last_move():
+    probes, allowed = Probes.blank(3, 20), np.array([[1, 1, 0, 0], [1, 1, 0, 0], [1, 0, 0, 0]], bool)
+    probes.fingers[:], probes.grids[[0, 1, 2], 9, [7, 6, 7]] = 10, CONTACT
+    expected = np.tile([True, False, False, False], (3, 1))
+    assert without_idle_contacts(allowed, probes.grids, probes.fingers, expected)[:, 0].tolist() == [False, True, True]
