@@ -25,13 +25,13 @@ _TASKS: dict[str, dict[str, Any]] = {
     "pile": {"arrangement": "pile", "num_objects": 12, "table_half_extents": (0.25, 0.25, 0.35)},
 }
 _CASES = {f"{name}, {pool}": (name, pool) for pool in ("YCB", "jointed") for name in _TASKS}
-_DROPPED_SCENES, _DROP_TRIES, _STILL_M = 16, 80, 0.0002
+_DROPPED_SCENES, _DROP_TRIES, _STILL_M = 10, 60, 0.0002
 
 
 def clutter_arrangements(
     cases: tyro.conf.Positional[tuple[str, ...]] = tuple(_CASES),
     scenes: int = 96,
-    episodes: int = 96,
+    episodes: int = 64,
     open_loop: Path | None = None,
     out: Path = commands.OUT,
 ) -> None:

@@ -26,7 +26,7 @@ _WINDOW = 12
 """Steps between two looks at the bodies."""
 _STILL_M, _STRAYED_M, _BORNE_M = 0.0001, 0.08, 0.001
 """An object is still if it moves less in a window, has strayed if it gets so far, and is borne if none gives more."""
-_LOAD_WINDOWS, _RECENT_WINDOWS, _WAIT_WINDOWS = 3, 3, round(STABLE_WAIT_S * RATE_HZ / _WINDOW)
+_LOAD_WINDOWS, _RECENT_WINDOWS, _WAIT_WINDOWS = 3, 5, round(STABLE_WAIT_S * RATE_HZ / _WINDOW)
 _RELAXATIONS, _SAFE_DRIFT_M = 3, 0.7 * STABLE_DRIFT_M
 """With room to spare, since a pile never moves twice in quite the same way."""
 

@@ -130,6 +130,7 @@ def test_a_bowls_urdf_gives_way_to_a_hollow_one_with_its_frame_mass_and_friction
     with scene_check.fresh_world() as world:
         bowl = scene_check.load_entry(entry | {"position": (0, 0, 0), "quaternion_xyzw": UPRIGHT}, out, world, False)
         assert pybullet.getDynamicsInfo(bowl, -1, world)[:2] == pytest.approx((0.25, 0.8))
+        pybullet.performCollisionDetection(world)
         (hit,) = pybullet.rayTest((0.3, 0, 1), (0.3, 0, 0), physicsClientId=world)
     assert hit[3][2] == pytest.approx(0.105, abs=0.002)
     assert (out / "scene_000000.xml").read_text().count('group="3"') > 4
