@@ -24,9 +24,9 @@ _REDUCED = "--cell-m 0.0125 --workspace-m 0.325 --num-orientations 4 --max-ep-le
 _QUICK_ROUNDS = (
     "--explorer-steps 8192 --buffer-size 8192 --first-round-epochs 1 --discriminator-epochs 1 --validation-share 0 "
     "--no-restart-each-round --no-collect-initial-batch --no-multiprocess --reward-type true_class --mask-moves "
-    "--contact-bonus 0.05 --contact-bonus-share 0.5 --ent-coef 0.01 --num-envs 64 --num-steps 16 --update-epochs 2 "
+    "--contact-bonus 0.03 --contact-bonus-share 0.1 --ent-coef 0.04 --num-envs 64 --num-steps 16 --update-epochs 2 "
     "--clip-coef 0.2 --gae-lambda 0.8 --learning-rate 5e-4 --discriminator-lr 1e-3 --use-bf16 --running-stat-len 300 "
-    "--log-interval 500 --eval-freq 100000 --eval-share 1 --eval-episodes 16"
+    "--final-ent-share 0.1 --step-cost 0.02 --log-interval 500 --eval-freq 100000 --eval-share 1 --eval-episodes 16"
 )
 _YCB = f"--objects {DATA}/clutter/ycb"
 _LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
