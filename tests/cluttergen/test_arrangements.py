@@ -151,7 +151,8 @@ def test_a_trained_policy_plays_its_env_and_serves_no_other_arrangement(tmp_path
     with gymnasium.make("ClutterGen-v0", **policy.env_kwargs) as env:
         obs, over = env.reset(seed=0)[0], False
         while not over:
-            assert (action := policy(obs)) in env.action_space
+            action = policy(obs)
+            assert action in env.action_space
             obs, _, over, _, info = env.step(action)
     assert (len(action), info["placed"]) == (5, 3)
     flags = "--checkpoint", tmp_path / "run", "--arrangement", "spread", "--out", tmp_path / "out"
