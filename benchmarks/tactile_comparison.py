@@ -33,7 +33,7 @@ METHODS = {
     "edge follower": Method("--explorer edge", 200_000, training_noise=0.0),
     "edge with ICP": Method("--explorer edge --discriminator icp"),
     "PPO with ICP": Method("--discriminator icp --num-envs 128", 200_000),
-    "all-in-one": Method("--explorer all_in_one", 4_000_000),
+    "all-in-one": Method("--explorer all_in_one --answer-loss 0", 4_000_000),
     "bayes with info-gain": Method("--explorer info_gain --discriminator bayes"),
     "ours": Method("--explorer ppo", 1_000_000),
 }

@@ -91,7 +91,7 @@ class Probe:
 def touch_anywhere(
     probes: tyro.conf.Positional[tuple[str, ...]] = tuple(_REACHES_MM),
     budget: str = "--minutes 10",
-    episodes: int = 200,
+    episodes: int = 160,
     out: Path = commands.OUT,
 ) -> None:
     """Train with --translate-range 0.1 --flip --open-set, and identify parts. It carries on after a stop.
