@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from tabulate import tabulate
 
 from benchmarks import commands, scene_check
-from benchmarks.jointed_objects import write_jointed_objects
+from benchmarks.objects.jointed_objects import write_jointed_objects
 from common.cli.stdout import quiet_stdout
 from common.errors import reporting_errors
 from common.evaluation import wilson_interval

@@ -10,8 +10,8 @@ from typing import Any
 import tyro
 
 from benchmarks import commands
-from benchmarks.concave_parts import write_concave_parts
 from benchmarks.experiments import CONCAVE, EXPERIMENTS, QUICK, Experiment
+from benchmarks.objects.concave_parts import write_concave_parts
 from benchmarks.report import write_report
 from common.errors import UserError, reporting_errors
 from common.logs.progress_csv import read_rows

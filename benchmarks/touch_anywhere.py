@@ -12,7 +12,7 @@ from shapely import affinity, box
 from tabulate import tabulate
 
 from benchmarks import commands
-from benchmarks.concave_parts import write_parts
+from benchmarks.objects.concave_parts import write_parts
 from common.errors import reporting_errors
 from common.evaluation import mean_interval, wilson_interval
 from common.logs.progress_csv import read_rows

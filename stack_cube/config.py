@@ -302,7 +302,10 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
 
 def _without_a_teacher(config: Config) -> dict[str, Any]:
     defaults = {"near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7, "progress_reward": True}
-    defaults |= {"num_envs": 32, "num_steps": 32, "train_ep_len": 64, "total_timesteps": 1_000_000}
+    defaults |= {"train_ep_len": 64, "total_timesteps": 1_000_000}
+    # A budget that holds one of the preset's own rollouts must not be refused for these larger ones.
+    has_room = config.run.total_timesteps >= max(config.ppo.num_envs, 32) * max(config.ppo.num_steps, 64)
+    defaults |= {"num_envs": 32} if has_room else {}
     defaults |= {"eval_episodes": 100, "eval_share": 0.25}
     defaults |= {"learning_rate": 5e-4, "final_lr_share": 0.05, "initial_log_std": -0.4}
     defaults |= {"update_epochs": 4, "num_minibatches": 4}
@@ -312,5 +315,6 @@ def _without_a_teacher(config: Config) -> dict[str, Any]:
     knows_what_to_estimate = config.simulation.chosen_id == ENV_ID and network.offset_loss > 0
     if knows_what_to_estimate and network.include_state and network.obs_mode == "rgb":
         defaults |= {"act_on_estimate": True, "imitation_reuse": 3.0, "imitation_lr": 1.5e-3}
-        defaults |= {"num_steps": 64, "update_epochs": 6, "gae_lambda": 0.75, "learning_rate": 6e-4}
+        defaults |= {"update_epochs": 6, "gae_lambda": 0.75, "learning_rate": 6e-4}
+        defaults |= {"num_steps": 64} if has_room else {}
     return defaults | {"image_size": 48}

@@ -10,7 +10,7 @@ import trimesh
 from scipy.spatial import ConvexHull
 
 from benchmarks import scene_check
-from benchmarks.jointed_objects import write_jointed_objects
+from benchmarks.objects.jointed_objects import write_jointed_objects
 from cluttergen import generate, load_policy, train
 from cluttergen.assets.piling.preparation import for_piling
 from cluttergen.assets.poses import Pose

@@ -11,7 +11,7 @@ import torch
 from shapely import affinity
 
 import tactile_explorer
-from benchmarks.concave_parts import write_parts
+from benchmarks.objects.concave_parts import write_parts
 from benchmarks.touch_anywhere import KNOWN, UNKNOWN, Probe, pose_error_mm
 from common.checkpoint import load_checkpoint
 from tactile_explorer import classify, evaluate, train

@@ -4,7 +4,7 @@ import shapely
 import trimesh
 from shapely import affinity
 
-from benchmarks.concave_parts import write_concave_parts
+from benchmarks.objects.concave_parts import write_concave_parts
 from common.errors import UserError
 from tactile_explorer.assets.parts import Parts, built_in_parts, load_parts
 from tactile_explorer.config import TaskConfig

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tactile_explorer
-from benchmarks.concave_parts import write_concave_parts
+from benchmarks.objects.concave_parts import write_concave_parts
 from common.checkpoint import load_checkpoint, load_networks
 from common.logs.progress_csv import read_rows
 from common.run import Run

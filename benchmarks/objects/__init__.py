@@ -1,0 +1,1 @@
+"""Objects that the benchmarks write as files."""
