@@ -18,7 +18,7 @@ from cluttergen.config import Arrangement, Config, EnvConfig, TaskConfig
 from cluttergen.sim.piling import PileWorld
 from cluttergen.sim.rendering import render_scene
 from cluttergen.sim.world import World
-from cluttergen.task.arrangements import ARRANGING_ACTION_SIZE, Arranging, piling_region, placing_order, release_pose
+from cluttergen.task.arrangements import ARRANGING_ACTION_SIZE, Arranging, Spreading, placing_order
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.candidates import CandidateObserver
 from cluttergen.task.observations import ACTION_SIZE, Arrays, CompactObserver, FullObserver, Observer, PlacementStep
@@ -102,8 +102,7 @@ class ClutterEnv(gymnasium.Env):
         self._episodes += 1
         count = min(self.stage.num_objects or task.num_objects, task.num_objects)
         self._order = self._draw_objects(count)
-        choices = self.stage.arrangements or [task.arrangement]
-        self._arranging = Arranging(choices[int(rng.integers(len(choices)))], count) if task.is_arranged else None
+        self._rules = self._new_rules(count)
         self._site_index = int(self._sites_in_use[rng.integers(len(self._sites_in_use))])
         self._site = self._sites[self._site_index].changed(rng)
         self.scene, self._observer = Scene(self._site.support, []), self._new_observer()
@@ -120,7 +119,7 @@ class ClutterEnv(gymnasium.Env):
     def step(self, action: np.ndarray) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, float)
         if action.shape != self.action_space.shape or not np.isfinite(action).all():
-            size = "five" if self._arranging else "four"
+            size = "five" if self.task.is_arranged else "four"
             raise UserError(f"{action} is not an action; give {size} numbers from 0 to 1")
         config, stage, count, item = self._config, self.stage, len(self.scene.placed), self._current.item
         action = action.clip(0, 1)
@@ -132,10 +131,7 @@ class ClutterEnv(gymnasium.Env):
         complete = attempt.settled and count + 1 == len(self._order)
         reward = 0.0 if config.open_loop else -config.vel_reward_scale * attempt.motion
         if attempt.settled:
-            if self._arranging:
-                reward += config.reward_pobj * (1 + self._arranging.add(item, attempt.pose, self._current.level))
-            else:
-                reward += config.reward_pobj * (len(self._order) if complete else 1)
+            reward += config.reward_pobj * self._rules.add(item, attempt.pose, self._current.level)
             self._settle_steps += attempt.steps - self.task.min_continue_stable_steps
             self._keep(Placement(item, attempt.pose))
             if complete:
@@ -165,6 +161,12 @@ class ClutterEnv(gymnasium.Env):
     def close(self) -> None:
         self._world.close()
 
+    def _new_rules(self, count: int) -> Spreading:
+        if not self.task.is_arranged:
+            return Spreading(count)
+        choices = self.stage.arrangements or [self.task.arrangement]
+        return Arranging(choices[int(self.np_random.integers(len(choices)))], count)
+
     def _new_observer(self) -> Observer:
         if self.task.is_arranged:
             return CandidateObserver(self._config, self.np_random)
@@ -190,18 +192,15 @@ class ClutterEnv(gymnasium.Env):
 
     def _attempt(self, item: ObjectAsset, action: np.ndarray) -> tuple[Pose, Attempt]:
         """Returns where the item was released, and what became of it."""
-        region, arranging = self._current.region, self._arranging
-        release = release_pose(region, item, action) if arranging else region.release_pose(item, action)
-        outline = outline_of(self.scene.support) if self.task.keep_inside or arranging else None
+        rules = self._rules
+        release = rules.release_pose(self._current.region, item, action)
+        outline = outline_of(self.scene.support) if self.task.keep_inside or rules.keeps_inside else None
         if outline and not outline.holds(item, release := outline.pushed_in(item, release)):
             return release, Attempt(False, release, 0, 0.0)
         neighbours = self._within_reach(release, item) if self.stage.shortcuts else self.scene
         attempt = self._world.attempt(neighbours, item, release, self._observer.needs_tracks)
-        if outline and attempt.settled:
-            attempt = attempt._replace(settled=outline.holds(item, attempt.pose))
-        if arranging and attempt.settled:
-            attempt = attempt._replace(settled=arranging.accepts(item, attempt, self._current.level))
-        return release, attempt
+        counts = attempt.settled and (not outline or outline.holds(item, attempt.pose))
+        return release, attempt._replace(settled=counts and rules.accepts(item, attempt, self._current.level))
 
     def _is_stable(self) -> bool:
         """A pile may first shift a little under its own weight, and is then kept as it lies."""
@@ -215,10 +214,8 @@ class ClutterEnv(gymnasium.Env):
     def _take_next(self, failures: int = 0) -> None:
         item, *to_come = (self._pool[index] for index in self._order[len(self.scene.placed) :])
         level = self._site.draw_level(item, self.np_random)
-        region = self._site.region(item, self.scene.placed, level)
-        if self._arranging:
-            region = piling_region(region, level, item, self.scene.placed)
-        self._current = PlacementStep(self.scene, item, to_come, region, level, self._arranging)
+        region = self._rules.region(self._site.region(item, self.scene.placed, level), level, item, self.scene.placed)
+        self._current = PlacementStep(self.scene, item, to_come, region, level, self._rules)
         self._failures = failures
         self._observer.begin(self._current)
 
@@ -230,9 +227,7 @@ class ClutterEnv(gymnasium.Env):
 
     def _within_reach(self, release: Pose, item: ObjectAsset) -> Scene:
         def circle(item: ObjectAsset, pose: Pose) -> tuple[np.ndarray, float]:
-            """Any face of a pile's object can be down, and it can slide or tumble."""
-            radius_m = math.hypot(*item.half_extents) + _REACH_M if self._arranging else item.radius
-            return pose.apply(item.centre)[:2], radius_m
+            return pose.apply(item.centre)[:2], self._rules.radius_m(item)
 
         centre, radius_m = circle(item, release)
         self._circles += [circle(*placement) for placement in self.scene.placed[len(self._circles) :]]

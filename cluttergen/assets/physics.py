@@ -1,5 +1,8 @@
 """The physics that every PyBullet world here has, and the limits within which a scene is stable."""
 
+import itertools
+from collections.abc import Iterable
+
 from common.sim.bullet import Client
 
 RATE_HZ = 240
@@ -14,6 +17,11 @@ def clear(client: Client) -> None:
     client.resetSimulation()
     client.setGravity(0, 0, -GRAVITY)
     client.setPhysicsEngineParameter(fixedTimeStep=1 / RATE_HZ, deterministicOverlappingPairs=1)
+
+
+def any_overlap(client: Client, bodies: Iterable[int]) -> bool:
+    """Whether two of the bodies overlap by more than a stable scene allows."""
+    return any(client.getClosestPoints(*pair, -STABLE_OVERLAP_M) for pair in itertools.combinations(bodies, 2))
 
 
 def run_for(client: Client, seconds: float) -> None:

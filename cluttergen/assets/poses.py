@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 
 class Pose(NamedTuple):
@@ -38,3 +39,8 @@ class Pose(NamedTuple):
 
 
 AT_ORIGIN = Pose((0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 1.0))
+
+
+def tilt_of(up: np.ndarray) -> Rotation:
+    """The least turn that makes `up` point up."""
+    return Rotation.align_vectors([[0, 0, 1]], [up])[0]

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.object_asset import MARGIN_M, main_friction, rigid_urdf
 from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_WAIT_S, clear, run_for
-from cluttergen.assets.poses import Pose
+from cluttergen.assets.poses import Pose, tilt_of
 from cluttergen.assets.sources import Source
 from common.cli.stdout import quiet_stdout
 from common.sim.bullet import Client
@@ -34,8 +34,7 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
         forget_meshes(client)
         for _ in range(_ROUNDS):
             clear(client)
-            table = client.createCollisionShape(pybullet.GEOM_BOX, halfExtents=(3, 3, 0.35))
-            client.createMultiBody(0, table, basePosition=(0, 0, -0.35))
+            add_floor(client)
             centre = np.array([0, 0, MARGIN_M - (vertices @ tilt[2]).min()])
             quaternion = Rotation.from_matrix(tilt).as_quat()
             if urdf is None:
@@ -46,10 +45,15 @@ def find_rest(source: Source, hulls: list[np.ndarray], urdf: Path | None, scale:
             tried.append((drift_m, tilt))
             if drift_m < _LEVEL_M or (len(tried) > 1 and drift_m < STABLE_DRIFT_M / 3):
                 break
-            up_in_source = (turn @ tilt)[2]
-            tilt = Rotation.align_vectors([[0, 0, 1]], [up_in_source])[0].as_matrix()
+            tilt = tilt_of((turn @ tilt)[2]).as_matrix()
     drift_m, tilt = min(tried, key=lambda trial: trial[0])
     return tilt, bool(drift_m < _STEADY_M)
+
+
+def add_floor(client: Client) -> None:
+    """A wide table with its top at z = 0."""
+    shape = client.createCollisionShape(pybullet.GEOM_BOX, halfExtents=(3, 3, 0.35))
+    client.createMultiBody(0, shape, basePosition=(0, 0, -0.35))
 
 
 def forget_meshes(client: Client) -> None:

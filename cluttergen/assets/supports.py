@@ -23,6 +23,8 @@ from common.geometry.meshes import decimate, join
 from common.geometry.urdf import Urdf
 
 COLOUR = (0.72, 0.6, 0.46)
+SLOT_M = 0.03
+"""A narrower gap, as between slats, is part of the support."""
 
 _LEAST_RIM_M = 0.003
 _VISUAL_TRIANGLES = 5000

@@ -8,7 +8,7 @@ from cluttergen.config import NetworkConfig
 from cluttergen.models import pointnet
 from cluttergen.task.observations import ACTION_SIZE, REGION_SIZE, TRACK_WIDTH
 from common.distributions import Beta, Distribution, TruncatedNormal
-from common.envs.base import Observation, Step, VecEnv, Wrapper
+from common.envs.base import Observation
 from common.model import ActorCritic, Prediction, mlp, to_device
 from common.normalizer import Normalizer
 
@@ -109,18 +109,3 @@ class PaperPolicy(ActorCritic):
             return TruncatedNormal(first.sigmoid(), 0.001 + 0.5 * functional.softplus(second))
         alpha, beta = (logits.clamp(max=_LARGEST_LOG_CONCENTRATION).exp() for logits in (first, second))
         return Beta(alpha, beta, _LOG_PROB_LIMIT)
-
-
-class EncodedEnv(Wrapper):
-    """Runs the frozen PointNet once for each step, so that a rollout holds features and not clouds."""
-
-    def __init__(self, env: VecEnv, policy: PaperPolicy) -> None:
-        super().__init__(env)
-        self._encode = policy.encode_clouds
-
-    def reset(self, seed: int) -> Observation:
-        return self._encode(self.env.reset(seed))
-
-    def step(self, actions: Tensor) -> Step:
-        step = self.env.step(actions)
-        return step._replace(obs=self._encode(step.obs), final_obs=step.final_obs and self._encode(step.final_obs))

@@ -10,7 +10,7 @@ import numpy as np
 import pybullet
 
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.physics import RATE_HZ, STABLE_DRIFT_M, STABLE_OVERLAP_M, STABLE_WAIT_S
+from cluttergen.assets.physics import RATE_HZ, STABLE_DRIFT_M, STABLE_WAIT_S, any_overlap, run_for
 from cluttergen.assets.poses import AT_ORIGIN, Pose
 from cluttergen.assets.resting import set_joints
 from cluttergen.config import TaskConfig
@@ -107,8 +107,7 @@ class PileWorld(World):
         return Pose(*self._client.getBasePositionAndOrientation(body))
 
     def _run_window(self) -> None:
-        for _ in range(_WINDOW):
-            pybullet.stepSimulation(self._client.id)
+        run_for(self._client, _WINDOW / RATE_HZ)
         if self._task.rendering and self._task.realtime:
             time.sleep(_WINDOW / RATE_HZ)
 
@@ -120,8 +119,7 @@ class SourceWorld(World):
         """The scene if it is stable, or as it has come to lie if that is, or else None."""
         for _ in range(_RELAXATIONS):
             support, *bodies = self._load_afresh(scene)
-            pairs = itertools.combinations([support, *bodies], 2)
-            if any(self._client.getClosestPoints(*pair, -STABLE_OVERLAP_M) for pair in pairs):
+            if any_overlap(self._client, [support, *bodies]):
                 return None
             drifts_m = [0.0]
             for drift_m in self._drifts(bodies, scene):
@@ -177,8 +175,7 @@ class SourceWorld(World):
 
         start = points()
         for _ in range(_WAIT_WINDOWS):
-            for _ in range(_WINDOW):
-                pybullet.stepSimulation(self._client.id)
+            run_for(self._client, _WINDOW / RATE_HZ)
             yield float(np.linalg.norm(points() - start, axis=1).max())
 
 

@@ -1,11 +1,9 @@
 """Check that a whole scene is stable."""
 
-import itertools
-
 import numpy as np
 import pybullet
 
-from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_OVERLAP_M, STABLE_WAIT_S, clear, run_for
+from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_WAIT_S, any_overlap, clear, run_for
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.supports import Support
 from cluttergen.config import Physics
@@ -19,17 +17,17 @@ _STILL_M = 5e-5
 
 class StabilityChecker:
     def __init__(self, physics: Physics) -> None:
-        self._physics, self._client = physics, Client(pybullet)
+        self._physics = physics
+        self._client: Client | None = None
+        """Connected at the first check, since a world takes memory and most training makes none."""
 
     def is_stable(self, scene: Scene, stop_when_still: bool = False) -> bool:
         """In a fresh world with every object free, nothing overlaps by more than 3 mm or moves 5 mm in 2 s."""
-        client = self._client
+        client = self._client = self._client or Client(pybullet)
         clear(client)
         support = add_support(client, scene.support)
         bodies = [client.loadURDF(str(item.urdf(self._physics)), *pose) for item, pose in scene.placed]
-        if any(
-            client.getClosestPoints(*pair, -STABLE_OVERLAP_M) for pair in itertools.combinations([support, *bodies], 2)
-        ):
+        if any_overlap(client, [support, *bodies]):
             return False
 
         def outlines() -> np.ndarray:
@@ -50,7 +48,8 @@ class StabilityChecker:
         return True
 
     def close(self) -> None:
-        self._client.close()
+        if self._client is not None:
+            self._client.close()
 
 
 def add_support(client: Client, support: Support) -> int:

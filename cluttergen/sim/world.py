@@ -1,6 +1,5 @@
 """PyBullet: releasing an object among those that are placed."""
 
-import functools
 import math
 import operator
 import time
@@ -30,11 +29,8 @@ class World:
 
     def __init__(self, task: TaskConfig) -> None:
         self._task, self._client = task, Client(pybullet, "--rendering" if task.rendering else None)
+        self.stability = StabilityChecker(task.physics)
         self.empty()
-
-    @functools.cached_property
-    def stability(self) -> StabilityChecker:
-        return StabilityChecker(self._task.physics)
 
     def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         """Release `item` in the scene, whose objects are back at their poses for the next attempt."""
@@ -65,8 +61,7 @@ class World:
 
     def close(self) -> None:
         self._client.close()
-        if "stability" in vars(self):
-            self.stability.close()
+        self.stability.close()
 
     def _settle(self, body: int, tracked: bool) -> Attempt:
         """Step until the body has been settled for long enough. Untracked, stop when it no longer can be in time."""

@@ -10,7 +10,7 @@ from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.poses import Pose
 from cluttergen.config import EnvConfig
 from cluttergen.task import heightmap
-from cluttergen.task.arrangements import ARRANGING_ACTION_SIZE, RAISED_M, UPRIGHT
+from cluttergen.task.arrangements import ARRANGING_ACTION_SIZE, RAISED_M, UPRIGHT, Arranging
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.heightmap import Face, Heightmap, faces_of
 from cluttergen.task.observations import Arrays, PlacementStep
@@ -54,8 +54,8 @@ class CandidateObserver:
         }
 
     def begin(self, now: PlacementStep) -> None:
-        assert now.arranging is not None
-        self._now, self._arranging, support = now, now.arranging, now.scene.support
+        assert isinstance(now.rules, Arranging)
+        self._now, self._arranging, support = now, now.rules, now.scene.support
         index = next(index for index, level in enumerate(support.levels) if level is now.level)
         self._map = self._maps[index] = self._maps.get(index) or Heightmap(support, index)
         self._map.update(now.scene.placed)

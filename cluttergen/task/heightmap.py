@@ -10,9 +10,10 @@ import trimesh
 from scipy import ndimage
 
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.piling.stable_poses import tilt_of, tipping_angle
+from cluttergen.assets.piling.stable_poses import tipping_angle
+from cluttergen.assets.poses import tilt_of
 from cluttergen.assets.sources import convex_hull
-from cluttergen.assets.supports import Support
+from cluttergen.assets.supports import SLOT_M, Support
 from cluttergen.task.region import Placement
 from common.geometry.meshes import join
 
@@ -22,7 +23,7 @@ HEIGHT, MARGINS, NEAR_SHARE, BLOCKED_SHARE, CARRIER, LANDING_SIZE = 0, slice(1, 
 """The columns of `Heightmap.land`."""
 
 _CELL_M, _MOST_CELLS, _BORDER = 0.004, 300, 4
-_NEAR_CELLS, _SLOT_M, _FLAT_M, _WALL_M = 3, 0.03, 0.004, 0.15
+_NEAR_CELLS, _FLAT_M, _WALL_M = 3, 0.004, 0.15
 _SAMPLES, _SUPPORT_SAMPLES, _UNDERSIDE_CELLS = (2000, 40_000), 1_000_000, 36
 _KEPT_ITEMS = 512
 
@@ -115,7 +116,7 @@ def _floor_plan(support: Support, level_index: int) -> tuple[np.ndarray, float, 
     found, walls = np.zeros_like(floor), np.zeros_like(floor)
     found[tuple(cells[np.abs(heights_m) < _FLAT_M].T)] = True
     walls[tuple(cells[(heights_m > _FLAT_M) & (heights_m < min(level.headroom_m - 2 * _FLAT_M, _WALL_M))].T)] = True
-    found = ndimage.grey_closing(found, 1 + int(_SLOT_M / cell_m), mode="constant")
+    found = ndimage.grey_closing(found, 1 + int(SLOT_M / cell_m), mode="constant")
     return corner, cell_m, walls | ~(floor & found)
 
 

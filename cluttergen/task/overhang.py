@@ -8,11 +8,9 @@ from scipy.spatial import ConvexHull
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.supports import Support
+from cluttergen.assets.supports import SLOT_M, Support
 
 _ALLOWED_M = 0.002
-_SLOT_M = 0.03
-"""A narrower gap, as between slats, is part of the support."""
 _PUSHES = 8
 
 
@@ -22,8 +20,8 @@ class Outline:
     def __init__(self, support: Support) -> None:
         hulls = [support.mesh.vertices] if support.shape is None else support.shape.source_hulls
         shadows = shapely.convex_hull([shapely.multipoints(hull[:, :2]) for hull in hulls])
-        whole = shapely.union_all(shapely.buffer(shadows, _SLOT_M / 2, join_style="mitre"))
-        self._area = whole.buffer(_ALLOWED_M - _SLOT_M / 2, join_style="mitre")
+        whole = shapely.union_all(shapely.buffer(shadows, SLOT_M / 2, join_style="mitre"))
+        self._area = whole.buffer(_ALLOWED_M - SLOT_M / 2, join_style="mitre")
         self._edges = ConvexHull(np.vstack(hulls)[:, :2]).equations
         shapely.prepare(self._area)
 

@@ -14,14 +14,14 @@ from cluttergen.evaluation.episodes import make_envs, play
 from cluttergen.models.candidate_policy import CandidatePolicy
 from cluttergen.models.factory import build_model
 from cluttergen.models.grid_policy import GridPolicy
-from cluttergen.models.paper_policy import EncodedEnv, PaperPolicy
+from cluttergen.models.paper_policy import PaperPolicy
 from cluttergen.training.curriculum import Curriculum
 from cluttergen.training.pretraining import pretrain
 from cluttergen.training.variety import varied_stage
 from common import ranks
 from common.config import Launch
 from common.distributions import Beta
-from common.envs.base import VecEnv
+from common.envs.base import MappedObservations, VecEnv
 from common.envs.parallel import spread_beside
 from common.errors import notice
 from common.logs.metrics import Metrics
@@ -33,7 +33,7 @@ from common.run.trainer import Trainer
 from common.storage.files import atomic_write
 
 _VALIDATION_ENVS = 32
-_AXES = ("x", "y", "z", "yaw")
+_AXES = ("x", "y", "z", "yaw", "face")
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
@@ -72,7 +72,10 @@ class SceneTrainer(Trainer):
         curriculum = self._curriculum
         if self._collector is None:
             self._env.call("configure", self._stage._replace(num_objects=curriculum.num_objects))
-            env = EncodedEnv(self._env, self._model) if isinstance(self._model, PaperPolicy) else self._env
+            env = self._env
+            if isinstance(self._model, PaperPolicy):
+                # The frozen PointNet runs once for each step, so that a rollout holds features and not clouds.
+                env = MappedObservations(env, self._model.encode_clouds)
             self._collector = Collector(env, self.run.env_seed)
         rollout, metrics = self._ppo.iterate(self._collector, curriculum.schedule(progress), curriculum.num_steps)
         self._tally(rollout)
@@ -108,7 +111,7 @@ class SceneTrainer(Trainer):
         return {
             f"beta/{name}_{axis}": value
             for name, values in figures.items()
-            for axis, value in zip(_AXES, values.mean(0).tolist(), strict=False)
+            for axis, value in zip(_AXES[: values.shape[1]], values.mean(0).tolist(), strict=True)
         }
 
     def _tally(self, rollout: Rollout) -> None:

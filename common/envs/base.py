@@ -84,6 +84,21 @@ class Wrapper(VecEnv):
         return self.env.call(method, *args)
 
 
+class MappedObservations(Wrapper):
+    """Passes every observation, final ones too, through `function`."""
+
+    def __init__(self, env: VecEnv, function: Callable[[Observation], Observation]) -> None:
+        super().__init__(env)
+        self._function = function
+
+    def reset(self, seed: int) -> Observation:
+        return self._function(self.env.reset(seed))
+
+    def step(self, actions: Tensor) -> Step:
+        step, function = self.env.step(actions), self._function
+        return step._replace(obs=function(step.obs), final_obs=step.final_obs and function(step.final_obs))
+
+
 def select(groups: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
     """The rows of every group, given as indices or as a mask."""
     rows = rows.nonzero().squeeze(1) if rows.dtype == torch.bool else rows

@@ -3,9 +3,8 @@
 import time
 
 import torch
-from torch import Tensor
 
-from common.envs.base import Observation, Step, VecEnv, Wrapper
+from common.envs.base import Observation
 from common.logs.metrics import Metrics, prefixed
 from common.model import to_device
 from common.optimizer import Optimizer, linear_schedule
@@ -21,9 +20,6 @@ class Estimation:
     def __init__(self, model: EstimatingPolicy, config: Config) -> None:
         self._model, self._config, self._replay = model, config.warm_start, Replay(config.warm_start.replay_size)
         self.optimizer = Optimizer(model.parameters(), self._config.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
-
-    def wrap(self, env: VecEnv) -> VecEnv:
-        return _EstimatedEnv(env, self)
 
     @torch.no_grad()
     def observe(self, obs: Observation) -> Observation:
@@ -41,16 +37,3 @@ class Estimation:
             self.optimizer, self._model.estimation_losses, self._replay.minibatches(count, size, self._model.device)
         )
         return prefixed("supervised", losses) | {"time/supervised_s": time.perf_counter() - started}
-
-
-class _EstimatedEnv(Wrapper):
-    def __init__(self, env: VecEnv, estimation: Estimation) -> None:
-        super().__init__(env)
-        self._observe = estimation.observe
-
-    def reset(self, seed: int) -> Observation:
-        return self._observe(self.env.reset(seed))
-
-    def step(self, actions: Tensor) -> Step:
-        step = self.env.step(actions)
-        return step._replace(obs=self._observe(step.obs), final_obs=step.final_obs and self._observe(step.final_obs))

@@ -31,6 +31,7 @@ from stack_cube.models.rig.triangulation import Sighting
 from stack_cube.sim.desk.env import DeskEnv
 from stack_cube.sim.desk.webcams import ANGLES, CUBES, cube_poses, cube_yaws, random_zero_errors
 from stack_cube.task.rig import Rig
+from stack_cube.training.replay import Replay
 
 _SEEING_SHARE, _VALIDATION_ENVS = 0.1, 8
 _SCENES, _FRAMES, _DETECTIONS, _DETECTION_BATCH = 200_000, 6000, 50_000, 192
@@ -52,7 +53,7 @@ class RigTrainer(Trainer):
         self._validation = DeskEnv(rig, arm, size, min(_VALIDATION_ENVS, config.run.eval_episodes))
         self._rng, self._collector = np.random.default_rng(run.env_seed), Collector(self._env, run.env_seed)
         self._actor = _PartlyToldActor(self._model, self._env)
-        self._scenes, self._frames, self._detections = _Replay(_SCENES), _Replay(_FRAMES), _Replay(_DETECTIONS)
+        self._scenes, self._frames, self._detections = Replay(_SCENES), Replay(_FRAMES), Replay(_DETECTIONS)
 
     def iterate(self, progress: float) -> tuple[int, Metrics]:
         started, ppo, size = time.perf_counter(), self._config.ppo, self._config.real_arm.perception_batch_size
@@ -121,25 +122,6 @@ class _PartlyToldActor(Actor):
         rows = slice(self._seeing)
         seen = super()._sight({"images": obs["images"][rows]}, Memory(*(part[rows] for part in memory)))
         return Sighting(*(torch.cat([own, rest[len(own) :].to(own)]) for own, rest in zip(seen, told, strict=True)))
-
-
-class _Replay:
-    """The latest `size` rows. A resumed run fills a new one."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self.added = size, 0
-        self._groups: Observation = {}
-
-    def add(self, rows: Observation) -> None:
-        slots = (self.added + torch.arange(len(next(iter(rows.values()))))) % self._size
-        for name, group in rows.items():
-            if name not in self._groups:
-                self._groups[name] = group.new_empty(self._size, *group.shape[1:])
-            self._groups[name][slots] = group
-        self.added += len(slots)
-
-    def sample(self, count: int) -> Observation:
-        return select(self._groups, torch.randint(min(self.added, self._size), (count,)))
 
 
 def _varied(scenes: np.ndarray, chain: Chain, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from common import ranks
 from common.config import Launch
-from common.envs.base import select
+from common.envs.base import MappedObservations, VecEnv, select
 from common.errors import UserError, notice
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
@@ -133,8 +133,10 @@ class StackTrainer(Trainer):
         )
         self._envs.training.call("configure", rules)
         shaped = self._stacks and (config.progress_reward or not on_cameras)
-        env = ProgressReward(self._envs.training) if shaped else self._envs.training
-        return Collector(self._estimation.wrap(env) if self._estimation else env, self.run.env_seed)
+        env: VecEnv = ProgressReward(self._envs.training) if shaped else self._envs.training
+        if self._estimation is not None:
+            env = MappedObservations(env, self._estimation.observe)
+        return Collector(env, self.run.env_seed)
 
     def _record_episodes(self, episodes: dict[str, Tensor]) -> None:
         """Only episodes from the real start count in the logged figures. The others get their own success rates."""

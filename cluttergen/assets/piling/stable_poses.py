@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 import pybullet
-from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.physics import clear, run_for
-from cluttergen.assets.poses import Pose
+from cluttergen.assets.poses import Pose, tilt_of
+from cluttergen.assets.resting import add_floor
 from cluttergen.assets.sources import convex_hull
 from common.sim.bullet import Client
 
@@ -29,8 +29,7 @@ def find_up_axes(item: ObjectAsset) -> np.ndarray:
     found, tried = [item.body_from_source @ item.resting_from_source[2]], list[np.ndarray]()
     with contextlib.closing(Client(pybullet)) as client:
         clear(client)
-        table = client.createCollisionShape(pybullet.GEOM_BOX, halfExtents=(3, 3, 0.35))
-        client.createMultiBody(0, table, basePosition=(0, 0, -0.35))
+        add_floor(client)
         body = client.loadURDF(str(item.urdf("source")))
         for start in (*item.body_from_source.T, *-item.body_from_source.T, *largest):
             if _is_new(start, [*found, *tried]):
@@ -39,11 +38,6 @@ def find_up_axes(item: ObjectAsset) -> np.ndarray:
                 if up is not None and _is_new(up, found) and tipping_angle(vertices, up) > _LEAST_TIPPING_RAD:
                     found.append(up)
     return np.array(found[:MAX_FACES]) @ item.body_from_source
-
-
-def tilt_of(up: np.ndarray) -> Rotation:
-    """The least turn that makes `up` point up."""
-    return Rotation.align_vectors([[0, 0, 1]], [up])[0]
 
 
 def tipping_angle(vertices: np.ndarray, up: np.ndarray) -> float:
