@@ -16,11 +16,12 @@ from PIL import Image
 from benchmarks import commands
 from common.checkpoint import load_checkpoint
 from common.errors import reporting_errors
+from common.run.seeds import Stream, derive_seed
 from stack_cube.config import PROJECT, DeployConfig, ExportConfig
 from stack_cube.deployment.controller import KEYS, Controller
 from stack_cube.deployment.onnx_export import export_onnx
 from stack_cube.deployment.rehearsal.robot import RehearsalRobot
-from stack_cube.deployment.session import deploy
+from stack_cube.deployment.session import UNCHECKED_ZEROS_DEG, deploy, rehearse_attempt
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import ATTEMPT_S
 
@@ -39,7 +40,7 @@ def measure(
 
     Args:
         case: The shipped policy's towers, with our arm's shapes or the official ones; those of a policy trained with
-            the fixed camera on the other side; the zeros that --check leaves; or the controller and its ONNX file.
+            the fixed camera on the other side; the zeros and towers after --check; or the controller and its ONNX file.
         episodes: Attempts, or for check, desks.
         seed: Of the attempts. Each seed has its own desks, and its own entry in the results.
         budget: Of the training for other_side.
@@ -47,7 +48,7 @@ def measure(
     """
     rehearse, result = f"{PROJECT}.deploy --rehearse --episodes {episodes} --seed {seed} --json", commands.provenance()
     if case == "check":
-        result |= _zeros_left(episodes)
+        result |= _checked(episodes)
     elif case == "controller":
         result |= _controller()
     else:
@@ -67,17 +68,26 @@ def measure(
     print(json.dumps(result, indent=1))
 
 
-def _zeros_left(desks: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        tables = [deploy(DeployConfig(rehearse=True, check_rig=True, seed=seed, out=folder)) for seed in range(desks)]
+def _checked(desks: int) -> dict[str, Any]:
+    """An owner's way: on a desk whose zeros are far off, run --check and then make one attempt with its rig file."""
+    tables, towers, given = [], 0, load_rig_policy(None)
+    for seed in range(desks):
+        with tempfile.TemporaryDirectory() as folder:
+            tables.append(deploy(DeployConfig(rehearse=True, check_rig=True, seed=seed, out=folder)))
+            policy, controller = load_rig_policy(None, f"{folder}/rig.toml"), Controller(rig=f"{folder}/rig.toml")
+        desk = derive_seed(Stream.EVALUATION, seed)
+        with RehearsalRobot(given.rig, given.arm, desk, zero_error_deg=UNCHECKED_ZEROS_DEG) as robot:
+            towers += rehearse_attempt(robot, controller, policy)["success"]
     _, fitted, true = np.array([[row.split()[1:] for row in table.splitlines()[2:8]] for table in tables], float).T
     errors = np.abs(fitted - true)
     return {
         "desks": desks,
+        "towers": towers,
         "joints": KEYS,
         "mean_error_before_deg": np.abs(true).mean(1).tolist(),
         "mean_error_deg": errors.mean(1).tolist(),
         "largest_error_deg": errors.max(1).tolist(),
+        "desks_within_2_deg": (errors <= 2).sum(1).tolist(),
     }
 
 

@@ -27,7 +27,7 @@ from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import ATTEMPT_S, Rig
 
-_UNCHECKED_ZEROS_DEG = (7, 7, 7, 7, 12, 2)
+UNCHECKED_ZEROS_DEG = (7, 7, 7, 7, 12, 2)
 """How far off the rehearsal's zeros are for --check, as owners' are before it."""
 _VIDEO_PIXELS, _VIDEOS = 288, 3
 
@@ -71,7 +71,7 @@ def attempt(robot: Robot, controller: Controller, policy: RigPolicy, frames: Any
 
 
 def rehearse(config: DeployConfig) -> Report:
-    """Attempts in MuJoCo, each on another desk. One counts if the tower stands clear a second after `done`."""
+    """Attempts in MuJoCo, each on another desk."""
     from stack_cube.deployment.rehearsal.robot import RehearsalRobot
 
     policy, controller = load_rig_policy(config.checkpoint, config.rig), Controller(config.checkpoint, config.rig)
@@ -80,16 +80,7 @@ def rehearse(config: DeployConfig) -> Report:
     for index in range(config.episodes):
         videos.append(_frames(config, index))
         with RehearsalRobot(policy.rig, arm, first_seed + index) as robot:
-            try:
-                steps, stop = attempt(robot, controller, policy, videos[-1]), ""
-            except RunError as error:
-                steps, stop = ATTEMPT_S * controller.hz, str(error)
-            for _ in range(controller.hz):
-                robot.wait()
-            outcome = robot.outcome()
-        row = {"success": controller.done and outcome["stands"] and outcome["hand_clear"], "phase": controller.phase}
-        row |= {"seconds": steps / controller.hz, "table": robot.table, "at_torque_limit_s": robot.at_torque_limit_s}
-        rows.append(row | outcome | {"safety_stop": stop})
+            rows.append(rehearse_attempt(robot, controller, policy, videos[-1]))
         progress.show(len(rows) / config.episodes)
     progress.close()
     report = Report(rows, _figures(rows))
@@ -99,6 +90,20 @@ def rehearse(config: DeployConfig) -> Report:
             for index, frames in enumerate(videos[:_VIDEOS]):
                 imageio.mimwrite(new / f"attempt_{index}.mp4", frames, fps=controller.hz)
     return report
+
+
+def rehearse_attempt(robot: Any, controller: Controller, policy: RigPolicy, frames: Any = None) -> dict[str, Any]:
+    """The outcome of an attempt by a `RehearsalRobot`. It counts if the tower stands clear a second after `done`."""
+    try:
+        steps, stop = attempt(robot, controller, policy, frames), ""
+    except RunError as error:
+        steps, stop = ATTEMPT_S * controller.hz, str(error)
+    for _ in range(controller.hz):
+        robot.wait()
+    outcome = robot.outcome()
+    row = {"success": controller.done and outcome["stands"] and outcome["hand_clear"], "phase": controller.phase}
+    row |= {"seconds": steps / controller.hz, "table": robot.table, "at_torque_limit_s": robot.at_torque_limit_s}
+    return row | outcome | {"safety_stop": stop}
 
 
 def _figures(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -126,7 +131,7 @@ def _check(config: DeployConfig, policy: RigPolicy) -> str:
         from stack_cube.deployment.rehearsal.robot import RehearsalRobot
 
         arm, seed = _rehearsal_arm(config, policy), derive_seed(Stream.EVALUATION, config.seed)
-        robots = RehearsalRobot(policy.rig, arm, seed, calibration.MARKS_M, _UNCHECKED_ZEROS_DEG)
+        robots = RehearsalRobot(policy.rig, arm, seed, calibration.MARKS_M, UNCHECKED_ZEROS_DEG)
     try:
         with robots as robot, SafeRobot(robot, policy.rig, policy.arm) as safe:
             for index in range(2):

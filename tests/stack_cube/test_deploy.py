@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 import stack_cube
 from common.errors import RunError, UserError
-from stack_cube import deploy
+from stack_cube import deploy, export
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.chain import HAND, Chain
 from stack_cube.deployment import Controller, calibration
@@ -143,6 +144,26 @@ def test_the_fit_finds_the_joints_zeros():
         positions = Units(Rig()).to_positions(angles + torch.tensor(true_deg).deg2rad())
         views.append(calibration.View(positions, [], detections))
     assert np.degrees(calibration.fit_rig(policy, Rig(), views).joints.offsets_rad) == pytest.approx(true_deg, abs=2)
+
+
+def test_the_onnx_file_acts_as_the_controller_does(controller, tmp_path):
+    export.main(["--rig", "standard", "--out", str(tmp_path / "controller.onnx")])
+    session, robot = onnxruntime.InferenceSession(tmp_path / "controller.onnx"), IdealRobot()
+    assert json.loads(session.get_modelmeta().custom_metadata_map["position_keys"]) == list(KEYS)
+    webcams, rng = Webcams(Rig(), built_in_arm(), 96), np.random.default_rng(0)
+    memory = np.zeros(session.get_inputs()[3].shape, np.float32)
+    cubes = [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in calibration.MARKS_M]
+    controller.reset()
+    for _ in range(30):
+        positions = np.array(list(robot.positions.values()), np.float32)
+        scene = np.concatenate([Units(Rig()).to_angles(torch.from_numpy(positions)).numpy(), *cubes])[None]
+        squares = webcams.images(scene, webcams.nominal_desk(), rng)[0].numpy().repeat(5, 1).repeat(5, 2)
+        front, wrist = np.pad(squares, ((0, 0), (0, 0), (80, 80), (0, 0)))
+        inputs = {"base_rgb": front, "wrist_rgb": wrist, "positions": positions, "memory": memory}
+        action, done, memory = session.run(None, inputs)
+        robot.send_action(controller(robot.positions | {"front": front, "wrist": wrist}))
+        assert (action.tolist(), done) == (pytest.approx(robot.sent[-1], abs=0.5), False)
+    assert controller.phase != "home"
 
 
 def test_a_rehearsal_stacks():
