@@ -276,9 +276,20 @@ PAPER = Config().replace(
 
 PRESETS = {"fast": FAST, "paper": PAPER}
 
+_CPU_MINIBATCH = 256
+"""The activations of many more images fit neither a CPU's caches nor the heap, so each image costs more."""
+
 
 def adapt_defaults(config: Config) -> dict[str, Any]:
-    """The defaults that go with the teacher and the budget."""
+    """The defaults that go with the teacher, the budget and the size of a rollout."""
+    defaults, minibatches = _for_the_teacher(config), config.ppo.batch_size // _CPU_MINIBATCH
+    on_a_cpu = not config.simulation.gpu_sim and config.network.architecture != "nature"
+    if on_a_cpu and minibatches > defaults.get("num_minibatches", config.ppo.num_minibatches):
+        return defaults | {"num_minibatches": minibatches}
+    return defaults
+
+
+def _for_the_teacher(config: Config) -> dict[str, Any]:
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if config.real_arm.rig is not None:
         # The learning rate falls to nothing, so the last policy is the best, and one validation is enough.
