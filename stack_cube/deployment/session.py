@@ -22,6 +22,7 @@ from stack_cube.assets.from_urdf import load_arm
 from stack_cube.config import DeployConfig
 from stack_cube.deployment import calibration, follower
 from stack_cube.deployment.controller import Controller, middle_square, read_images
+from stack_cube.deployment.rig_fit import MARKS_M, fit_rig
 from stack_cube.deployment.safety import Robot, SafeRobot
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.policy import load_rig_policy
@@ -123,20 +124,18 @@ def _frames(config: DeployConfig, index: int) -> Any:
 
 def _check(config: DeployConfig, policy: RigPolicy) -> str:
     folder, rigs, views = make_folder(config.out or "rig_check"), {"as given": policy.rig}, []
-    red, green = (
-        f"{100 * x:g} cm ahead and {100 * abs(y):g} cm {'left' if y > 0 else 'right'}" for x, y in calibration.MARKS_M
-    )
+    red, green = (f"{100 * x:g} cm ahead and {100 * abs(y):g} cm {'left' if y > 0 else 'right'}" for x, y in MARKS_M)
     robots: Any = _real_arm(config, policy.rig, f"Put the red cube's centre {red}, and the green one's {green}.")
     if config.rehearse:
         from stack_cube.deployment.rehearsal.robot import RehearsalRobot
 
         arm, seed = _rehearsal_arm(config, policy), derive_seed(Stream.EVALUATION, config.seed)
-        robots = RehearsalRobot(policy.rig, arm, seed, calibration.MARKS_M, UNCHECKED_ZEROS_DEG)
+        robots = RehearsalRobot(policy.rig, arm, seed, MARKS_M, UNCHECKED_ZEROS_DEG)
     try:
         with robots as robot, SafeRobot(robot, policy.rig, policy.arm) as safe:
             for index in range(2):
                 views += calibration.look(safe, policy, rigs.get("as fitted", policy.rig), index)
-                rigs["as fitted"] = calibration.fit_rig(policy, policy.rig, views)
+                rigs["as fitted"] = fit_rig(policy.arm, policy.rig, views)
     finally:
         # The overlay is most needed when the fit has failed.
         if views:

@@ -17,7 +17,9 @@ from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.chain import HAND, Chain
 from stack_cube.deployment import Controller, calibration
 from stack_cube.deployment.controller import KEYS, Units, middle_square
+from stack_cube.deployment.rig_fit import MARKS_M, fit_rig
 from stack_cube.deployment.safety import SafeRobot
+from stack_cube.deployment.silhouettes import CORNERS, expected_silhouettes, seen_silhouette
 from stack_cube.policy import load_rig_policy
 from stack_cube.sim.desk.webcams import Webcams
 from stack_cube.task.rig import Joints, Rig
@@ -131,19 +133,25 @@ def test_a_frozen_camera_or_a_command_that_is_no_number_stops_it():
         drive(robot, RAISED, 11)
 
 
-def test_the_fit_finds_the_joints_zeros():
+def test_the_fit_finds_the_joints_zeros_from_images():
     policy, rng = load_rig_policy(None), np.random.default_rng(0)
-    webcams, true_deg, views = Webcams(Rig(), policy.arm, 96), np.array([5, -6, 4, 7, -11, 0]), []
-    desk, cubes = webcams.random_desks(rng, 1), [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in calibration.MARKS_M]
+    webcams, true_deg, views = Webcams(Rig(), policy.arm, 128), np.array([5, -6, 4, 7, -11, 0]), []
+    desk, cubes = webcams.random_desks(rng, 1), [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in MARKS_M]
     for pose in calibration._ROUNDS[0] + calibration._ROUNDS[1]:
         angles = calibration._reach(webcams.chain, *pose)
         assert Chain(policy.arm)(angles[None])[0, HAND, 2, 3] > 0.12
-        keypoints = webcams.keypoints(np.concatenate([angles.numpy(), *cubes])[None], desk)[0]
-        inside = keypoints[..., :2].abs().amax(2, keepdim=True) < 1
-        detections = torch.cat([keypoints + 0.005 * torch.randn_like(keypoints), inside, inside], 2)
+        images = webcams.images(np.concatenate([angles.numpy(), *cubes])[None], desk, rng)[0]
         positions = Units(Rig()).to_positions(angles + torch.tensor(true_deg).deg2rad())
-        views.append(calibration.View(positions, [], detections))
-    assert np.degrees(calibration.fit_rig(policy, Rig(), views).joints.offsets_rad) == pytest.approx(true_deg, abs=2)
+        views.append(calibration.see(policy, positions, list(images)))
+    assert np.degrees(fit_rig(policy.arm, Rig(), views).joints.offsets_rad) == pytest.approx(true_deg, abs=2)
+
+
+def test_a_silhouette_spans_a_cubes_shaded_faces_but_not_the_images_edge():
+    image, rough = np.full((100, 100, 3), 120, np.uint8), np.array([0.23, -0.08, np.log(4 * 0.4)])
+    image[35:45, 50:70], image[45:55, 50:70] = (220, 40, 40), (110, 15, 15)
+    assert seen_silhouette(image, rough) == pytest.approx([0.2, -0.1, 0.4])
+    assert expected_silhouettes(0.4 * CORNERS[:, :2] + (0.2, -0.1)) == pytest.approx([0.2, -0.1, 0.4])
+    assert np.isnan(seen_silhouette(np.roll(image, 30, 1), np.add(rough, (0.6, 0, 0)))).all()
 
 
 def test_the_onnx_file_acts_as_the_controller_does(controller, tmp_path):
@@ -152,7 +160,7 @@ def test_the_onnx_file_acts_as_the_controller_does(controller, tmp_path):
     assert json.loads(session.get_modelmeta().custom_metadata_map["position_keys"]) == list(KEYS)
     webcams, rng = Webcams(Rig(), built_in_arm(), 96), np.random.default_rng(0)
     memory = np.zeros(session.get_inputs()[3].shape, np.float32)
-    cubes = [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in calibration.MARKS_M]
+    cubes = [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in MARKS_M]
     controller.reset()
     for _ in range(30):
         positions = np.array(list(robot.positions.values()), np.float32)
