@@ -121,6 +121,14 @@ def test_ppo_can_start_from_nothing(tmp_path):
     assert read_rows(tmp_path / "progress.csv")[-1]["supervised/loss"] < row["supervised/loss"]
 
 
+@pytest.mark.parametrize(
+    "flags, minibatches",
+    [("--num-envs 16", 4), ("--num-envs 160", 20), ("--num-envs 160 --num-minibatches 2", 2), ("--preset paper", 32)],
+)
+def test_more_envs_make_more_minibatches_by_default(flags, minibatches):
+    assert train.parse(flags.split())[0].ppo.num_minibatches == minibatches
+
+
 def test_an_estimating_actor_never_reads_the_truth_and_ppo_leaves_its_encoders_alone():
     model = EstimatingPolicy(PAPER.replace(architecture="small", image_size=36, act_on_estimate=True))
     images = {name: torch.randint(256, (3, 36, 36, 3), dtype=torch.uint8) for name in model.cameras}
