@@ -104,6 +104,8 @@ EXPERIMENTS = {
         "stack_cube", f"{_OFFICIAL} --control-mode pd_joint_delta_pos {_BRIEF}", "--episodes 100"
     ),
     "stack_teacher_ppo": Experiment("stack_cube", f"{_OFFICIAL} --teacher ppo", "--episodes 300"),
+    "stack_lift": Experiment("stack_cube", "--task lift --minutes 5", "--episodes 100"),
+    "stack_place": Experiment("stack_cube", "--task place --minutes 5", "--episodes 100"),
 }
 
 QUICK = {
