@@ -109,7 +109,7 @@ def _plot(results: Results, published: Published, path: Path) -> bool:
             curve = [(float(p["global_step"]), float(p["success_rate"])) for p in points if "success_rate" in p]
             if curve:
                 axes.plot(*zip(*curve, strict=True), label=seed)
-        axes.axhline(published.success, color="grey", linestyle="--", label="published")
+        axes.axhline(published.success, color="grey", linestyle="--", label="published, on the original task")
         axes.set(title=name, xlabel="env steps", ylabel="success in training", ylim=(-0.02, 1.02), xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.legend(fontsize="small")
