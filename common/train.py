@@ -27,7 +27,7 @@ def _adapt(config: Config) -> dict[str, Any]:
     from common.agent.envs import AgentEnv
 
     with AgentEnv(config.agent.env_id, 1) as env:
-        return fitted_settings(config, env) | {"num_envs": config.ppo.num_envs, "num_steps": config.ppo.num_steps}
+        return fitted_settings(config.ppo, env, config.ppo.num_envs)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from common.agent.config import DEFAULTS, PROJECT
-from common.agent.defaults import fitted_settings
+from common.agent.defaults import fitted_rollout, fitted_settings
 from common.agent.envs import AgentEnv, EnvLike
 from common.agent.learner import Learner, restoring_process_state
 from common.agent.trainer import learn_in_folder, learn_in_memory
@@ -60,7 +60,8 @@ class Agent:
             envs = AgentEnv(env, config.ppo.num_envs)
             if "num_envs" in settings and config.ppo.num_envs != envs.num_envs:
                 raise UserError(f"the env that you gave holds {envs.num_envs} envs; drop num_envs, or give a function")
-            self._adopt(Learner(config.replace(**fitted_settings(config, envs) | settings), envs, model))
+            settings = fitted_settings(config.ppo, envs, envs.num_envs) | settings
+            self._adopt(Learner(config.replace(**settings), envs, model))
 
     @classmethod
     def load(cls, path: str | os.PathLike, env: EnvLike | None = None, *, model: ActorCritic | None = None) -> Self:
@@ -76,7 +77,7 @@ class Agent:
             )
             envs = None if env is None else AgentEnv(env, config.ppo.num_envs)
             if envs is not None:
-                rollout = {name: fitted_settings(config, envs)[name] for name in ("num_envs", "num_steps")}
+                rollout = fitted_rollout(config.ppo, envs.num_envs)
                 config = config.replace(env_id=env if isinstance(env, str) else None, **rollout)
             agent._adopt(Learner(config, envs, model, saved))
         return agent

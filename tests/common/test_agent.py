@@ -196,3 +196,12 @@ def test_the_commands_train_resume_and_evaluate(tmp_path, capfd, no_curves, mist
     assert "--checkpoint" in mistake(evaluate.main)
     Agent(Recall).save(tmp_path / "agent.pt")
     assert "--env-id" in mistake(evaluate.main, "--checkpoint", tmp_path / "agent.pt")
+
+
+@pytest.mark.parametrize(
+    ("env_id", "settings", "steps"),
+    [("CartPole-v1", {}, 1024), ("Pendulum-v1", {}, 2048), ("Pendulum-v1", {"num_steps": 128}, 1024)],
+)
+def test_continuous_actions_get_longer_rollouts_and_a_loaded_agent_keeps_its_own(env_id, settings, steps, tmp_path):
+    Agent(env_id, update_epochs=1, **settings).save(tmp_path / "agent.pt")
+    assert Agent.load(tmp_path / "agent.pt", env_id).learn(1).steps == steps
