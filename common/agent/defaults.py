@@ -25,8 +25,9 @@ def fitted_settings(ppo: PPOConfig, env: AgentEnv, num_envs: int) -> dict[str, A
         if not ppo.ent_coef:
             settings |= {"ent_coef": 0.01, "final_ent_share": 0.0}
         if ppo.batch_size == DEFAULTS.ppo.batch_size:
-            settings |= {"num_steps": 2 * ppo.num_steps, "num_minibatches": 8}
-    return settings | fitted_rollout(ppo.replace(num_steps=settings.get("num_steps", ppo.num_steps)), num_envs)
+            ppo = ppo.replace(num_steps=2 * ppo.num_steps)
+            settings |= {"num_minibatches": 8}
+    return settings | fitted_rollout(ppo, num_envs)
 
 
 def fitted_rollout(ppo: PPOConfig, num_envs: int) -> dict[str, Any]:

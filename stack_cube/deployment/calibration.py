@@ -71,9 +71,10 @@ def look(robot: Robot, policy: RigPolicy, rig: Rig, round_index: int) -> list[Vi
 def see(policy: RigPolicy, positions: Tensor, images: list[Tensor]) -> View:
     with torch.no_grad():
         detections = policy.detect(torch.stack([middle_square(image, policy.image_size) for image in images])[None])[0]
+    squares = [middle_square(image, _OUTLINE_PIXELS).numpy() for image in images]
     silhouettes = [
-        [seen_silhouette(middle_square(image, _OUTLINE_PIXELS).numpy(), cube) for cube in keypoints[:2]]
-        for image, keypoints in zip(images, detections.numpy(), strict=True)
+        [seen_silhouette(square, cube) for cube in cubes]
+        for square, cubes in zip(squares, detections[:, :2].numpy(), strict=True)
     ]
     return View(positions, images, detections, np.array(silhouettes))
 
