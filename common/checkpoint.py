@@ -11,12 +11,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from common.cli.settings import Settings
+from common.cli.settings import Settings, flatten
 from common.errors import UserError
 from common.storage.files import atomic_write
-from common.storage.migrations import Migration, migrate
+from common.storage.migrations import Migration, by_project, migrate
 
-MIGRATIONS: list[Migration] = []
+
+def _to_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    config = by_project(content["project"], "settings_to_format_2", flatten(content["config"]))
+    return by_project(content["project"], "checkpoint_to_format_2", content | {"config": config})
+
+
+MIGRATIONS: list[Migration] = [_to_format_2]
 FORMAT = len(MIGRATIONS) + 1
 
 S = TypeVar("S", bound=Settings)
@@ -51,7 +57,7 @@ class Checkpoint:
 
         It has no training state, and does not say where it was made.
         """
-        config = self.config | {"run": self.config["run"] | {"run_dir": None}}
+        config = flatten(self.config) | {"run_dir": None}
         counters = {name: value for name, value in self.run.items() if name != "command"}
         return Checkpoint(self.project, config, _halved(self.policy), counters)
 
@@ -67,9 +73,9 @@ def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:
     foreign = UserError(f"{path} is not a tabletop-rl checkpoint; use one that {project}.train wrote")
     if not isinstance(content, dict) or not isinstance(content.get("format"), int) or "project" not in content:
         raise foreign
-    content = migrate(path, content, MIGRATIONS, project)
     if not all(isinstance(content.get(part), dict) for part in ("config", "policy", "run")):
         raise foreign
+    content = migrate(path, content, MIGRATIONS, project)
     return Checkpoint(project, content["config"], content["policy"], content["run"], content.get("training"))
 
 

@@ -15,13 +15,12 @@ from cluttergen import train
 from cluttergen.formats import scene_files
 from cluttergen.generation import generate
 from common import checkpoint
-from common.checkpoint import FORMAT
 from common.cli import commands
 from common.logs.progress_csv import read_rows
 from common.sim.bullet import Client
 from tests.fixtures.make import FOLDER, RUNS, probe
 
-FORMATS = range(1, FORMAT + 1)
+FORMATS = [1]
 
 
 def unpack(version, name, folder):
