@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cluttergen.config import DatasetConfig, RenderConfig
+from cluttergen.config.dataset import DatasetConfig, RenderConfig
 from cluttergen.formats import bop
 from cluttergen.formats.bodies import Body
 from cluttergen.formats.contact_sheet import write_contact_sheet

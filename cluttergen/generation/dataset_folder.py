@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cluttergen.config import DatasetConfig
+from cluttergen.config.dataset import DatasetConfig
 from cluttergen.formats.bodies import Body
 from cluttergen.formats.scene_files import read_scene
 from common.cli.settings import flag

@@ -8,7 +8,7 @@ import numpy as np
 
 from cluttergen.assets.object_asset import colour_from_name
 from cluttergen.assets.poses import AT_ORIGIN
-from cluttergen.config import DatasetConfig
+from cluttergen.config.dataset import DatasetConfig
 from cluttergen.formats import bop
 from cluttergen.formats.bodies import Body
 from cluttergen.formats.scene_files import BoxEntry, read_scene

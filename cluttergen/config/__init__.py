@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from cluttergen.config.dataset import RenderConfig as RenderConfig
 from common.cli.settings import Count, NonNegative, Positive, PositiveCount, Settings, Share, flag
 from common.config import EvaluationConfig, TrainConfig, Units, WorkerConfig
 from common.errors import UserError
@@ -247,30 +248,6 @@ class GenerateConfig(Settings):
     job: JobConfig = field(default_factory=JobConfig)
     baseline: BaselineConfig = field(default_factory=BaselineConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
-    workers: WorkerConfig = field(default_factory=WorkerConfig)
-
-
-@dataclass(frozen=True)
-class DatasetConfig(Settings):
-    """The images to write."""
-
-    scenes: str = "scenes"
-    """The folder that generate wrote. It may also come first, with no flag."""
-    out: str = "dataset"
-    """The folder for the dataset."""
-    views: Annotated[int, Field(ge=1, le=10_000)] = 4
-    """Images of each scene."""
-    width: Annotated[int, Field(ge=16, le=4096)] = 640
-    """Columns of an image."""
-    height: Annotated[int, Field(ge=16, le=4096)] = 480
-    """Rows of an image."""
-    seed: Count = 0
-    """The same seed gives the same cameras, lights and rooms."""
-
-
-@dataclass(frozen=True)
-class RenderConfig(Settings):
-    dataset: DatasetConfig = field(default_factory=DatasetConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)
 
 
