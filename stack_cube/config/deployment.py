@@ -1,0 +1,41 @@
+"""The settings of the commands that take a trained policy out of the simulator."""
+
+from dataclasses import dataclass
+
+from common.cli.settings import Count, PositiveCount, Settings
+
+
+@dataclass(frozen=True)
+class ExportConfig(Settings):
+    checkpoint: str | None = None
+    """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
+    out: str = "policy.onnx"
+    """The file to write."""
+    rig: str | None = None
+    """A rig file, or `standard`. Default: the checkpoint's. With no --checkpoint, it picks the shipped rig policy."""
+
+
+@dataclass(frozen=True)
+class DeployConfig(Settings):
+    port: str | None = None
+    """The arm's serial port, as lerobot-find-port names it."""
+    id: str = "follower"
+    """The arm's name, as it was given to lerobot-calibrate."""
+    rehearse: bool = False
+    """Use a MuJoCo model of the rig, with a real one's errors, and no hardware."""
+    check_rig: bool = False
+    """Or --check. Stack nothing: overlay the real and the simulated views, and fit the joints and the cameras."""
+    checkpoint: str | None = None
+    """A checkpoint file or a run folder that was trained with --rig. Default: the shipped one for the standard rig."""
+    rig: str | None = None
+    """A rig file, or `standard`. Default: the checkpoint's."""
+    out: str | None = None
+    """A folder for videos and the rehearsal's table, or for what --check writes (default: rig_check)."""
+    episodes: PositiveCount = 1
+    """Attempts to rehearse, each on another desk."""
+    seed: Count = 0
+    """The rehearsal's random seed."""
+    robot_urdf: str | None = None
+    """Rehearse with this model of the arm, such as the official one. Default: the checkpoint's."""
+    json: bool = False
+    """Print the rehearsal's figures as one JSON object."""
