@@ -13,7 +13,7 @@ from torch import nn
 
 from common.cli.settings import Settings, flatten
 from common.errors import UserError
-from common.storage.files import atomic_write
+from common.storage.files import atomic_write, user_path
 from common.storage.migrations import Migration, by_project, migrate
 
 
@@ -48,7 +48,7 @@ class Checkpoint:
     def save(self, *paths: Path) -> None:
         content = io.BytesIO()
         torch.save({"format": FORMAT} | plain(vars(self)), content)
-        for path in paths:
+        for path in map(user_path, paths):
             with atomic_write(path) as temporary:
                 temporary.write_bytes(content.getbuffer())
 
@@ -103,7 +103,8 @@ def load_networks(networks: Mapping[str, nn.Module], checkpoint: Checkpoint) -> 
 def _locate(source: str | Path | None, project: str) -> Path:
     if source is None:
         source = Path(__file__).parent.parent / project / "pretrained" / "policy.pt"
-    path = Path(source) / "checkpoints" / "best.pt" if Path(source).is_dir() else Path(source)
+    source = user_path(source)
+    path = source / "checkpoints" / "best.pt" if source.is_dir() else source
     if not path.is_file():
         raise UserError(f"there is no checkpoint at {path}; name a .pt file or a run folder")
     return path

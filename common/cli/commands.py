@@ -12,6 +12,7 @@ from common.cli.settings import Settings, flag, flatten
 from common.cli.stdout import quiet_stdout
 from common.config import RUN_MIGRATIONS, Launch, TrainConfig
 from common.errors import UserError, notice, reporting_errors
+from common.storage.files import user_path
 from common.storage.migrations import migrate
 
 C = TypeVar("C", bound=TrainConfig)
@@ -51,9 +52,9 @@ def parse_train(
         )
         if fixed:
             raise UserError(f"a resumed run keeps its settings; drop {flag(fixed[0])}, or start anew with --checkpoint")
-        config = config.updated(_read_settings(Path(resume) / "config.json", project) | {"run_dir": resume})
+        config = config.updated(_read_settings(user_path(resume) / "config.json", project) | {"run_dir": resume})
     elif config_file is not None:
-        config = config.updated(_read_settings(Path(config_file), project) | {"run_dir": None})
+        config = config.updated(_read_settings(user_path(config_file), project) | {"run_dir": None})
     if "total_timesteps" in flags:
         flags.setdefault("minutes", ["None"])
     program, description = f"python -m {project}.train", description + _TRAIN_HELP.format(presets="|".join(presets))

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from common.errors import UserError
+from common.storage.files import user_path
 
 Count = Annotated[int, Field(ge=0)]
 PositiveCount = Annotated[int, Field(ge=1)]
@@ -96,11 +97,18 @@ def validated(label: str, value: Any, hint: Any) -> Any:
     """Convert `value`, which may be a command line's word, to the plain Python type that `hint` asks for."""
     value = value.tolist() if hasattr(value, "tolist") else str(value) if isinstance(value, os.PathLike) else value
     try:
-        return _adapter(hint).validate_python(value)
+        return _with_home_folder(_adapter(hint).validate_python(value))
     except ValidationError as error:
         problem = error.errors()[0]
         rule = _RULES.get(problem["type"], "").format(**problem.get("ctx", {})) or problem["msg"].lower()
         raise UserError(f"{label} is {value}; {rule}") from None
+
+
+def _with_home_folder(value: Any) -> Any:
+    """Expand `~` in a path, which a shell leaves alone in `--out=~/x`, and which Python always does."""
+    if isinstance(value, tuple):
+        return tuple(map(_with_home_folder, value))
+    return str(user_path(value)) if isinstance(value, str) and value.partition("/")[0] == "~" else value
 
 
 @functools.cache

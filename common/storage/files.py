@@ -2,13 +2,17 @@
 
 import contextlib
 import csv
+import functools
 import hashlib
 import io
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from common.errors import UserError
 
@@ -16,7 +20,7 @@ from common.errors import UserError
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name, and move what was written there to `path` in one step."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    temporary = partial_path(path)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -26,18 +30,44 @@ def atomic_write(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def partial_path(path: Path) -> Path:
+    """The hidden name under which this process writes `path`, a file or a folder, until it is whole."""
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def remove_partial_files(folder: Path, recursive: bool = True) -> None:
+    """Delete what killed processes left half-written. What a living process is writing stays."""
+    for path in list((folder.rglob if recursive else folder.glob)(".*.partial")):
+        writer = path.name.split(".")[-2]
+        if writer.isdigit() and not psutil.pid_exists(int(writer)):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def user_path(path: str | os.PathLike) -> Path:
+    """A path as a user writes it, in which `~` is the home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on a file name such as ~draft.obj.
+
+
 def make_folder(path: str | Path) -> Path:
+    path = user_path(path)
     try:
-        Path(path).mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"cannot make the folder {path} ({error.strerror}); choose another") from error
-    return Path(path)
+    return path
 
 
 def cache_folder(name: str) -> Path:
     """A folder for results that can be made again, under TABLETOP_CACHE or the user's cache folder."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return make_folder(Path(os.environ.get("TABLETOP_CACHE") or user_cache / "tabletop-rl") / name)
+    folder = make_folder(Path(os.environ.get("TABLETOP_CACHE") or user_cache / "tabletop-rl") / name)
+    _tidy_once(folder)
+    return folder
+
+
+@functools.cache
+def _tidy_once(folder: Path) -> None:
+    remove_partial_files(folder, recursive=False)
 
 
 def natural_key(path: Path) -> list[tuple[str, int]]:

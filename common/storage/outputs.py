@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common.errors import UserError, notice
-from common.storage.files import make_folder
+from common.storage.files import make_folder, remove_partial_files
 
 
 def set_aside(path: Path, label: str = "earlier") -> Path:
@@ -24,8 +24,9 @@ def output_folder(folder: str | Path, *patterns: str) -> Iterator[Path]:
     `patterns`, which are for results that only some runs have.
     """
     folder = make_folder(folder)
+    remove_partial_files(folder, recursive=False)
     try:
-        scratch = tempfile.TemporaryDirectory(prefix=".writing_", dir=folder)
+        scratch = tempfile.TemporaryDirectory(prefix=".", suffix=f".{os.getpid()}.partial", dir=folder)
     except OSError as error:
         raise UserError(f"cannot write in {folder} ({error.strerror}); choose another folder") from error
     with scratch:
