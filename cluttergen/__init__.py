@@ -42,5 +42,6 @@ def load_maniskill_scene(
     To give parallel envs different scenes, load each with its own `env_indices` and a `prefix` for the actors' names.
     """
     from cluttergen.formats import maniskill
+    from common.storage.files import user_path
 
-    return maniskill.load_scene(Path(path), scene, prefix, env_indices)
+    return maniskill.load_scene(user_path(path), scene, prefix, env_indices)

@@ -95,7 +95,9 @@ class ClutterEnv(gymnasium.Env):
         self._episodes = self._episodes if seed is None else (options or {}).get("episode", 0)
         batch, since = divmod(self._episodes, task.num_episode_to_replace_pool or 2**62)
         if since == 0 or seed is not None:
-            self._items_in_use = _take(len(self._pool), task.num_pool_objs, task.random_select_objs_pool, batch, rng)
+            # Distractors come last in the pool, and a scene has only those that it requires.
+            labelled = sum(not item.is_distractor for item in self._pool)
+            self._items_in_use = _take(labelled, task.num_pool_objs, task.random_select_objs_pool, batch, rng)
             self._sites_in_use = _take(
                 len(self._sites), task.num_pool_scenes, task.random_select_scene_pool, batch, rng
             )

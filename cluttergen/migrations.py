@@ -10,4 +10,10 @@ def settings_to_format_2(settings: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint_to_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's content, whose `config` is already migrated and flat."""
+    for item in checkpoint["policy"].get("pool", ()):
+        # Early checkpoints kept only an object's name. `--require` finds the folders in a name by its file's path.
+        category, _, index = item["name"].rpartition("_")
+        if not item.get("origin") and category and index.isdigit():
+            path = item.get("source_urdf") or f"{category}/{index}/mobility.urdf"
+            item["origin"] = {"path": path, "fingerprint": "", "units": "m", "up_axis": None}
     return checkpoint

@@ -13,7 +13,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.sources import FRICTION_TAGS, Friction, convex_hull
+from cluttergen.assets.sources import FRICTION_TAGS, Friction, box_inertia, convex_hull
 from cluttergen.config import Physics
 from common.geometry.meshes import obj_bytes
 from common.storage.files import cached_files, content_hash
@@ -62,6 +62,14 @@ class ObjectAsset:
     """How to read the user's file again, for its textures, which no checkpoint holds. See `ObjectFile.origin`."""
     up_axes: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 3)))
     """What points up, in the source's frame, on each stable face. Only `tight` and `pile` find them."""
+    stated_inertia: np.ndarray | None = None
+    """See `Source.stated_inertia`."""
+    is_distractor: bool = False
+
+    @property
+    def group(self) -> str:
+        """Where job.json lists it."""
+        return "supports" if self.mass_kg == 0 else "distractors" if self.is_distractor else "pool"
 
     @property
     def can_pile(self) -> bool:
@@ -102,9 +110,11 @@ class ObjectAsset:
         return float(np.linalg.norm((np.vstack(self.source_hulls) - self.centre)[:, :2], axis=1).max())
 
     @property
-    def box_inertia(self) -> np.ndarray:
-        """The moments of the filled bounding box, which is how PyBullet estimates them."""
-        return self.mass_kg / 3 * (np.square(self.half_extents).sum() - np.square(self.half_extents))
+    def inertia(self) -> np.ndarray:
+        """[3, 3] in the body frame: as the file states it, or else the filled bounding box's, as in PyBullet."""
+        if self.stated_inertia is None:
+            return box_inertia(self.mass_kg, 2 * self.half_extents)
+        return self.body_from_source @ self.stated_inertia @ self.body_from_source.T
 
     @property
     def colour(self) -> tuple[float, ...]:

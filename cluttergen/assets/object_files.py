@@ -1,19 +1,21 @@
 """Finding a user's object files, and reading each or leaving it out."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
+from pydantic import Field, model_validator
 from scipy.spatial import QhullError
 
 from cluttergen.assets.sources import Source, from_urdf, solid
 from cluttergen.config import TaskConfig
+from cluttergen.config.json_files import JsonModel
+from common.cli.settings import Positive
 from common.errors import UserError, notice
 from common.geometry.axes import Z_UP_FROM
 from common.geometry.discovery import find_models
@@ -38,12 +40,19 @@ _MAX_PIECES = 1000
 """A plain mesh with more has a group for each face or patch, and not for each convex part."""
 
 
-class Label(NamedTuple):
+class Label(JsonModel):
     """What the label.json beside a URDF says."""
 
-    scale: float = 1.0
-    queried_region: str | None = None
-    """Where other objects could go: "on" or "in"."""
+    scale: Positive = Field(1.0, alias="globalScaling")
+    queried_region: Literal["on", "in"] | None = None
+    """Where other objects could go."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unset(cls, content: Any) -> Any:
+        """ClutterGen's labels have null or "None" for a default."""
+        is_dict = isinstance(content, dict)
+        return {key: value for key, value in content.items() if value not in (None, "None")} if is_dict else content
 
 
 @dataclass(frozen=True)
@@ -60,10 +69,10 @@ class ObjectFile:
 
     def label(self) -> Label:
         paths = map(self.path.with_name, _LABEL_NAMES if self.is_urdf else ())
-        return next((_read_label(path) for path in paths if path.is_file()), Label())
+        return next((Label.read(path) for path in paths if path.is_file()), Label(globalScaling=1))
 
     def fingerprint(self) -> str:
-        """A hash of all that `read` depends on."""
+        """A hash of all that `read` depends on, but for the images that a URDF itself names."""
         if self.is_urdf:
             return content_hash(str(self.label().scale).encode(), *Urdf(self.path).files())
         return content_hash(f"{self.task.units} {self.task.up_axis}".encode(), *model_files(self.path))
@@ -178,16 +187,3 @@ def _cause(file: ObjectFile, error: Exception) -> str:
 
 def _is_plausible(size_m: float) -> bool:
     return _PLAUSIBLE_M[0] <= size_m <= _PLAUSIBLE_M[1]
-
-
-def _read_label(path: Path) -> Label:
-    try:
-        label = {key: value for key, value in json.loads(path.read_bytes()).items() if value not in (None, "None")}
-        scale, queried_region = float(label.get("globalScaling", 1.0)), label.get("queried_region")
-    except (OSError, ValueError, TypeError, AttributeError) as error:
-        raise UserError(f"cannot read globalScaling from {path} ({error}); correct the file") from error
-    if not 0 < scale < math.inf:
-        raise UserError(f"{path} has a globalScaling of {scale}; give a positive number")
-    if queried_region not in (None, "on", "in"):
-        raise UserError(f'{path} has a queried_region of {queried_region!r}; give "on", "in" or null')
-    return Label(scale, queried_region)

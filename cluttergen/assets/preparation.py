@@ -21,7 +21,7 @@ from common.errors import UserError, notice
 from common.geometry.meshes import decimate, join, obj_bytes
 from common.storage.files import cache_folder, content_hash
 
-_VERSION = b"6"
+_VERSION = b"7"
 """Part of the cache's keys. Raise it when preparation changes."""
 _NOTABLE_TILT = math.radians(20)
 _VISUAL_TRIANGLES = 1500
@@ -72,6 +72,7 @@ def prepare(
         resting_from_source=tilt,
         is_steady=is_steady,
         frictions=source.frictions if any(source.frictions) else [],
+        stated_inertia=source.stated_inertia,
     )
 
 

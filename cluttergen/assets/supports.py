@@ -159,7 +159,8 @@ def _check_joint_names(wanted: dict[str, float], files: list[ObjectFile]) -> Non
 
 
 def _load(wanted: dict[str, float], file: ObjectFile, report: Report) -> Support:
-    (scale, queried_region), urdf = file.label(), Urdf(file.path) if file.is_urdf else None
+    label, urdf = file.label(), Urdf(file.path) if file.is_urdf else None
+    scale, queried_region = label.scale, label.queried_region
     source = file.read(as_support=True, joints=opened_joints(urdf, scale, wanted) if urdf else None)
     ranges = joint_ranges(urdf, scale) if urdf else {}
     how_to_open = f"; --support-joints NAME=VALUE moves {describe_joints(ranges)}" if ranges else ""

@@ -12,6 +12,7 @@ from common.config import EvaluationConfig, TrainConfig, Units, WorkerConfig
 from common.errors import UserError
 
 PROJECT = "cluttergen"
+MAX_OBJECTS = 100
 
 Physics = Literal["prepared", "source"]
 Arrangement = Literal["spread", "tight", "pile"]
@@ -30,7 +31,7 @@ class TaskConfig(Settings):
     """The axis that points up in plain meshes. Default: as a glTF or DAE file has it, and else z."""
     physics: Physics = "prepared"
     """Simplified shapes with placed objects fixed, or the source's own shapes with all objects free."""
-    num_objects: Annotated[int, Field(ge=1, le=100)] = 10
+    num_objects: Annotated[int, Field(ge=1, le=MAX_OBJECTS)] = 10
     """Objects in a scene, drawn from the pool."""
     random_select_placing: bool = True
     """Place objects in random order, not in the pool's."""
@@ -235,12 +236,20 @@ class JobConfig(Settings):
     """Objects that every scene has, each as NAME or NAME:COUNT. A name is an object's, or a folder's for any in it."""
     min_num_objects: PositiveCount | None = None
     """Give each scene from this many to --num-objects. --num-objects 8 14 sets both."""
+    distractors: Count = 0
+    """Add so many unlabelled objects to each scene, beyond --num-objects."""
+    distractor_objects: str | None = None
+    """A folder of objects to draw those from. Default: 24 built-in shapes, scaled to the pool's size."""
     checkpoint: str | None = None
     """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
     seed: Count = 0
     """The same seed gives the same scenes."""
     ray_address: str | None = None
     """Make them on this Ray cluster: auto, or HOST:PORT."""
+
+    def check(self) -> None:
+        if self.distractor_objects is not None and not self.distractors:
+            raise UserError("--distractor-objects needs a number; add --distractors N for so many in each scene")
 
 
 @dataclass(frozen=True)

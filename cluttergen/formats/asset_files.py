@@ -20,7 +20,7 @@ from common.geometry.meshes import obj_bytes
 
 _URDF = """<robot name="object"><link name="body">{contact}
 <inertial><origin {origin}/><mass value="{mass}"/>
-<inertia ixx="{0:.3e}" iyy="{1:.3e}" izz="{2:.3e}" ixy="0" ixz="0" iyz="0"/></inertial>
+<inertia ixx="{0:.3e}" iyy="{3:.3e}" izz="{5:.3e}" ixy="{1:.4g}" ixz="{2:.4g}" iyz="{4:.4g}"/></inertial>
 {visuals}
 <collision><origin {origin}/><geometry><mesh filename="collision.obj"/></geometry></collision>
 </link></robot>
@@ -41,13 +41,17 @@ class AssetFiles:
     body_from_source: Pose
 
 
+def asset_folder(index: int, item: ObjectAsset) -> PurePosixPath:
+    # PyBullet misreads paths that are not ASCII. The index already tells box.obj from box.stl.
+    name = re.sub(r"[^A-Za-z0-9-]+", "_", re.sub(r"(?i)\.(obj|stl|ply|glb|urdf)$", "", item.name))
+    return PurePosixPath("objects", f"{index}_{name[:40]}")
+
+
 def locate_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, AssetFiles]:
     """Scenes refer to a user's own URDF where PyBullet loads it rightly. Any other object gets one beside them."""
     asset_files = {}
     for index, item in enumerate(items):
-        # PyBullet misreads paths that are not ASCII. The index already tells box.obj from box.stl.
-        name = re.sub(r"[^A-Za-z0-9-]+", "_", re.sub(r"(?i)\.(obj|stl|ply|glb|urdf)$", "", item.name))
-        folder = PurePosixPath("objects", f"{index}_{name[:40]}")
+        folder = asset_folder(index, item)
         if item.source_urdf is not None and Path(item.source_urdf).is_file():
             relative = Path(os.path.relpath(Path(item.source_urdf).resolve(), out.resolve())).as_posix()
             asset_files[item] = AssetFiles(folder, relative, item.scale, item.joints, item.source_pose)
@@ -69,7 +73,8 @@ def asset_contents(item: ObjectAsset, asset: AssetFiles, look_of: Callable[[Obje
         files |= part_files(parts)
         colours = {stem: words(WHITE if part.has_vertex_colours else part.colour) for stem, part in parts.items()}
         visuals = "\n".join(_VISUAL.format(origin="", stem=stem, material=stem, colour=colours[stem]) for stem in parts)
-    urdf = _URDF.format(*item.box_inertia, origin=origin, mass=item.mass_kg, visuals=visuals, contact=contact)
+    inertia = item.inertia[np.triu_indices(3)]
+    urdf = _URDF.format(*inertia, origin=origin, mass=item.mass_kg, visuals=visuals, contact=contact)
     return files | {"model.urdf": urdf.encode()}
 
 

@@ -12,7 +12,7 @@ from cluttergen.assets.object_asset import colour_from_name, main_friction
 from cluttergen.assets.physics import DEFAULT_FRICTION
 from cluttergen.assets.poses import AT_ORIGIN
 from cluttergen.assets.simplification import hull_vertices
-from cluttergen.assets.sources import convex_hull
+from cluttergen.assets.sources import box_inertia, convex_hull, principal_axes
 from cluttergen.assets.supports import COLOUR
 from cluttergen.formats.bodies import Body
 from cluttergen.formats.gltf import Node, glb_bytes
@@ -35,8 +35,8 @@ class _Rigid(NamedTuple):
     colliders: list[tuple[Path, float]]
     """With their frictions: an object's convex shapes, or the triangles of a static body."""
     mass_kg: float
-    centre_of_mass_m: np.ndarray
-    inertia: np.ndarray
+    inertial_frame: Any
+    moments: np.ndarray
 
 
 def load_scene(path: Path, scene: Any, prefix: str, env_indices: Sequence[int] | None) -> LoadedActors:
@@ -61,7 +61,7 @@ def load_scene(path: Path, scene: Any, prefix: str, env_indices: Sequence[int] |
             else:
                 builder.add_nonconvex_collision_from_file(str(file), material=material)
         if rigid.mass_kg:
-            builder.set_mass_and_inertia(rigid.mass_kg, sapien.Pose(rigid.centre_of_mass_m), rigid.inertia)
+            builder.set_mass_and_inertia(rigid.mass_kg, rigid.inertial_frame, rigid.moments)
         actors.append((builder.build_dynamic if rigid.mass_kg else builder.build_static)(prefix + name))
     return LoadedActors(actors[0], actors[1:])
 
@@ -82,9 +82,9 @@ def _rigid(body: Body, fingerprint: str, is_support: bool) -> _Rigid:
     # SAPIEN takes a glTF's axes as they are.
     folder = cached_files("maniskill", files | {"visual.glb": glb_bytes([Node("body", look, AT_ORIGIN)], y_up=False)})
     sliding = [friction.get("lateral_friction", DEFAULT_FRICTION) for friction in frictions]
-    colliders, squares = (
-        [(folder / name, each) for name, each in zip(files, sliding, strict=True)],
-        join(shapes).extents ** 2,
+    colliders = [(folder / name, each) for name, each in zip(files, sliding, strict=True)]
+    stated = source.stated_inertia
+    moments, axes = principal_axes(box_inertia(mass_kg, join(shapes).extents) if stated is None else stated)
+    return _Rigid(
+        folder / "visual.glb", colliders, mass_kg, sapien.Pose(source.centre_of_mass_m, np.roll(axes, 1)), moments
     )
-    inertia = mass_kg / 12 * (squares.sum() - squares)
-    return _Rigid(folder / "visual.glb", colliders, mass_kg, source.centre_of_mass_m, inertia)

@@ -10,7 +10,7 @@ from cluttergen.assets import supports
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.physics import DEFAULT_FRICTION, GRAVITY
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.sources import Friction, convex_hull
+from cluttergen.assets.sources import Friction, convex_hull, principal_axes
 from cluttergen.config import Physics
 from cluttergen.formats.asset_files import AssetFiles, detailed_parts, part_files, words
 from cluttergen.graphics.looks import Look, encode
@@ -75,7 +75,14 @@ def mjcf_bytes(
     for index, (item, pose) in enumerate(scene.placed):
         body = add(world, "body", {"name": _NOT_XML.sub("\ufffd", f"{index}_{item.name}")} | _placing(pose))
         add(body, "freejoint")
-        add(body, "inertial", pos="0 0 0", mass=f"{item.mass_kg:.6g}", diaginertia=words(item.box_inertia))
+        moments, axes = principal_axes(item.inertia)
+        add(
+            body,
+            "inertial",
+            _placing(Pose((0, 0, 0), tuple(axes))),
+            mass=f"{item.mass_kg:.6g}",
+            diaginertia=words(moments),
+        )
         add_shapes(body, item)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8")

@@ -9,7 +9,7 @@ from cluttergen.assets import supports
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.physics import DEFAULT_FRICTION, GRAVITY
 from cluttergen.assets.poses import AT_ORIGIN, Pose
-from cluttergen.assets.sources import convex_hull
+from cluttergen.assets.sources import convex_hull, principal_axes
 from cluttergen.config import Physics
 from cluttergen.formats.asset_files import AssetFiles, texture_name
 from cluttergen.graphics.looks import Look, Part
@@ -26,11 +26,12 @@ def usd_files(item: ObjectAsset, asset: AssetFiles, look: Look, physics: Physics
     """More files for an item's folder: its textures, and one rigid body in the source's frame. A support is static."""
     source_from_body, files, content = asset.body_from_source.inverse(), {}, []
     if item.mass_kg:
+        moments, axes = principal_axes(item.inertia)
         content += [
             f"float physics:mass = {item.mass_kg:.7g}",
             f"point3f physics:centerOfMass = {_tuple(source_from_body.position)}",
-            f"float3 physics:diagonalInertia = {_tuple(item.box_inertia)}",
-            f"quatf physics:principalAxes = {_quaternion(source_from_body)}",
+            f"float3 physics:diagonalInertia = {_tuple(moments)}",
+            f"quatf physics:principalAxes = {_quaternion(source_from_body.then(Pose((0, 0, 0), tuple(axes))))}",
         ]
     for index, part in enumerate(look.parts):
         content += _visual(f"visual_{index}", part)
@@ -67,11 +68,11 @@ def usd_bytes(scene: Scene, physics: Physics, asset_files: dict[ObjectAsset, Ass
         return _prim("Xform", name, transform, [f"displayName = {_string(item.name)}", reference])
 
     gravity = ["vector3f physics:gravityDirection = (0, 0, -1)", f"float physics:gravityMagnitude = {GRAVITY}"]
-    content, shape = _prim("PhysicsScene", "physics", gravity), scene.support.shape
+    content, shape = [], scene.support.shape
     content += _table(scene.support.half_extents) if shape is None else placed("support", shape, AT_ORIGIN)
     for index, (item, pose) in enumerate(scene.placed):
         content += placed(f"object_{index}_{re.sub('[^A-Za-z0-9]+', '_', item.name)}", item, pose)
-    return _layer("World", content)
+    return _layer("World", content) + "\n".join([*_prim("PhysicsScene", "physics", gravity), ""]).encode()
 
 
 def _table(half_extents: tuple[float, ...]) -> Lines:

@@ -1,16 +1,17 @@
 """Find the scenes that a folder still lacks, and share them among processes."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cluttergen.config import GenerateConfig, JobConfig, split_object_range
-from cluttergen.formats.asset_files import locate_assets
+from cluttergen.config import MAX_OBJECTS, GenerateConfig, JobConfig, split_object_range
 from cluttergen.formats.contact_sheet import write_contact_sheet
 from cluttergen.formats.scene_files import SceneReader
+from cluttergen.generation.distractors import load_distractors
 from cluttergen.generation.job_record import JobRecord
 from cluttergen.generation.remote_scenes import make_remotely
 from cluttergen.generation.requirements import required_objects
@@ -39,16 +40,26 @@ def generate(**settings: Any) -> Path:
             f"a scene cannot have from {job.min_num_objects} to {most} objects; give --num-objects LEAST MOST"
         )
     required_objects(job.require, placer.assets.pool, most)
+    if most + job.distractors > MAX_OBJECTS:
+        raise UserError(f"a scene can have {MAX_OBJECTS} objects in all; lower --num-objects or --distractors")
+    if job.distractors:
+        placer = _with_distractors(placer, job)
     with locked(out), torch_threads(1):
         _fill(out, job, placer)
     return out
 
 
+def _with_distractors(placer: Placer, job: JobConfig) -> Placer:
+    task, pool = placer.config.task, placer.assets.pool
+    assets = placer.assets._replace(pool=[*pool, *load_distractors(job, task, pool)]).for_task(task)
+    config = placer.config.replace(num_objects=task.num_objects + job.distractors)
+    return dataclasses.replace(placer, config=config, assets=assets)
+
+
 def _fill(out: Path, job: JobConfig, placer: Placer) -> None:
     task, inventory = placer.config.task, Inventory(job)
-    shapes = [support.shape for support in placer.assets.supports if support.shape is not None]
-    asset_files = locate_assets([*placer.assets.pool, *shapes], out)
-    record = JobRecord(out, job, placer, asset_files, has_scenes=not inventory.is_empty)
+    record = JobRecord(out, job, task, placer.fingerprint(), placer.assets, has_scenes=not inventory.is_empty)
+    placer, asset_files = dataclasses.replace(placer, assets=record.assets), record.asset_files
     build, batches = functools.partial(SceneMaker, placer, job, asset_files), inventory.missing_batches()
     first = next(batches, [])
     wanted = usable_cores() if placer.config.workers.num_workers is None else placer.config.workers.num_workers

@@ -1,6 +1,8 @@
-"""job.json, by which a folder knows its job, so that it never mixes the scenes of two."""
+"""job.json, by which a folder knows its job and its whole pool, so that it never mixes the scenes of two."""
 
 import contextlib
+import dataclasses
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -9,97 +11,148 @@ import numpy as np
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.object_files import JOB_RECORDS
+from cluttergen.assets.pool import AssetPool
+from cluttergen.assets.simplification import hull_vertices
+from cluttergen.assets.sources import from_urdf
 from cluttergen.config import JobConfig, TaskConfig
-from cluttergen.formats.asset_files import AssetFiles
-from cluttergen.generation.scene_folder import set_aside
-from cluttergen.models.placer import Placer
+from cluttergen.formats.asset_files import AssetFiles, locate_assets
+from cluttergen.generation.job_migration import job_to_format_2
+from cluttergen.generation.scene_folder import relink_sources, set_aside
 from common.errors import UserError
-from common.geometry.meshes import read_mesh
+from common.geometry.urdf import Urdf
+from common.registry import bare_name
 from common.storage.files import atomic_write, content_hash
+from common.storage.migrations import migrate
 
-_SETTINGS, _SHAPES = ("seed", "task", "policy"), ("pool", "supports")
-_SAME_WITHIN_M = 0.0002
-_DIRECTIONS = np.random.default_rng(0).normal(size=(3, 64))
-_DIRECTIONS /= np.linalg.norm(_DIRECTIONS, axis=0)
+FORMAT = 2
+
+_SETTINGS = ("seed", "task", "policy")
+_GROUPS = ("pool", "distractors", "supports")
+"""Each maps an item's name to its `source` in the scene files, a hash of its `files`, and one of its `shapes`."""
+
+
+def pool_names(scenes: Path) -> list[str]:
+    """The labelled objects that a folder's scenes were drawn from, used or not. Empty if it has no record."""
+    path, record = _find_record(scenes)
+    return list(_migrated(path, record, {}, None)["pool"]) if path and record else []
 
 
 class JobRecord:
     """Making one refuses a folder of another job, and changes nothing in it."""
 
     def __init__(
-        self, out: Path, job: JobConfig, placer: Placer, asset_files: dict[ObjectAsset, AssetFiles], has_scenes: bool
+        self, out: Path, job: JobConfig, task: TaskConfig, policy: str, assets: AssetPool, has_scenes: bool
     ) -> None:
-        self._out, self._asset_files, self._wanted = out, asset_files, _identity(job, placer, list(asset_files))
-        paths = [out / name for name in JOB_RECORDS]
-        usable = [path for path in paths if _read(path)] + [path for path in paths if not path.exists()]
-        self._found = _read(usable[0]) if usable else {}
-        if not usable or (not self._found and (has_scenes or (out / "objects").exists())):
+        """`policy` is a baseline's name, or a hash of the network's weights."""
+        path, self._stored = _find_record(out)
+        if path is None or (not self._stored and (has_scenes or (out / "objects").exists())):
             raise UserError(f"{out} holds scenes or objects/ but not the job.json of their job; choose another --out")
-        self._path, self._changed_object = usable[0], self._find_changed_object() if self._found else None
-        changes = [f"another {key}" for key in _SETTINGS if self._found.get(key) != self._wanted[key]]
+        self._out, self._path, self.assets, self._relinked = (
+            out,
+            path,
+            assets,
+            dict[tuple[bool, str], tuple[Any, str]](),
+        )
+        self.asset_files = locate_assets(assets.items, out)
+        self._wanted = _settings(job, task, policy) | _entries(assets, self.asset_files)
+        self._changed_object = None
+        if not self._stored:
+            return
+        found = _migrated(path, self._stored, self._wanted, assets)
+        self._changed_object = self._find_changed_object(found)
+        changes = [f"another {key}" for key in _SETTINGS if found[key] != self._wanted[key]]
         if has_scenes and (changes or self._changed_object):
             change = changes[0] if changes else f"another pool: {self._changed_object}"
             raise UserError(f"{out} holds the scenes of {change}; choose another --out")
+        if not self._changed_object:
+            self._carry_on_from(found)
 
     def claim(self) -> None:
         """Make the folder this job's."""
-        for asset in self._asset_files.values() if self._changed_object else ():
+        for asset in self.asset_files.values() if self._changed_object else ():
             set_aside(self._out / asset.folder)
-        if (content := self._found | self._wanted) != self._found:
+        if self._relinked:
+            relink_sources(self._out, self._relinked)
+        if self._wanted != self._stored:
             with atomic_write(self._path) as temporary:
-                temporary.write_text(json.dumps(content, indent=1, sort_keys=True) + "\n", encoding="utf-8")
+                temporary.write_text(json.dumps(self._wanted, indent=1) + "\n", encoding="utf-8")
 
-    def _find_changed_object(self) -> str | None:
-        found, wanted = self._found.get("objects"), self._wanted["objects"]
-        if isinstance(found, dict):
-            changed = [name for name in wanted | found if found.get(name) != wanted.get(name)]
-            return f"{changed[0]} has been added, removed or changed" if changed else None
-        # Release 1 recorded only hashes of the hulls, whose last bits depend on how the files are read.
-        is_same = all(self._found[key] == self._wanted[key] for key in _SHAPES) or self._has_same_meshes()
-        return None if is_same else "an object has been added, removed or changed"
+    def _find_changed_object(self, found: dict[str, Any]) -> str | None:
+        for before, now in ((found[group], self._wanted[group]) for group in _GROUPS):
+            for name in now | before:
+                if name not in before or name not in now or before[name]["files"] != now[name]["files"]:
+                    return f"{name} has been added, removed or changed"
+        return None
 
-    def _has_same_meshes(self) -> bool:
-        """Whether objects/ has a folder for each item and no more, with meshes that reach as far as the item's."""
-        folders = {path.name.partition("_")[0]: path for path in self._out.glob("objects/[0-9]*_*") if not path.suffix}
-        if folders.keys() != set(map(str, range(len(self._asset_files)))):
-            return False
-        for index, (item, asset) in enumerate(self._asset_files.items()):
-            folder = folders[str(index)]
-            meshes = {"visual.obj": item.visual_vertices, "collision.obj": np.vstack(item.source_hulls)}
-            stored = {name: read_mesh(folder / name).vertices for name in meshes if (folder / name).is_file()}
-            gaps_m = [abs(_reach(stored[name]) - _reach(meshes[name])).max() for name in stored]
-            if not asset.folder.name.startswith(folder.name) or max(gaps_m, default=np.inf) > _SAME_WITHIN_M:
-                return False
-        return True
+    def _carry_on_from(self, found: dict[str, Any]) -> None:
+        """Keep the collision shapes that the folder's scenes have, and find the sources that have moved."""
+        replaced = {}
+        for item, asset in self.asset_files.items():
+            if found[item.group][item.name]["shapes"] != item.fingerprint():
+                replaced[item] = _with_stored_shapes(item, self._out / asset.folder / "model.urdf")
+        self.assets = self.assets.replaced(replaced)
+        self.asset_files = locate_assets(self.assets.items, self._out)
+        for item, asset in self.asset_files.items():
+            entry = found[item.group][item.name]
+            self._wanted[item.group][item.name] = entry | {"source": asset.source}
+            if entry["source"] != asset.source:
+                self._relinked[item.group == "supports", item.name] = entry["source"], asset.source
 
 
-def _identity(job: JobConfig, placer: Placer, items: list[ObjectAsset]) -> dict[str, Any]:
-    weights = [] if isinstance(placer.policy, str) else list(placer.policy.state_dict().values())
-    pool, supports = placer.assets
-    task = placer.config.task.replace(objects=None, support=None, strict=False, rendering=False, realtime=False)
+def _settings(job: JobConfig, task: TaskConfig, policy: str) -> dict[str, Any]:
+    task = task.replace(objects=None, support=None, strict=False, rendering=False, realtime=False)
     # A setting at its default is left out, so that one added by a later version does not make this another job.
-    defaults, names = TaskConfig().flat(), [item.name for item in pool]
-    names += [f"the support ({'in' if s.inside else 'on'}) {s.shape.name}" for s in supports if s.shape]
-    choices = {name: value for name in ("require", "min_num_objects") if (value := getattr(job, name))}
-    identity = {
-        "seed": job.seed,
-        "task": {name: value for name, value in task.flat().items() if value != defaults[name]} | choices,
-        "policy": content_hash(*(w.numpy().tobytes() for w in weights)) if weights else placer.policy,
-        "pool": content_hash(*(item.name.encode() + item.prepared_hull.tobytes() for item in pool)),
-        "supports": content_hash(*(support.mesh.vertices.tobytes() + bytes([support.inside]) for support in supports)),
-        "objects": dict(zip(names, map(ObjectAsset.fingerprint, items), strict=True)),
-    }
-    return json.loads(json.dumps(identity))
+    defaults, values = TaskConfig().flat(), task.flat() | {"arrangement": bare_name(task.arrangement)}
+    chosen = {name: value for name, value in values.items() if value != defaults[name]}
+    chosen |= {name: value for name in ("require", "min_num_objects", "distractors") if (value := getattr(job, name))}
+    return json.loads(json.dumps({"format": FORMAT, "seed": job.seed, "task": chosen, "policy": policy}))
 
 
-def _read(path: Path) -> dict[str, Any]:
-    """The record at `path`, or an empty one if the file is missing or is not ours."""
-    with contextlib.suppress(OSError, ValueError):
-        content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and content.keys() >= {*_SETTINGS, *_SHAPES}:
-            return content
-    return {}
+def _entries(assets: AssetPool, asset_files: dict[ObjectAsset, AssetFiles]) -> dict[str, Any]:
+    groups: dict[str, Any] = {group: {} for group in _GROUPS}
+    containers = {support.shape for support in assets.supports if support.inside}
+    for item, asset in asset_files.items():
+        # A built-in object has no files, so its mass and size stand for them.
+        size_m = np.ptp(item.visual_vertices, axis=0).astype(float).round(4)
+        files = [item.origin.get(key, "") for key in ("fingerprint", "textures")]
+        text = "".join(files) or f"{item.mass_kg:.4g} {size_m.tolist()}"
+        text += " in" * (item in containers)
+        entry = {"source": asset.source, "files": content_hash(text.encode()), "shapes": item.fingerprint()}
+        groups[item.group][item.name] = entry
+    return groups
 
 
-def _reach(vertices: np.ndarray) -> np.ndarray:
-    return (vertices @ _DIRECTIONS).max(0)
+def _with_stored_shapes(item: ObjectAsset, stand_in: Path) -> ObjectAsset:
+    """The item as it collides in the folder's scenes, which another version or machine decomposed differently."""
+    is_users = not stand_in.is_file()
+    if is_users and (item.source_urdf or not item.origin.get("path", "").lower().endswith(".urdf")):
+        return item
+    urdf = Path(item.origin["path"]) if is_users else stand_in
+    source = from_urdf(Urdf(urdf), item.scale, item.joints) if is_users else from_urdf(Urdf(urdf), 1.0)
+    return dataclasses.replace(
+        item,
+        source_hulls=[item.source_pose.apply(hull_vertices(piece.vertices)) for piece in source.pieces],
+        frictions=source.frictions if any(source.frictions) else [],
+        source_urdf=str(urdf) if is_users else None,
+    )
+
+
+def _find_record(out: Path) -> tuple[Path | None, dict[str, Any]]:
+    """The record and its path, or else an empty one and the first name that the user's own files leave free."""
+    paths = [out / name for name in JOB_RECORDS]
+    for path in paths:
+        with contextlib.suppress(OSError, ValueError):
+            content = json.loads(path.read_bytes())
+            if isinstance(content, dict) and content.keys() >= {*_SETTINGS, "pool", "supports"}:
+                return path, content
+    return next((path for path in paths if not path.exists()), None), {}
+
+
+def _migrated(path: Path, record: dict[str, Any], wanted: dict[str, Any], assets: AssetPool | None) -> dict[str, Any]:
+    migration = functools.partial(job_to_format_2, out=path.parent, wanted=wanted, assets=assets)
+    record = migrate(path, {"format": 1} | record, [migration])
+    try:
+        keys = "source", "files", "shapes"
+        return record | {g: {name: {k: entry[k] for k in keys} for name, entry in record[g].items()} for g in _GROUPS}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} has been edited, and no longer lists its pool; undo that") from error

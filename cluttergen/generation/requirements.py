@@ -38,8 +38,6 @@ def _named(name: str, pool: Sequence[ObjectAsset]) -> list[int]:
 
 def _is_in_folder(item: ObjectAsset, folder: tuple[str, ...]) -> bool:
     """An object's name has the folders within the pool, and not those above it."""
-    if not item.origin:  # An early checkpoint's, which has only the name.
-        return item.name.rpartition("_")[0] == "_".join(folder) and item.name.rpartition("_")[2].isdigit()
-    parents = PurePath(item.origin["path"]).parent.parts
+    parents = PurePath(item.origin.get("path", "")).parent.parts
     has_folder = any(parents[start : start + len(folder)] == folder for start in range(len(parents)))
     return has_folder and f"_{'_'.join(folder)}_" in f"_{item.name}_"

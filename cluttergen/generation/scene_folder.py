@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 from collections import defaultdict
@@ -12,16 +13,36 @@ import filelock
 
 from cluttergen.config import JobConfig
 from common.errors import UserError, notice
-from common.storage.files import atomic_write, make_folder
+from common.storage.files import atomic_write, files_with_suffix, make_folder, remove_partial_files
 
 BATCH = 16
 """Scenes that are made together, so that the network runs once for all of them."""
 SUFFIXES = {"json": ".json", "glb": ".glb", "ply": ".ply", "mjcf": ".xml", "usd": ".usd"}
 SCENE_FILE = re.compile(r"scene_(\d{6}|[1-9]\d{6,})(\.json|\.glb|\.ply|\.xml|\.usd)")
 
+_NUMBERED = re.compile(r"scene[_ -]?(\d{1,18})\.json", re.IGNORECASE)
+
 
 def scene_path(out: Path, index: int) -> Path:
     return out / f"scene_{index:06d}.json"
+
+
+def numbered_scenes(folder: Path) -> dict[int, Path]:
+    """A folder's scene files in the order of their numbers, which may be padded or not. No scene is passed over."""
+    scenes: dict[int, Path] = {}
+    for path in files_with_suffix(folder, [".json"]):
+        if match := _NUMBERED.fullmatch(path.name):
+            if (other := scenes.setdefault(int(match[1]), path)) != path:
+                raise UserError(f"{other} and {path} have the same number; rename one, or move it out of the folder")
+        elif _is_a_scene(path):
+            raise UserError(f"{path} is a scene with no number; name it like scene_000123.json, or move it away")
+    return dict(sorted(scenes.items()))
+
+
+def _is_a_scene(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, AttributeError, RecursionError):
+        return json.loads(path.read_bytes()).keys() >= {"support", "objects"}
+    return False
 
 
 class Inventory:
@@ -60,8 +81,8 @@ def locked(out: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"cannot write to {out} ({error.strerror}); choose another --out") from error
     try:
-        for leftover in out.glob(".scene_*.partial"):
-            leftover.unlink(missing_ok=True)
+        remove_partial_files(out, recursive=False)
+        remove_partial_files(out / "objects")
         yield
     finally:
         lock.release()
@@ -77,6 +98,29 @@ def add_files(folder: Path, files: Mapping[str, bytes]) -> None:
         elif found != content:
             with atomic_write(path) as temporary:
                 temporary.write_bytes(content)
+
+
+def relink_sources(out: Path, moves: Mapping[tuple[bool, str], tuple[str | None, str]]) -> None:
+    """Correct the scenes' paths to objects that have moved.
+
+    `moves` maps (is the support, name) to the old `source`, or None if that was not recorded, and the new one.
+    """
+    corrected = 0
+    for path in out.glob("*.json"):
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # It is no scene.
+            scene = json.loads(text := path.read_bytes())
+            for entry in (scene["support"], *scene["objects"]):
+                old, new = moves.get((entry is scene["support"], entry.get("name")), ("", ""))
+                source = out / entry.get("source", "")
+                is_lost = old is None and source.name == Path(new).name and not source.is_file()
+                if is_lost or entry.get("source", False) == old:
+                    entry["source"] = new
+            if scene != json.loads(text):
+                corrected += 1
+                with atomic_write(path) as temporary:
+                    temporary.write_bytes(json.dumps(scene).encode() + b"\n")
+    if corrected:
+        notice(f"{out} or its objects have moved, so the paths to them were corrected in {corrected} scenes.")
 
 
 def set_aside(path: Path) -> None:

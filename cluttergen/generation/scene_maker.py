@@ -39,7 +39,10 @@ class SceneMaker:
         self._out, self.reader = Path(job.out), SceneReader(placer.assets.supports, asset_files)
         self.exporter = Exporter(self._task.physics, asset_files)
         self._envs = envs_in(self._world, placer.config, placer.assets, BATCH)
-        self._required = required_objects(job.require, placer.assets.pool, self._task.num_objects)
+        pool = placer.assets.pool
+        labelled = [item for item in pool if not item.is_distractor]
+        self._required = required_objects(job.require, labelled, self._task.num_objects)
+        self._required += [list(range(len(labelled), len(pool)))] * job.distractors
 
     def write(self, indices: list[int]) -> int:
         return self.save(self.texts(indices))
@@ -109,7 +112,8 @@ class SceneMaker:
     def _begin(self, env: ClutterEnv, index: int) -> Arrays:
         """The number of objects is drawn once for a scene. Drawn for each try, small numbers would win."""
         most, seed = self._task.num_objects, derive_seed(Stream.GENERATION, self._job.seed, index)
-        least = max(self._job.min_num_objects or most, len(self._required))
+        least = self._job.min_num_objects + self._job.distractors if self._job.min_num_objects else most
+        least = max(least, len(self._required))
         count = int(np.random.default_rng([seed, 1]).integers(least, most + 1))
         env.stage = Stage(count, shortcuts=True, required=self._required)
         return env.reset(seed=seed, options={"episode": index})[0]

@@ -17,6 +17,7 @@ from common.envs.base import Observation
 from common.errors import UserError
 from common.evaluation import seeded_sampling
 from common.model import ActorCritic
+from common.storage.files import content_hash
 
 SHIPPED_FOR_ARRANGEMENTS = Path(__file__).parents[1] / "pretrained" / "arranging_policy.pt"
 
@@ -71,6 +72,12 @@ class Placer:
         if checkpoint and name == "learned":
             load_weights(model, checkpoint.policy["model"])
         return cls(config, assets, model)
+
+    def fingerprint(self) -> str:
+        """The baseline's name, or a hash of the network's weights."""
+        if isinstance(self.policy, str):
+            return self.policy
+        return content_hash(*(weights.numpy().tobytes() for weights in self.policy.state_dict().values()))
 
     def act(self, obs: Observation, deterministic: bool = False) -> Tensor:
         if isinstance(self.policy, str):

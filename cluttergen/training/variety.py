@@ -4,18 +4,16 @@ import dataclasses
 
 import numpy as np
 import trimesh
-from trimesh.transformations import rotation_matrix
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.piling.preparation import for_piling
 from cluttergen.assets.preparation import prepare_all
-from cluttergen.assets.shapes import box, can, lathe, vessel, with_handle
+from cluttergen.assets.shapes import box, random_shape
 from cluttergen.assets.sources import solid
 from cluttergen.assets.supports import Support, make_support
 from cluttergen.config import Physics, TaskConfig
 from cluttergen.env import Stage
 from cluttergen.task.region import Site
-from common.geometry.meshes import join
 
 _TABLES, _ROUND_TABLES, _BINS, _MOVING_REGIONS = 24, 3, 6, 7
 
@@ -31,7 +29,7 @@ def varied_stage(stage: Stage, count: int, task: TaskConfig) -> Stage:
 
 
 def varied_pool(count: int, physics: Physics) -> list[ObjectAsset]:
-    sources = {f"generated_{index}": solid([_shape(np.random.default_rng(index))]) for index in range(count)}
+    sources = {f"generated_{index}": solid([random_shape(np.random.default_rng(index))]) for index in range(count)}
     return [item.for_physics(physics) for item in prepare_all(sources) if item.is_steady]
 
 
@@ -57,50 +55,3 @@ def _bin(x_m: float, y_m: float, height_m: float) -> list[trimesh.Trimesh]:
     walls = [box(0.01, 2 * y_m, height_m, (side * x_m, 0, 0)) for side in (-1, 1)]
     walls += [box(2 * x_m, 0.01, height_m, (0, side * y_m, 0)) for side in (-1, 1)]
     return [box(2 * x_m, 2 * y_m, 0.01), *walls]
-
-
-def _shape(rng: np.random.Generator) -> trimesh.Trimesh:
-    def size(low: float, high: float) -> float:
-        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
-
-    match rng.choice(
-        ["can", "bottle", "box", "dish", "mug", "tool", "laptop", "lamp"], p=np.array([3, 2, 4, 3, 2, 3, 1, 1]) / 19
-    ):
-        case "can":
-            radius = size(0.02, 0.07)
-            mesh = can(radius, radius * size(0.6, 4))
-        case "bottle":
-            radius = size(0.025, 0.06)
-            height, neck = radius * size(3, 5), radius * size(0.3, 0.6)
-            mesh = lathe(
-                (0, 0), (0.85 * radius, 0), (radius, 0.5 * height), (neck, 0.8 * height), (neck, height), (0, height)
-            )
-            mesh.apply_scale((1, size(0.6, 1), 1))
-        case "box":
-            length = size(0.04, 0.24)
-            width = length * size(0.3, 1)
-            mesh = box(length, width, width * size(0.2, 2.5))
-        case "dish":
-            mouth = size(0.05, 0.15)
-            mesh = vessel(mouth * size(0.35, 0.8), mouth, size(0.02, 0.08))
-        case "mug":
-            radius = size(0.03, 0.07)
-            height = radius * size(2, 3.8)
-            mesh = with_handle(vessel(radius * size(0.7, 1), radius, height), radius, 0.55 * height, 0.6 * radius)
-        case "tool":
-            length, width = size(0.1, 0.3), size(0.012, 0.04)
-            head = box(length / 4, width * size(1, 2.5), size(0.006, 0.03), (length * 3 / 8, 0, 0))
-            mesh = join([box(length, width, size(0.008, 0.04)), head])
-        case "laptop":
-            width = size(0.15, 0.34)
-            depth = width * size(0.6, 0.75)
-            lid = box(0.006, width, depth).apply_transform(rotation_matrix(rng.uniform(-0.5, 0.3), (0, 1, 0)))
-            mesh = join([box(depth, width, 0.015), lid.apply_translation((-depth / 2, 0, 0.015))])
-        case _:
-            foot, height = size(0.04, 0.08), size(0.15, 0.35)
-            shade = vessel(foot * size(0.8, 1.5), foot / 2, height / 4).apply_translation(
-                (foot * rng.random(), 0, height)
-            )
-            mesh = join([can(foot, 0.015), can(0.008, height), shade])
-    # Not every file has its object along an axis.
-    return mesh.apply_transform(rotation_matrix(rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)]), (0, 0, 1)))

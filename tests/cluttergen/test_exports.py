@@ -19,7 +19,7 @@ from cluttergen.generation import generate
 from cluttergen.graphics.looks import look_of
 from common.errors import UserError
 from common.sim.bullet import Client
-from tests.cluttergen.model_files import BLOCK, BLUE, GREEN, RED, YELLOW, link, robot, write, write_textured
+from tests.cluttergen.model_files import BLOCK, BLUE, GREEN, RED, YELLOW, joint, link, robot, write, write_textured
 
 ODD_NAME = 'a "b" @c@ \\ ü\n}'
 PURPLE = (128, 64, 204)
@@ -94,6 +94,8 @@ def test_usd_has_bodies_colliders_masses_and_materials(out, tmp_path):
     stage = Usd.Stage.Open(str(shutil.copytree(out, tmp_path / "moved") / "scene_000001.usd"))
     assert not stage.GetCompositionErrors()
     assert (UsdGeom.GetStageUpAxis(stage), UsdGeom.GetStageMetersPerUnit(stage)) == ("Z", 1)
+    (physics,) = (prim for prim in stage.Traverse() if prim.IsA(UsdPhysics.Scene))
+    assert not physics.GetPath().HasPrefix(stage.GetDefaultPrim().GetPath())
     parsed = UsdPhysics.LoadUsdPhysicsFromRange(stage, ["/World"])
     (table,) = parsed[UsdPhysics.ObjectType.CubeShape][1]
     assert [*table.halfExtents, table.localPos[2]] == pytest.approx([0.3, 0.35, 0.35, 0.35])
@@ -176,3 +178,28 @@ def test_an_object_whose_file_has_changed_since_its_checkpoint_is_plain(tmp_path
     assert (part.texture, part.colour) == (None, item.colour)
     assert part.vertices.max(0) == pytest.approx([0.05, 0.04, 0.04])
     assert "lost gets one plain colour" in caplog.text
+
+
+def test_a_stated_inertia_is_exported_and_a_placeholder_is_not(tmp_path, scenes_of):
+    turned = '<inertial><origin rpy="0 0 0.5"/>'
+    half = link("{}", BLOCK, 0.1).replace('ixx="1e-4"', 'ixx="1e-5"').replace("1e-4", "3e-5")
+    files = {
+        "pair.urdf": robot(half.format("a").replace("<inertial>", turned), half.format("b"), joint("a", "b", 0.02)),
+        "placeholder.urdf": robot(link("body", BLOCK, 0.2)).replace("1e-4", "1"),
+    }
+    write(tmp_path / "pool", files)
+    out = scenes_of(num_objects=2, random_select_placing=False, formats=["mjcf", "usd"])
+    own, turn = np.diag([1e-5, 3e-5, 3e-5]), Rotation.from_euler("z", 0.5).as_matrix()
+    expected = [
+        own + turn @ own @ turn.T + np.diag([2e-5, 2e-5, 0]),
+        np.diag([20e-4, 40e-4, 52e-4]) * 0.2 / 12,
+    ]
+    model = mujoco.MjModel.from_xml_path(str(out / "scene_000000.xml"))
+    stage = Usd.Stage.Open(str(out / "scene_000000.usd"))
+    masses = [UsdPhysics.MassAPI(prim) for prim in stage.Traverse() if prim.HasAPI(UsdPhysics.MassAPI)]
+    for index, (mass, tensor) in enumerate(zip(masses, expected, strict=True), 1):
+        quaternion = mass.GetPrincipalAxesAttr().Get()
+        in_usd = mass.GetDiagonalInertiaAttr().Get(), (quaternion.real, *quaternion.imaginary)
+        for moments, wxyz in ((model.body_inertia[index], model.body_iquat[index]), in_usd):
+            axes = Rotation.from_quat(wxyz, scalar_first=True).as_matrix()
+            assert axes @ np.diag(moments) @ axes.T == pytest.approx(tensor, abs=2e-7)

@@ -15,6 +15,7 @@ from cluttergen.task.region import Scene
 from common.errors import UserError
 from common.geometry.meshes import join
 from common.sim.bullet import Client
+from tests.cluttergen.model_files import BLOCK, link, robot, write
 
 TABLE = Scene(Support.box((0.3, 0.35, 0.35)), [])
 LAPTOP = """<robot name="laptop">
@@ -139,3 +140,16 @@ def test_the_gap_between_two_feet_does_not_rest_on_the_tables_edge(tmp_path, x_m
 def test_an_empty_folder_is_named(tmp_path):
     with pytest.raises(UserError, match="holds 0 URDFs or meshes"):
         pool_in(tmp_path)
+
+
+@pytest.mark.parametrize("text", ['{"globalscaling": 0.5}', '{"scale": 0.5}', '{"query_region": "in"}', "[]"])
+def test_a_misspelt_label_is_named(tmp_path, text):
+    (write_laptop(tmp_path) / "label.json").write_text(text)
+    with pytest.raises(UserError, match=r"label\.json"):
+        pool_in(tmp_path)
+
+
+def test_a_urdf_far_from_its_origin_is_named(tmp_path):
+    far = robot(link("body", BLOCK, 0.2)).replace("<collision>", '<collision><origin xyz="500000 0 0"/>')
+    with pytest.raises(UserError, match="too far from its origin"):
+        pool_in(write(tmp_path, {"far.urdf": far}))

@@ -1,7 +1,6 @@
 """`generate` into a used folder loses nothing and mixes no jobs, and `load_scene` names what is wrong with a file."""
 
 import json
-import shutil
 
 import mujoco
 import pybullet
@@ -10,12 +9,14 @@ import trimesh
 
 import cluttergen
 from cluttergen.config import JobConfig
-from cluttergen.generation.scene_folder import Inventory, locked
+from cluttergen.formats.scene_files import read_scene
+from cluttergen.generation.job_record import pool_names
+from cluttergen.generation.scene_folder import Inventory, locked, numbered_scenes
 from common.errors import UserError
 from common.sim.bullet import Client
-from tests.cluttergen.model_files import BLOCK, link, robot, write
-from tests.test_stored_files import unpack
+from tests.cluttergen.model_files import BLOCK, joint, link, robot, write
 
+SLIDE = robot(link("body", BLOCK, 0.2), link("lid", BLOCK, 0.1), joint("body", "lid", 0.02, (0.01, 0.02)))
 CUBE = trimesh.creation.box([0.03] * 3)
 
 
@@ -96,22 +97,40 @@ def test_scenes_inside_the_pools_folder_are_not_taken_for_objects(scenes_of, poo
     assert (scenes_of(out=pool / "scenes", count=2) / "scene_000001.json").exists()
 
 
-def test_a_folder_of_the_first_release_carries_on(scenes_of, tmp_path):
-    unpack(1, "scenes", tmp_path)
-    before = contents(out := tmp_path / "scenes")
-    del before["job.json"]
-    after = contents(scenes_of(out=out, objects=None, policy="learned", num_objects=3, count=2, formats=["mjcf"]))
-    assert after.items() > before.items()
-    assert {"scene_000000.xml", "scene_000001.json"} <= after.keys()
+def test_the_record_lists_the_whole_pool_and_no_distractor(scenes_of, pool):
+    out = scenes_of(require=["cube"], distractors=2, distractor_objects=pool, formats=["mjcf"])
+    entries = read_scene(out / "scene_000000.json").objects
+    assert [entry.distractor for entry in entries] == [False, True, True]
+    assert entries[0].name == "cube"
+    assert pool_names(out) == ["block", "cube"]
+    with pytest.raises(UserError, match="another task"):
+        scenes_of(require=["cube"], num_objects=3)
 
 
-def test_the_first_releases_record_is_checked_against_its_meshes(scenes_of, pool, tmp_path):
-    edit(scenes_of() / "job.json", lambda record: record.update(objects=None, pool="other last bits"))
-    shutil.copytree(tmp_path / "out", tmp_path / "twin")
-    assert (scenes_of(count=2) / "scene_000001.json").exists()
-    write(pool, {"cube.stl": CUBE.copy().apply_scale(1.1)})
-    with pytest.raises(UserError, match="another pool"):
-        scenes_of(out=tmp_path / "twin")
+def test_a_moved_folder_gets_its_sources_back(scenes_of, tmp_path):
+    (tmp_path / "archive").mkdir()
+    out = scenes_of(num_objects=2).rename(tmp_path / "archive/scenes")
+    with pytest.raises(UserError, match="run generate again"):
+        read_scene(out / "scene_000000.json")
+    scenes_of(num_objects=2, count=2, out=out)
+    assert contents(out) == contents(scenes_of(num_objects=2, count=2, out=tmp_path / "archive/new"))
+
+
+def test_a_rerun_removes_what_a_killed_job_left(scenes_of):
+    names = [".job.json", ".scene_000001.glb", "objects/1_cube/.visual.obj"]
+    out = write(scenes_of(), {f"{name}.99999999.partial": "half" for name in names})
+    assert not list(scenes_of().rglob("*.partial"))
+    assert (out / "scene_000000.json").exists()
+
+
+def test_no_hand_named_scene_is_passed_over(tmp_path):
+    scene = '{"support": {}, "objects": []}'
+    write(tmp_path, {"scene_000002.json": scene, "scene_1.json": scene, "notes.json": "{}"})
+    assert list(numbered_scenes(tmp_path)) == [1, 2]
+    for name, message in (("scene_2.json", "the same number"), ("kitchen.json", "no number")):
+        with pytest.raises(UserError, match=message):
+            numbered_scenes(write(tmp_path, {name: scene}))
+        (tmp_path / name).unlink()
 
 
 def test_a_huge_count_is_never_listed(tmp_path):
@@ -130,6 +149,11 @@ def test_a_huge_count_is_never_listed(tmp_path):
         ({"position": [0, 0, float("nan")]}, None, "position.2 is wrong"),
         ({"quaternion_xyzw": [0, 0, 0, 0]}, None, "all zeros"),
         ({"joints": []}, None, "joints is wrong"),
+        ({"Name": "a"}, None, "write 'name'"),
+        ({"quat": [0, 0, 0, 1]}, None, "write 'quaternion_xyzw'"),
+        ({"mass": 2}, None, "'mass' is none of its keys"),
+        ({"joints": {"To_lid": 0.015}}, SLIDE, "joint 'To_lid'.*choose among to_lid"),
+        ({"joints": {"to_lid": 0.5}}, SLIDE, "from 0.01 to 0.02"),
         ({"source": 3}, None, "source is wrong"),
         ({}, "<robot><link", "block.urdf is not a valid URDF"),
         ({}, robot(link("body", '<mesh filename="gone.obj"/>', 1)), "gone.obj"),
@@ -145,3 +169,13 @@ def test_load_scene_names_the_fault_and_adds_nothing(pool, change, urdf, message
     with pytest.raises(UserError, match=message):
         cluttergen.load_scene(pool / "scene.json", client.id)
     assert client.getNumBodies() == 0
+
+
+def test_a_hand_written_scene_can_have_notes_a_turned_box_and_a_joint_left_out(pool):
+    box = {"half_extents": [1, 2, 3], "position": [0, 0, 0], "quaternion_xyzw": [0, 0, 3, 4], "note": "a", "_id": 3}
+    case = {"source": "block.urdf", "scale": 1, "position": [0, 0, 9], "quaternion_xyzw": [0, 0, 0, 1], "joints": {}}
+    write(pool, {"scene.json": json.dumps({"support": box, "objects": [case]}), "block.urdf": SLIDE})
+    client = Client(pybullet)
+    support, (body,) = cluttergen.load_scene(pool / "scene.json", client.id)
+    assert client.getBasePositionAndOrientation(support)[1] == pytest.approx((0, 0, 0.6, 0.8))
+    assert client.getJointState(body, 0)[0] == 0.01

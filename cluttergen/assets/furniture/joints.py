@@ -1,4 +1,4 @@
-"""Opening a support's doors and drawers, as `--support-joints` asks."""
+"""The joint positions that a user gives, in `--support-joints` or in a scene file."""
 
 import math
 from collections.abc import Sequence
@@ -37,16 +37,31 @@ def joint_ranges(urdf: Urdf, scale: float) -> dict[str, tuple[float, float]]:
 
 def opened_joints(urdf: Urdf, scale: float, wanted: dict[str, float]) -> dict[str, float]:
     """All its joints' positions, with those of `wanted` that it has."""
+    return joint_positions(urdf, scale, _within_limits(urdf, scale, wanted, "--support-joints"))
+
+
+def checked_joints(urdf: Urdf, scale: float, given: dict[str, float], where: str) -> dict[str, float]:
+    """`given`, with each joint that it leaves out and that cannot be at 0: one with limits, or one that mimics."""
+    ranges = joint_ranges(urdf, scale)
+    if unknown := given.keys() - {joint.name for joint in urdf.joints if joint.type != "fixed"}:
+        cure = f"choose among {describe_joints(ranges)}" if ranges else "remove it"
+        raise UserError(f"{where} sets the joint {min(unknown)!r}, which is no moving joint of {urdf.path}; {cure}")
+    nearest_zero = {name: min(max(0.0, lower), upper) for name, (lower, upper) in ranges.items()}
+    positions = joint_positions(urdf, scale, nearest_zero | _within_limits(urdf, scale, given, where))
+    return {name: position for name, position in positions.items() if position} | given
+
+
+def _within_limits(urdf: Urdf, scale: float, wanted: dict[str, float], where: str) -> dict[str, float]:
     chosen = {}
     for name, (lower, upper) in joint_ranges(urdf, scale).items():
         if name in wanted:
             chosen[name] = min(max(wanted[name], lower), upper)
             if abs(chosen[name] - wanted[name]) > _ROUNDING:
                 raise UserError(
-                    f"{name} of {urdf.path} goes from {lower:.3g} to {upper:.3g}, in radians or metres; "
-                    f"change --support-joints {name}={wanted[name]:g}"
+                    f"the joint {name} of {urdf.path} goes from {lower:.3g} to {upper:.3g}, in radians or metres; "
+                    f"change its value of {wanted[name]:g} in {where}"
                 )
-    return joint_positions(urdf, scale, chosen)
+    return chosen
 
 
 def describe_joints(ranges: dict[str, tuple[float, float]]) -> str:

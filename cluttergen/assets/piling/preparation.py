@@ -8,7 +8,7 @@ from cluttergen.assets.piling.stable_poses import find_up_axes
 from cluttergen.assets.preparation import cached_item
 from common.logs.console import Progress
 
-_VERSION = "piling 1"
+_VERSION = "piling 2"
 """Part of the cache's keys. Raise it when this preparation changes."""
 
 
@@ -27,8 +27,9 @@ def _load(item: ObjectAsset) -> ObjectAsset:
     ready = cached_item(
         item.name, f"{_VERSION} {item.fingerprint()} {item.source_urdf is None}", lambda: _prepare(item)
     )
-    # The cached item may have come from a copy of the file.
-    return dataclasses.replace(ready, source_urdf=ready.source_urdf and item.source_urdf, origin=item.origin)
+    # The cached item may have come from another file of the same shape.
+    shapes = {name: getattr(ready, name) for name in ("source_hulls", "frictions", "up_axes")}
+    return dataclasses.replace(item, source_urdf=ready.source_urdf and item.source_urdf, **shapes)
 
 
 def _prepare(item: ObjectAsset) -> ObjectAsset:
