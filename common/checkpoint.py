@@ -73,7 +73,8 @@ def load_checkpoint(source: str | Path | None, project: str) -> Checkpoint:
     foreign = UserError(f"{path} is not a tabletop-rl checkpoint; use one that {project}.train wrote")
     if not isinstance(content, dict) or not isinstance(content.get("format"), int) or "project" not in content:
         raise foreign
-    if not all(isinstance(content.get(part), dict) for part in ("config", "policy", "run")):
+    is_whole = all(isinstance(content.get(part), dict) for part in ("config", "policy", "run"))
+    if not is_whole and content["format"] <= FORMAT:
         raise foreign
     content = migrate(path, content, MIGRATIONS, project)
     return Checkpoint(project, content["config"], content["policy"], content["run"], content.get("training"))

@@ -118,11 +118,13 @@ class RunConfig(Settings):
     torch_deterministic: bool = True
     """Ask cuDNN for deterministic kernels."""
     eval_episodes: PositiveCount = 100
-    """Episodes of the full task in each validation, which ranks best.pt; fewer if over 4% of the budget."""
+    """Episodes of the full task in each validation; fewer if they would take over 4% of the budget."""
     eval_freq: PositiveCount | None = None
     """Iterations between validations; replaces --eval-share."""
     eval_share: PositiveShare = 0.25
     """Share of the budget between validations."""
+    eval_at_start: bool = False
+    """Validate before the first update too."""
     save_model: bool = True
     """Keep periodic checkpoints beside last.pt and best.pt."""
     save_interval: PositiveCount | None = None
@@ -174,6 +176,8 @@ class Launch:
     """Carry on from the last checkpoint in the config's `run_dir`."""
     started: float = field(default_factory=time.monotonic)
     """When the --minutes budget began, on `time.monotonic`'s clock."""
+    in_memory: bool = False
+    """Keep no run folder. The run then only shows its progress, and neither validates nor saves."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 import torch
@@ -71,10 +71,6 @@ class SeparateActorCritic(ActorCritic):
 
     def forward(self, obs: Observation) -> Prediction:
         return Prediction(self.distribution(obs), self.value(obs))
-
-    def sampler(self) -> Callable[[Observation], Tensor] | None:
-        """A quicker `distribution(obs).sample()` for one rollout, if there is one. Its samples must be env actions."""
-        return None
 
 
 class RecurrentActorCritic(ActorCritic):

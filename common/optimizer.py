@@ -1,13 +1,12 @@
 """The gradient step that PPO and supervised training share."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from common import ranks
 from common.errors import RunError
@@ -55,44 +54,20 @@ class Optimizer:
         return torch.autocast(self._parameters[0].device.type, torch.bfloat16) if self._use_bf16 else nullcontext()
 
     def minimize(self, loss: Tensor) -> None:
-        for parameter in self._parameters:
-            parameter.grad = None
+        """Take one step down the gradient of `loss`."""
+        self._adam.zero_grad()
         loss.backward()
-        groups = [[(weight, weight.grad) for weight in group if weight.grad is not None] for group in self._clip_groups]
-        ranks.average([gradient for group in groups for _, gradient in group])
-        norms = [_norm([gradient for _, gradient in group]) for group in groups]
-        if not math.isfinite(sum(norms) + loss.item()):
+        ranks.average([weight.grad for weight in self._parameters if weight.grad is not None])
+        norms = [nn.utils.clip_grad_norm_(group, self._max_grad_norm, foreach=True) for group in self._clip_groups]
+        if not math.isfinite(sum(norm.item() for norm in norms) + loss.item()):
             raise RunError("the loss or its gradient is not finite; check the rewards, or lower the learning rate")
-        for group, norm in zip(groups, norms, strict=True):
-            if group:
-                self._step(group, norm / self._max_grad_norm)
-
-    def _step(self, pairs: Sequence[tuple[Tensor, Tensor]], excess: float) -> None:
-        """Adam's functional form, which also divides by the `excess`. On a small network `Adam.step` is far slower."""
-        weights, gradients = map(list, zip(*pairs, strict=True))
-        states, settings = [self._adam.state[weight] for weight in weights], self._adam.param_groups[0]
-        for weight, state in zip(weights, states, strict=True):
-            if not state:
-                step = torch.zeros((), dtype=torch.float32, device=weight.device)
-                state.update(step=step, exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
-        first, second, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
-        options = {key: settings[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        options["beta1"], options["beta2"] = settings["betas"]
-        divisor = steps[0].new_full((), excess) if excess > 1 else None
-        adam(weights, gradients, first, second, [], steps, fused=True, grad_scale=divisor, **options)
+        self._adam.step()
 
     def state_dict(self) -> dict[str, Any]:
         return self._adam.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._adam.load_state_dict(state)
-
-
-def _norm(gradients: list[Tensor]) -> float:
-    if gradients and gradients[0].is_cpu:
-        return math.hypot(*(torch.linalg.vector_norm(gradient).item() for gradient in gradients))
-    # A GPU should be waited for only once.
-    return nn.utils.get_total_norm(gradients).item()
 
 
 def linear_schedule(progress: float, final_share: float) -> float:

@@ -1,35 +1,23 @@
-"""Proximal policy optimisation (Schulman et al., 2017)."""
+"""Proximal policy optimisation (Schulman et al., 2017, arXiv:1707.06347). Equation numbers are the paper's.
+
+`PPO.iterate` is one iteration of its Algorithm 1, and `PPO.losses` is its objective.
+"""
 
 import copy
-import math
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from common import ranks
 from common.advantages import estimate_advantages
+from common.batch import Batch, flatten_rollout
 from common.config import PPOConfig
-from common.envs.base import RESETTING, Observation, select
 from common.logs.metrics import Means, Metrics
-from common.model import STARTS, ActorCritic, RecurrentActorCritic, to_device
-from common.optimizer import Optimizer, linear_schedule, split_evenly
+from common.model import ActorCritic
+from common.optimizer import Optimizer, linear_schedule
 from common.rollout import Collector, Rollout
-
-
-class Batch(NamedTuple):
-    """B steps to learn from."""
-
-    obs: Observation
-    samples: Tensor
-    log_probs: Tensor
-    values: Tensor
-    advantages: Tensor
-
-    def select(self, rows: Tensor, device: torch.device) -> "Batch":
-        columns = (column.index_select(0, rows.to(column.device)).to(device) for column in self[1:])
-        return Batch(to_device(select(self.obs, rows), device), *columns)
 
 
 class PPO:
@@ -49,110 +37,97 @@ class PPO:
         self, collector: Collector, progress: float = 0.0, num_steps: int | None = None
     ) -> tuple[Rollout, Metrics]:
         """Collect a rollout and learn from it. `progress`, from 0 to 1, drives the schedules."""
-        started = time.perf_counter()
         storage = torch.device("cpu") if self.config.buffer_on_cpu else self.model.device
+        started = time.perf_counter()
         rollout = collector.collect(self.model, num_steps or self.config.num_steps, storage, self.optimizer.autocast)
         collected = time.perf_counter()
-        metrics = self.update(self.prepare(rollout), progress)
+        batch = self.prepare(rollout)
+        metrics = self.update(batch, progress)
         self.model.update_normalizers(rollout.obs)
         times = {"time/rollout_s": collected - started, "time/update_s": time.perf_counter() - collected}
         return rollout, metrics | times
 
     def prepare(self, rollout: Rollout) -> Batch:
-        config = self.config
+        """Estimate each step's advantage (equations 11 and 12)."""
         advantages = estimate_advantages(
-            rewards=rollout.rewards * config.reward_scale,
+            rewards=rollout.rewards * self.config.reward_scale,
             values=rollout.values,
             next_values=rollout.next_values,
             terminated=rollout.terminated,
             truncated=rollout.truncated,
-            gamma=config.gamma,
-            gae_lambda=config.gae_lambda,
-            kind=config.advantage,
-            bootstrap_terminal=config.bootstrap_terminal,
+            gamma=self.config.gamma,
+            gae_lambda=self.config.gae_lambda,
+            kind=self.config.advantage,
+            bootstrap_terminal=self.config.bootstrap_terminal,
         )
-        columns = (rollout.samples, rollout.log_probs, rollout.values, advantages)
-        obs = {name: group.flatten(0, 1) for name, group in rollout.obs.items()}
-        batch = Batch(obs, *(column.flatten(0, 1) for column in columns))
-        rows = torch.arange(rollout.size).view(rollout.rewards.shape)
-        if isinstance(self.model, RecurrentActorCritic):
-            starts = (rollout.terminated | rollout.truncated).roll(1, 0)
-            if RESETTING in rollout.info:
-                starts |= rollout.info[RESETTING].roll(1, 0).to(starts.device)
-            starts[:: self.model.sequence_length] = True
-            # Order the rows by env, so that each sequence's steps follow one another.
-            obs[STARTS], rows = starts.flatten(), rows.T
-        elif RESETTING not in rollout.info:
-            return batch
-        rows = rows.flatten()
-        if RESETTING in rollout.info:
-            rows = rows[~rollout.info[RESETTING].flatten()[rows]]
-        return batch.select(rows, advantages.device)
+        return flatten_rollout(rollout, advantages, self.model)
 
     def update(self, batch: Batch, progress: float = 0.0) -> Metrics:
+        """Optimise the objective for several epochs of minibatches, unless the KL guard ends that early."""
         config, guard = self.config, self.config.kl_guard
         if config.anneal_lr:
             self.optimizer.scale_rate(linear_schedule(progress, config.final_lr_share))
-        means, planned, kept = Means(), 0, 0
-        restore_point, device = None, self.model.device
+        means, steps_kept, restore_point = Means(), 0, None
         for epoch in range(config.update_epochs):
-            minibatches = self._shuffle(batch)
-            planned = config.update_epochs * len(minibatches)
             if guard == "rollback_epoch" or (guard == "rollback_update" and epoch == 0):
-                restore_point = copy.deepcopy(self.state_dict()), kept
+                restore_point = copy.deepcopy(self.state_dict()), steps_kept
+            minibatches = batch.shuffled_rows(config.num_minibatches, config.minibatch_size)
+            steps_planned = config.update_epochs * len(minibatches)
+
             for rows in minibatches:
                 with self.optimizer.autocast():
-                    terms = self.losses(batch.select(rows, device), progress)
+                    terms = self.losses(batch.select(rows, self.model.device), progress)
                 means.add(terms)
                 if guard == "stop_minibatch" and ranks.mean(terms["kl"].item()) > config.target_kl:
-                    return self._metrics(batch, means, planned - kept)
+                    return self._metrics(batch, means, steps_planned - steps_kept)
                 self.optimizer.minimize(terms["loss"])
-                kept += 1
+                steps_kept += 1
+
             if guard not in ("off", "stop_minibatch") and self._divergence(batch, minibatches[0]) > config.target_kl:
                 if restore_point is not None:
-                    state, kept = restore_point
+                    state, steps_kept = restore_point
                     self.load_state_dict(state)
                 break
-        return self._metrics(batch, means, planned - kept)
+        return self._metrics(batch, means, steps_planned - steps_kept)
 
     def losses(self, batch: Batch, progress: float = 0.0) -> dict[str, Tensor]:
         """The `loss` to minimise on one minibatch, with its terms and diagnostics."""
-        config, clip = self.config, self.config.clip_coef
+        config, epsilon = self.config, self.config.clip_coef
         distribution, value, extra_loss = self.model(batch.obs)
-        log_ratio = distribution.log_prob(batch.samples) - batch.log_probs
-        ratio = log_ratio.exp()
 
+        # The clipped surrogate objective (equation 7).
         advantages = batch.advantages
         if config.norm_adv:
-            advantages = _standardized(advantages)
-        clipped_ratio = ratio.detach().clamp(1 - clip, 1 + clip)
-        gain, clipped_gain = advantages * ratio, advantages * clipped_ratio
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        log_ratio = distribution.log_prob(batch.samples) - batch.log_probs
+        ratio = log_ratio.exp()
+        clipped_ratio = ratio.clamp(1 - epsilon, 1 + epsilon)
+        policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
 
+        # The value function's squared error. Clipping it is not in the paper, but is in the authors' code.
         value, returns = value.float(), batch.values + batch.advantages
-        error = value - returns
-        squared_error = error * error
+        squared_error = (value - returns).square()
         if config.clip_vloss:
-            clipped_value = batch.values + (value - batch.values).clamp(-clip, clip)
+            clipped_value = batch.values + (value - batch.values).clamp(-epsilon, epsilon)
             squared_error = torch.max(squared_error, (clipped_value - returns).square())
+        value_loss = 0.5 * squared_error.mean()
 
+        # The whole objective (equation 9), negated.
+        entropy = distribution.entropy().mean()
         ent_coef = config.ent_coef * linear_schedule(progress, config.final_ent_share)
-        with torch.set_grad_enabled(torch.is_grad_enabled() and ent_coef > 0):
-            entropy = distribution.entropy()
-        steps = {
-            # The minimum. Where the clipped gain is less it has no gradient, and saying so shortens the backward pass.
-            "policy_loss": torch.where(clipped_gain < gain, clipped_gain, gain),
-            "value_loss": squared_error,
-            "entropy": entropy if entropy.shape == gain.shape else entropy.mean().expand_as(gain),
+        loss = policy_loss + config.vf_coef * value_loss - ent_coef * entropy
+
+        terms = {
+            "loss": loss,
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
             "kl": _approximate_kl(log_ratio.detach()),
-            "clip_fraction": clipped_ratio != ratio,
+            "old_approx_kl": -log_ratio.detach().mean(),
+            "clip_fraction": (clipped_ratio != ratio).float().mean(),
         }
-        # On a small network each operation counts, so all terms are averaged and weighed at once.
-        share = 1 / len(gain)
-        means = torch.stack(list(steps.values())).sum(1) * gain.new_tensor([-share, share / 2, share, share, share])
-        loss = (means * means.new_tensor([1, config.vf_coef, -ent_coef, 0, 0])).sum()
-        terms = {"loss": loss} | dict(zip(steps, means.unbind(), strict=True))
         if extra_loss is not None:
-            terms |= {"loss": terms["loss"] + extra_loss, "extra_loss": extra_loss}
+            terms |= {"loss": loss + extra_loss, "extra_loss": extra_loss}
         return terms
 
     def state_dict(self) -> dict[str, Any]:
@@ -162,22 +137,13 @@ class PPO:
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
 
-    def _shuffle(self, batch: Batch) -> tuple[Tensor, ...]:
-        """The rows of each minibatch. A recurrent model's sequences are shuffled whole."""
-        order, largest = torch.randperm(len(batch.samples)), self.config.minibatch_size
-        if STARTS in batch.obs:
-            order = order[batch.obs[STARTS].cpu().cumsum(0) - 1].argsort(stable=True)
-        if largest:
-            return split_evenly(order, largest)
-        return order.tensor_split(max(1, min(self.config.num_minibatches, len(order) // 2)))
-
     @torch.no_grad()
     def _divergence(self, batch: Batch, rows: Tensor) -> float:
-        """How far the present weights are from the rollout's, so that an epoch's last step counts too."""
+        """The KL divergence of the present policy from the rollout's, so that an epoch's last step counts too."""
         batch = batch.select(rows, self.model.device)
         with self.optimizer.autocast():
             log_probs = self.model(batch.obs).distribution.log_prob(batch.samples)
-        return ranks.mean(_approximate_kl(log_probs - batch.log_probs).mean().item())
+        return ranks.mean(_approximate_kl(log_probs - batch.log_probs).item())
 
     def _metrics(self, batch: Batch, means: Means, skipped: int) -> Metrics:
         return_variance = (batch.values + batch.advantages).var().item()
@@ -188,12 +154,6 @@ class PPO:
         }
 
 
-def _standardized(values: Tensor) -> Tensor:
-    """(values - mean) / std, in one operation. The weight makes up for layer_norm's biased variance."""
-    unbiased = torch.full_like(values, math.sqrt(1 - 1 / len(values)))
-    return torch.layer_norm(values, values.shape, unbiased, eps=1e-16)
-
-
 def _approximate_kl(log_ratio: Tensor) -> Tensor:
-    """For each step, an unbiased estimate of KL(old ‖ new) that is never negative."""
-    return log_ratio.expm1() - log_ratio
+    """An unbiased estimate of KL(old ‖ new) that is never negative: the mean of (r - 1) - log r."""
+    return (log_ratio.expm1() - log_ratio).mean()

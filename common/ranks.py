@@ -94,7 +94,3 @@ def broadcast_from_main_process(tensors: Sequence[Tensor]) -> None:
     if count() > 1:
         for tensor, source in zip(tensors, from_main_process(lambda: list(map(Tensor.detach, tensors))), strict=True):
             tensor.copy_(source)
-
-
-# Release 1's names.
-is_leader, from_leader, copy_from_leader = is_main_process, from_main_process, broadcast_from_main_process

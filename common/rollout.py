@@ -16,8 +16,10 @@ from common.errors import notice
 from common.model import MEMORY, ActorCritic, RecurrentActorCritic, SeparateActorCritic, to_device
 from common.parallel.hardware import require_memory, torch_threads
 
-_BATCH, _SMALL_MODEL_BATCH = 128, 512
-"""States that are valued at once. A model with a `sampler` is a small one."""
+_VALUE_BATCH = 128
+"""The states that are valued at once, or one of each env if those are more."""
+
+Autocast = Callable[[], AbstractContextManager[Any]]
 
 
 @dataclass
@@ -53,7 +55,6 @@ class Collector:
     def restart(self, seed: int) -> None:
         """Drop the episodes that are under way."""
         self.obs = dict(self.env.reset(seed))
-        # Small arrays cost a fraction of what small tensors do.
         self._returns, self._lengths = np.zeros((2, self.env.num_envs), np.float32)
 
     def step(self, actions: Tensor) -> tuple[Step, dict[str, Tensor]]:
@@ -73,67 +74,53 @@ class Collector:
 
     @torch.no_grad()
     def collect(
-        self,
-        model: ActorCritic,
-        num_steps: int,
-        storage: torch.device,
-        autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        self, model: ActorCritic, num_steps: int, storage: torch.device, autocast: Autocast = nullcontext
     ) -> Rollout:
         """Run `model` for `num_steps` steps, keeping the rollout on the device `storage`."""
         if isinstance(model, RecurrentActorCritic):
             self.obs.setdefault(MEMORY, torch.zeros(self.env.num_envs, model.memory_size))
-        obs = self._allocate(num_steps, storage)
-        device, sampler = model.device, model.sampler() if isinstance(model, SeparateActorCritic) else None
+        obs, device = self._allocate(num_steps, storage), model.device
         columns: dict[str, list[Tensor]] = collections.defaultdict(list)
-        seen, infos, episodes, final_obs = [], [], [], []
+        infos, episodes, final_obs = [], [], []
         # Idle torch threads spin, on the cores that worker processes need.
         with torch_threads(1) if self.env.has_workers else nullcontext():
             for t in range(num_steps):
-                if sampler is None:
-                    for name, group in self.obs.items():
-                        obs[name][t] = group
-                    with autocast():
-                        distribution, value = self._predict(model, to_device(self.obs, device))
-                    sample = distribution.sample()
-                    step, ended = self.step(distribution.to_env(sample))
-                    columns["log_probs"].append(distribution.log_prob(sample))
-                    columns["values"] += [] if value is None else [value.float()]
-                else:
-                    seen.append(self.obs)
-                    step, ended = self.step(sample := sampler(self.obs))
-                if step.final_obs is not None:
-                    final_obs.append(to_device(step.final_obs, storage))
-                    episodes.append(ended)
+                for name, group in self.obs.items():
+                    obs[name][t] = group
+                with autocast():
+                    distribution, value = self._predict(model, to_device(self.obs, device))
+                sample = distribution.sample()
+                step, ended = self.step(distribution.to_env(sample))
                 columns["samples"].append(sample)
+                columns["log_probs"].append(distribution.log_prob(sample))
                 columns["rewards"].append(step.reward)
                 columns["terminated"].append(step.terminated)
                 columns["truncated"].append(step.truncated)
                 infos.append(step.info)
+                if value is not None:
+                    columns["values"].append(value.float())
+                if step.final_obs is not None:
+                    final_obs.append(to_device(step.final_obs, storage))
+                    episodes.append(ended)
 
-        def in_batches(function: Callable[..., Tensor], states: Observation, *more: Tensor) -> Tensor:
-            size, parts = max(self.env.num_envs, _BATCH if sampler is None else _SMALL_MODEL_BATCH), []
-            for start in range(0, len(next(iter(states.values()))), size):
-                part = {name: group[start : start + size].to(device) for name, group in states.items()}
-                with autocast():
-                    parts.append(function(part, *(column[start : start + size].to(device) for column in more)))
-            return torch.cat(parts).to(storage).float()
-
-        for name in obs if seen else ():
-            torch.stack([groups[name] for groups in seen], out=obs[name])
-        fields = {name: torch.stack(column).to(storage) for name, column in columns.items() if column}
-        states = {name: group.flatten(0, 1) for name, group in obs.items()}
-        critic = model.value if isinstance(model, SeparateActorCritic) else lambda part: model(part).value
-        if "log_probs" not in fields:
-            samples = fields["samples"].flatten(0, 1)
-            log_probs = in_batches(lambda part, own: model.distribution(part).log_prob(own), states, samples)
-            fields["log_probs"] = log_probs.view(num_steps, -1)
-        if "values" not in fields:
-            fields["values"] = in_batches(critic, states).view(num_steps, -1)
-        next_values = torch.cat([fields["values"][1:], in_batches(critic, self.obs)[None]])
-        if final_obs:
-            next_values[fields["terminated"] | fields["truncated"]] = in_batches(critic, concatenate(final_obs))
+        fields = {name: torch.stack(column).to(storage) for name, column in columns.items()}
+        with autocast():
+            if "values" not in fields:
+                states = {name: group.flatten(0, 1) for name, group in obs.items()}
+                fields["values"] = self._values(model, states).view(num_steps, -1).to(storage)
+            next_values = torch.cat([fields["values"][1:], self._values(model, self.obs)[None].to(storage)])
+            if final_obs:
+                final_values = self._values(model, concatenate(final_obs)).to(storage)
+                next_values[fields["terminated"] | fields["truncated"]] = final_values
         info = {name: torch.stack([step_info[name] for step_info in infos]) for name in infos[0]}
         return Rollout(obs, next_values=next_values, info=info, episodes=concatenate(episodes), **fields)
+
+    def _values(self, model: ActorCritic, states: Observation) -> Tensor:
+        size, values = max(self.env.num_envs, _VALUE_BATCH), []
+        for start in range(0, len(next(iter(states.values()))), size):
+            part = {name: group[start : start + size].to(model.device) for name, group in states.items()}
+            values.append(model.value(part) if isinstance(model, SeparateActorCritic) else model(part).value)
+        return torch.cat(values).float()
 
     def _predict(self, model: ActorCritic, obs: Observation) -> tuple[Distribution, Tensor | None]:
         """The policy's distribution, and the value unless that can wait. A recurrent model's state moves on."""

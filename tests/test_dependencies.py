@@ -35,7 +35,7 @@ def imports(folders):
 
 
 @pytest.mark.parametrize(
-    ("folders", "extras"), [(PACKAGES, EXTRAS.keys() - {"dev"}), (TOOLS, {"dev"})], ids=["packages", "tools"]
+    ("folders", "extras"), [(PACKAGES, EXTRAS.keys() - {"dev"}), (TOOLS, {"dev", "lerobot"})], ids=["packages", "tools"]
 )
 def test_what_is_imported_is_declared(folders, extras):
     lines = PROJECT["dependencies"] + [line for extra in extras for line in EXTRAS[extra]]

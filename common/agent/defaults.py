@@ -6,7 +6,7 @@ from gymnasium.spaces import Box
 
 from common.agent.config import DEFAULTS
 from common.agent.envs import AgentEnv
-from common.agent.networks import has_images
+from common.agent.spaces import has_images
 from common.config import PPOConfig
 from common.envs.spaces import leaves
 

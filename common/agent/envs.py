@@ -7,13 +7,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 from torch import Tensor
 
 from common.agent.spaces import ObservationGroups, require_supported
-from common.envs.base import Observation, Step, Wrapper
-from common.envs.gymnasium import Adapter, GymnasiumEnvs, GymnasiumVectorEnv, wrappers_of
-from common.errors import UserError, notice
+from common.agent.wrappers import without_normalizers
+from common.envs.base import Observation, Step, VecEnv, Wrapper
+from common.envs.gymnasium import GymnasiumEnvs, GymnasiumVectorEnv
+from common.envs.maniskill import ManiSkillEnv, is_maniskill, to_numpy
+from common.envs.parallel import JoinedEnv
+from common.envs.spaces import ActionDecoder
+from common.errors import UserError
 
 EnvLike = str | Callable[[], gymnasium.Env | VectorEnv] | gymnasium.Env | VectorEnv
 
@@ -24,50 +27,29 @@ class AgentEnv(Wrapper):
     """The envs of an id or a function, or those that the user made, which are `borrowed` and never closed.
 
     Actions in [-1, 1] are scaled to the bounds. `success` is passed on once the env has reported it.
-    A vector `NormalizeReward` wrapper is undone, so that logs and rankings have the true return.
+    `use_float64` is that of `ObservationGroups`.
     """
 
-    env: Adapter
-
-    def __init__(self, source: EnvLike, num_envs: int) -> None:
+    def __init__(self, source: EnvLike, num_envs: int, use_float64: bool = False) -> None:
         make = functools.partial(_make, source) if isinstance(source, str) else source
         first: Any = make() if callable(make) else make
-        self.source, self.borrowed = source, not callable(make)
-        self.can_make_more = callable(make) and isinstance(first, gymnasium.Env)
-        """A second vector env would lack the statistics that the first one's wrappers hold."""
-        is_sb3 = hasattr(first, "env_is_wrapped")
-        if not (is_sb3 or isinstance(first, gymnasium.Env | VectorEnv)):
+        if not (hasattr(first, "env_is_wrapped") or isinstance(first, gymnasium.Env | VectorEnv)):
             raise UserError(
                 f"the env is of type {type(first).__name__}; give a Gymnasium id, a function that returns a "
                 "gymnasium.Env, or a vector env"
             )
-        prefix = "single_" if isinstance(first, VectorEnv) else ""
-        self.observation_space = getattr(first, f"{prefix}observation_space")
-        self.action_space = getattr(first, f"{prefix}action_space")
-        require_supported(self.observation_space, "observation")
-        require_supported(self.action_space, "action")
-        self.groups = ObservationGroups(self.observation_space)
+        is_single = isinstance(first, gymnasium.Env) and getattr(first.unwrapped, "num_envs", 1) == 1
+        self.source, self.borrowed, self.can_make_more = source, not callable(make), callable(make) and is_single
+        others: list[Any] = [make() for _ in range(num_envs - 1)] if callable(make) and is_single else []
+        if any(other.unwrapped is first.unwrapped for other in others):
+            raise UserError("the function returns the same env each time; make a new one in it, or pass the env")
+        envs = [without_normalizers(env) for env in (first, *others)]
+        self.observation_space, self.action_space = (_space(envs[0], role) for role in ("observation", "action"))
+        self.groups = ObservationGroups(self.observation_space, use_float64)
         self.has_time_limit = getattr(getattr(first, "spec", None), "max_episode_steps", None) is not None
-        options: dict[str, Any] = {"rescale_actions": True, "stack": self.groups.stack, "split": self.groups.split}
-        if is_sb3:
-            from common.envs.sb3 import FromSB3
-
-            super().__init__(FromSB3(first, _SUCCESS_KEYS, **options))
-        elif isinstance(first, VectorEnv):
-            super().__init__(GymnasiumVectorEnv(first, _SUCCESS_KEYS, **options))
-        else:
-            others: list[Any] = [make() for _ in range(num_envs - 1)] if callable(make) else []
-            if any(other.unwrapped is first.unwrapped for other in others):
-                raise UserError("the function returns the same env each time; make a new one in it, or pass the env")
-            super().__init__(GymnasiumEnvs([first, *others], _SUCCESS_KEYS, **options))
-        self.action_bounds = self.env.action_bounds
-        wrappers = list(wrappers_of(first))
-        self._reward_scalers = [each for each in wrappers if isinstance(each, NormalizeReward)]
-        if any(isinstance(wrapper, NormalizeObservation) for wrapper in wrappers):
-            notice(
-                "`act` will need observations as NormalizeObservation gives them, and `save` does not keep that "
-                "wrapper's statistics. The agent normalises observations itself, so you can drop the wrapper."
-            )
+        self._adapters = self._adapt(envs)
+        super().__init__(JoinedEnv(self._adapters) if len(self._adapters) > 1 else self._adapters[0])
+        self.action_bounds = ActionDecoder(self.action_space, rescale=True).bounds
 
     def reset(self, seed: int) -> Observation:
         obs = self.env.reset(seed)
@@ -78,19 +60,55 @@ class AgentEnv(Wrapper):
 
     def step(self, actions: Tensor) -> Step:
         step = self.env.step(actions)
-        for scaler in self._reward_scalers:
-            step.reward.mul_(float(np.sqrt(scaler.return_rms.var + scaler.epsilon)))
         first, second = (step.info.pop(key) for key in _SUCCESS_KEYS)
-        step.info["success"] = first if "success" in self.env.reported_keys else second
+        step.info["success"] = first if "success" in self._reported_keys else second
         return step
 
     def outcomes(self, episodes: dict[str, Tensor]) -> dict[str, Tensor]:
         """Drop `success` from finished episodes if the env has never reported it."""
-        return {name: values for name, values in episodes.items() if name != "success" or self.env.reported_keys}
+        return {name: values for name, values in episodes.items() if name != "success" or self._reported_keys}
 
     def close(self) -> None:
         if not self.borrowed:
             self.env.close()
+
+    @property
+    def _reported_keys(self) -> set[str]:
+        return self._adapters[0].reported_keys
+
+    def _adapt(self, envs: list[Any]) -> list[Any]:
+        options: dict[str, Any] = {"rescale_actions": True, "stack": self.groups.stack, "split": self.groups.split}
+        if hasattr(envs[0], "env_is_wrapped"):
+            from common.envs.sb3 import FromSB3
+
+            return [FromSB3(envs[0], _SUCCESS_KEYS, **options)]
+        if is_maniskill(envs[0]):
+            return [self._adapt_maniskill(env) for env in envs]
+        if isinstance(envs[0], VectorEnv):
+            return [GymnasiumVectorEnv(envs[0], _SUCCESS_KEYS, **options)]
+        return [GymnasiumEnvs(envs, _SUCCESS_KEYS, **options)]
+
+    def _adapt_maniskill(self, env: Any) -> VecEnv:
+        partial_reset = True
+        if isinstance(env, gymnasium.vector.VectorWrapper):
+            raise UserError(f"{type(env).__name__} cannot wrap a ManiSkill env here; pass the env without that wrapper")
+        if isinstance(env, VectorEnv):
+            # The adapter does the work of ManiSkillVectorEnv, which has no public name for the env inside it.
+            env, partial_reset = without_normalizers(vars(env)["_env"]), not vars(env)["ignore_terminations"]
+        decode = ActionDecoder(self.action_space, rescale=True).batch
+        return ManiSkillEnv(env, lambda obs: self.groups.split(to_numpy(obs)), _SUCCESS_KEYS, partial_reset, decode)
+
+
+def _space(env: Any, role: str) -> gymnasium.Space:
+    """One env's observation or action space."""
+    if isinstance(env, VectorEnv):
+        space = getattr(env, f"single_{role}_space")
+    elif is_maniskill(env):
+        space = env.get_wrapper_attr(f"single_{role}_space")
+    else:
+        space = getattr(env, f"{role}_space")
+    require_supported(space, role)
+    return space
 
 
 def _make(env_id: str) -> gymnasium.Env:

@@ -4,7 +4,7 @@ import enum
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,25 @@ from common.envs.base import DEFAULT_GROUP, Observation
 from common.envs.spaces import Leaf, choices, leaves
 from common.errors import UserError
 from common.model import MEMORY, STARTS
+
+SMALLEST_IMAGE = 8
+"""An array with a shorter side than this is treated as a vector."""
+
+
+def has_images(groups: Mapping[str, Leaf]) -> bool:
+    return any(map(image_axes, groups.values()))
+
+
+def image_axes(leaf: Leaf) -> tuple[int, int] | None:
+    """The axes of an image's height and width, or None for a vector. All other axes are channels or frames."""
+    if not isinstance(leaf, spaces.Box) or len(shape := leaf.shape) < 2:
+        return None
+    # A table of floats, such as a stack of state vectors, is a grey image only if it has a pixel's range.
+    if len(shape) == 2 and not ((leaf.low == 0).all() and np.isin(leaf.high, (1, 255)).all()):
+        return None
+    channels_last = len(shape) > 2 and shape[-1] != shape[-2] and (shape[-1] < shape[-3] or shape[-3] == shape[-2])
+    axes = (-3, -2) if channels_last else (-2, -1)
+    return axes if min(shape[axis] for axis in axes) >= SMALLEST_IMAGE else None
 
 
 def require_supported(space: spaces.Space, role: str) -> None:
@@ -65,26 +84,32 @@ def rebuild(data: dict[str, Any]) -> spaces.Space:
 class ObservationGroups:
     """Splits observations into one group for each leaf of `space`, named like `state`, `arm/joints` or `cameras/0`.
 
-    Groups are uint8 where the space is, int64 for `Discrete` and `MultiDiscrete`, and otherwise float32.
+    Groups are uint8 where the space is, int64 for `Discrete` and `MultiDiscrete`, and otherwise float32. With
+    `use_float64` they are float64 instead of float32, but for images whose own dtype float32 holds exactly.
     """
 
-    def __init__(self, space: spaces.Space) -> None:
+    def __init__(self, space: spaces.Space, use_float64: bool = False) -> None:
         self.spaces: dict[str, Any] = {}
-        self._sources: dict[str, tuple[tuple[Any, ...], type]] = {}
+        self._sources: dict[str, tuple[tuple[Any, ...], Any]] = {}
         for path, leaf in leaves(space).items():
             name = "/".join(map(str, path)) or DEFAULT_GROUP
             while name in (*self.spaces, MEMORY, STARTS):
                 name += "_"
-            dtype = np.int64 if hasattr(leaf, "start") else np.uint8 if leaf.dtype == np.uint8 else np.float32
             if math.prod(leaf.shape):
-                self.spaces[name], self._sources[name] = leaf, (path, dtype)
+                self.spaces[name], self._sources[name] = leaf, (path, _group_dtype(leaf, use_float64))
 
     def stack(self, observations: Sequence[Any]) -> Observation:
-        """Batch single envs' observations."""
-        return {
-            name: torch.from_numpy(np.array([_at(obs, path) for obs in observations] if path else observations, dtype))
-            for name, (path, dtype) in self._sources.items()
-        }
+        """Batch single envs' observations. Values that a group's integers cannot hold are refused."""
+        groups = {}
+        for name, (path, dtype) in self._sources.items():
+            values = np.array([_at(obs, path) for obs in observations] if path else observations)
+            if dtype in (np.int64, np.uint8) and not _can_hold(self.spaces[name], values):
+                raise UserError(
+                    f"{_label('observation', path)} has {values.dtype} values that do not fit {self.spaces[name]}; "
+                    "make the bounds and the dtype of the observation_space agree with what the env gives"
+                )
+            groups[name] = torch.from_numpy(values.astype(dtype, copy=False))
+        return groups
 
     def split(self, batch: Any) -> Observation:
         """Copy a vector env's observation."""
@@ -100,19 +125,31 @@ class ObservationGroups:
                 raise UserError(
                     f"{label} is missing or is not numbers; pass one observation of the env, without its info"
                 ) from None
-            if values.shape != leaf.shape and not values.size == math.prod(leaf.shape) == 1:
+            # ManiSkill gives even one observation as a batch.
+            if values.shape not in (leaf.shape, (1, *leaf.shape)) and not values.size == math.prod(leaf.shape) == 1:
                 raise UserError(f"{label} has shape {values.shape}; pass one observation, of shape {leaf.shape}")
             if not np.isfinite(values).all() or not _can_hold(leaf, values):
                 raise UserError(f"{label} has values that do not fit {leaf}; pass it as the env gave it")
         return {name: group.view(1, *self.spaces[name].shape) for name, group in self.stack([obs]).items()}
 
 
+def _group_dtype(leaf: Leaf, use_float64: bool) -> Any:
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return np.int64
+    if leaf.dtype == np.uint8:
+        return np.uint8
+    if not use_float64:
+        return np.float32
+    return np.result_type(np.dtype(leaf.dtype), np.float32) if image_axes(leaf) else np.float64
+
+
 def _can_hold(leaf: Leaf, values: np.ndarray) -> bool:
-    """A Box's bounds are not checked, since many envs overstep their own."""
+    """Whether a batch of values fits `leaf`. A Box's bounds are not checked, since many envs overstep their own."""
     if isinstance(leaf, spaces.Box):
-        return leaf.dtype != np.uint8 or bool((values == values.astype(np.uint8)).all())
+        return leaf.dtype != np.uint8 or values.dtype == np.uint8 or bool((values == values.clip(0, 255).round()).all())
     start, count = choices(leaf)
-    return bool((values.ravel() == np.clip(values.ravel().round(), start, start + count - 1)).all())
+    values = values.reshape(-1, len(start))
+    return bool(((values % 1 == 0) & (values >= start) & (values < start + count)).all())
 
 
 def _at(obs: Any, path: tuple[Any, ...]) -> Any:

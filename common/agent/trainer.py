@@ -1,92 +1,173 @@
-"""Driving a learner: in memory, or in a run folder."""
+"""The training loop of `Agent` and of `common.train`."""
 
 import contextlib
-import dataclasses
 from pathlib import Path
 from typing import Any
 
-from common.agent.config import DEFAULTS, PROJECT, Config
-from common.agent.learner import Learner
+import torch
+
+from common import ranks
+from common.agent.config import PROJECT, Config
+from common.agent.envs import AgentEnv, EnvLike
+from common.agent.evaluation import ReturnReport, evaluate
+from common.agent.networks import build_network
+from common.agent.reward_scaling import ScaledPPO
+from common.agent.spaces import ObservationGroups, describe, has_images, rebuild
+from common.checkpoint import Checkpoint, load_weights
 from common.config import Launch
 from common.errors import UserError
-from common.logs.console import Progress
-from common.logs.metrics import EpisodeWindow, Metrics
-from common.parallel.hardware import configure_hardware
+from common.evaluation import seeded_sampling
+from common.logs.metrics import Metrics
+from common.model import ActorCritic
+from common.parallel.hardware import torch_threads
+from common.rollout import Collector
 from common.run import Run
 from common.run.budget import stage_progress
-from common.run.folder import last_checkpoint
+from common.run.seeds import Stream, derive_seed, seed_everything
 from common.run.trainer import Trainer
 
-
-class AgentTrainer(Trainer):
-    """The schedules run from step `first_step` of the run, where the present `learn` call began, to its end."""
-
-    def __init__(self, run: Run, learner: Learner, first_step: int = 0) -> None:
-        self._learner, self._first_step = learner, first_step
-        if run.warm_start is not None:
-            learner.require_match(run.warm_start)
-        if run.resumed is not None and (not learner.steps or run.resumed.policy["steps"] > learner.steps):
-            learner.load(run.resumed)
-        elif run.resumed is not None:
-            # The agent is at least as far as the folder, so its own weights are the ones to carry on from.
-            run.resumed = dataclasses.replace(run.resumed, policy=learner.policy_state())
-        super().__init__(run, {"model": learner.model})
-
-    def iterate(self, progress: float) -> tuple[int, Metrics]:
-        if self._first_step:
-            progress = stage_progress(self.run.global_step, self._first_step, self.run.config.run.total_timesteps)
-        steps, episodes, metrics = self._learner.iterate(progress)
-        self.window.add(episodes)
-        return steps, metrics
-
-    def evaluate(self, episodes: int, seed: int) -> Metrics:
-        return self._learner.evaluate(episodes, seed).scalars()
-
-    def score(self, figures: Metrics) -> float:
-        return figures["mean_return"]
-
-    def stateful(self) -> dict[str, Any]:
-        return {}
-
-    def policy_state(self) -> dict[str, Any]:
-        return self._learner.policy_state()
-
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | self._learner.training_state() | {"first_step": self._first_step}
+_EVALUATION_ENVS = 16
+_SPACES = "observation_space", "action_space"
 
 
 def train(config: Config, launch: Launch) -> Path:
     """What `python -m common.train` does."""
     run = Run(PROJECT, config, launch)
-    with contextlib.closing(Learner(config)) as learner:
-        first_step = run.learner_state["first_step"] if run.learner_state and config.run.minutes is None else 0
-        return AgentTrainer(run, learner, first_step).train()
+    with contextlib.closing(AgentTrainer(config, run)) as trainer:
+        return trainer.train()
 
 
-def learn_in_memory(learner: Learner, steps: int) -> None:
-    configure_hardware(learner.config.run)
-    first_step, window = learner.steps, EpisodeWindow(learner.config.run.running_stat_len)
-    with contextlib.closing(Progress("learning")) as progress:
-        while (done := learner.steps - first_step) < steps:
-            returns = f"return {window.means()['episode/return']:.4g}, " if len(window) else ""
-            progress.show(done / steps, f"{returns}{done:,} steps")
-            window.add(learner.iterate(done / steps)[1])
+class AgentTrainer(Trainer):
+    """An `Agent` keeps one trainer for life, and gives it a new `run` for each call of `learn`.
 
+    Without `env` it takes the spaces from `saved`, and makes envs from the config's id when it needs them.
+    """
 
-def learn_in_folder(learner: Learner, steps: int, folder: Path) -> None:
-    resume, first_step, done = (folder / "config.json").is_file(), 0, 0
-    if resume and (last := last_checkpoint(folder, PROJECT)) and last.training:
-        _require_same_settings(last.settings(DEFAULTS), learner.config, folder)
-        done = last.run["global_step"]
-        first_step = done if last.run["finished"] else last.training["learner"]["first_step"]
-    total = max(first_step + steps, done + 1, learner.config.ppo.batch_size)
-    learner.open_env()
-    run = Run(PROJECT, learner.config.replace(run_dir=folder, total_timesteps=total), Launch(resume))
-    AgentTrainer(run, learner, first_step).train()
+    def __init__(
+        self,
+        config: Config,
+        run: Run,
+        env: AgentEnv | None = None,
+        model: ActorCritic | None = None,
+        saved: Checkpoint | None = None,
+    ) -> None:
+        self.config, self._model_class = config, None if model is None else type(model).__name__
+        self.steps = 0
+        """The env steps that it has learned from, in all its runs."""
+        self.first_step = 0
+        """The step of the run at which the present call of `learn`, and so the schedules, began."""
+        self._env, self._source = env, config.agent.env_id if env is None else env.source
+        self._evaluation_env: AgentEnv | None = None
+        self._collector: Collector | None = None
+        if saved is not None and env is None:
+            self.observation_space, self.action_space = (rebuild(saved.policy[name]) for name in _SPACES)
+        else:
+            self._env = env or self._make_env(config.ppo.num_envs)
+            self.observation_space, self.action_space = self._env.observation_space, self._env.action_space
+        self.groups = ObservationGroups(self.observation_space, use_float64=model is None)
+        # A small MLP is quickest on one thread, and its result then does not depend on the number of cores.
+        is_narrow = max(config.agent.hidden_sizes, default=0) <= 128
+        self._is_small = model is None and is_narrow and not has_images(self.groups.spaces)
+        if model is None:
+            with seeded_sampling(config.run.seed), torch_threads(1):
+                model = build_network(self.groups.spaces, self.action_space, config.agent)
+        self.model = model
+        if start := run.resumed or run.warm_start:
+            self._require_match(start)
+        super().__init__(run, {"model": model})
+        self._ppo = ScaledPPO(model, config.ppo, config.agent.normalize_reward)
+        if saved is not None:
+            self._load(saved)
 
+    def iterate(self, progress: float) -> tuple[int, Metrics]:
+        settings = self.run.config.run
+        if self.first_step and settings.minutes is None:
+            progress = stage_progress(self.run.global_step, self.first_step, settings.total_timesteps)
+        # Seeding each iteration makes the result the same with and without a run folder.
+        seed = derive_seed(Stream.TRAINING, settings.seed, ranks.rank(), self.steps)
+        seed_everything(seed)
+        # An iteration that is broken off leaves no collector, so the next one resets the envs.
+        env = self.open_env()
+        collector, self._collector = self._collector or Collector(env, seed), None
+        with self._threads(), torch.enable_grad():
+            rollout, metrics = self._ppo.iterate(collector, progress)
+        self._collector, self.steps = collector, self.steps + rollout.size * ranks.count()
+        self.window.add(env.outcomes(rollout.episodes))
+        return rollout.size, metrics
 
-def _require_same_settings(saved: Config, own: Config, folder: Path) -> None:
-    theirs, ours = (vars(config.ppo) | vars(config.agent) | {"seed": config.run.seed} for config in (saved, own))
-    for name, value in theirs.items():
-        if value != ours[name] and not (name == "env_id" and None in (value, ours[name])):
-            raise UserError(f"{folder} holds a run with {name}={value!r}, not {ours[name]!r}; choose another run_dir")
+    def evaluate(self, episodes: int, seed: int) -> Metrics:
+        report = self.play(episodes, seed)
+        low, high = report.figures["return_ci95"]
+        return report.scalars() | {"return_low": low, "return_high": high}
+
+    def score_interval(self, figures: Metrics) -> tuple[float, float]:
+        return figures["return_low"], figures["return_high"]
+
+    def play(self, episodes: int, seed: int, deterministic: bool = True) -> ReturnReport:
+        """Run whole episodes, in envs of their own if more can be made."""
+        env = self.open_env()
+        if not env.can_make_more:
+            self._collector = None
+        elif self._evaluation_env is None:
+            self._evaluation_env = self._make_env(min(env.num_envs, _EVALUATION_ENVS))
+        with self._threads():
+            limit = self.config.agent.max_eval_steps
+            return evaluate(self.model, self._evaluation_env or env, episodes, seed, deterministic, limit)
+
+    def stateful(self) -> dict[str, Any]:
+        return {"optimizer": self._ppo.optimizer, "returns": self._ppo.returns}
+
+    def policy_state(self) -> dict[str, Any]:
+        spaces = {name: describe(getattr(self, name)) for name in _SPACES}
+        return super().policy_state() | spaces | {"model_class": self._model_class, "steps": self.steps}
+
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | {"first_step": self.first_step}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Carry on from the folder's last checkpoint, unless this agent has itself come as far."""
+        assert self.run.resumed is not None
+        self._require_match(self.run.resumed)
+        self.first_step = max(self.first_step, state["first_step"])
+        if not self.steps or self.run.resumed.policy["steps"] > self.steps:
+            self._load(self.run.resumed)
+
+    def open_env(self) -> AgentEnv:
+        """The training envs, which are made anew after `close`."""
+        if self._env is None:
+            env = self._make_env(self.config.ppo.num_envs)
+            self._require_spaces({name: describe(getattr(env, name)) for name in _SPACES}, "the env")
+            self._env = env
+        return self._env
+
+    def close(self) -> None:
+        for env in self._env, self._evaluation_env:
+            if env is not None:
+                env.close()
+        self._env = self._evaluation_env = self._collector = None
+
+    def _load(self, saved: Checkpoint) -> None:
+        self._require_match(saved)
+        load_weights(self.model, saved.policy["model"])
+        self.steps, self._collector = saved.policy["steps"], None
+        if saved.training is not None:
+            super().restore(saved.training["learner"])
+
+    def _require_match(self, saved: Checkpoint) -> None:
+        if (name := saved.policy["model_class"]) and not self._model_class:
+            raise UserError(f"that agent has a model of your own; load it with Agent.load(path, model={name}(...))")
+        self._require_spaces(saved.policy, "the saved agent")
+
+    def _require_spaces(self, described: dict[str, Any], whose: str) -> None:
+        for name in _SPACES:
+            if describe(theirs := rebuild(described[name])) != describe(own := getattr(self, name)):
+                raise UserError(" ".join(f"{whose} has the {name} {theirs}, not {own}; use the same env".split()))
+
+    def _make_env(self, num_envs: int) -> AgentEnv:
+        source: EnvLike | None = self._source
+        if source is None:
+            raise UserError("this agent's env has no id; give one, as in Agent.load(path, env) or with --env-id")
+        return AgentEnv(source, num_envs, use_float64=self._model_class is None)
+
+    def _threads(self) -> contextlib.AbstractContextManager[None]:
+        return torch_threads(1) if self._is_small else contextlib.nullcontext()

@@ -145,7 +145,7 @@ class GymnasiumVectorEnv(Adapter):
         self.env.close()
 
 
-def wrappers_of(env: VectorEnv) -> Iterator[vector.VectorWrapper]:
+def _wrappers_of(env: VectorEnv) -> Iterator[vector.VectorWrapper]:
     """The wrappers around a vector env, from the outside in."""
     while isinstance(env, vector.VectorWrapper):
         yield env
@@ -156,7 +156,8 @@ def _can_reset_single_envs(env: VectorEnv) -> bool:
     """Wrappers that keep statistics refuse a partial reset, or take it for a reset of every env."""
     stateless = vector.VectorActionWrapper | vector.VectorRewardWrapper | vector.VectorObservationWrapper
     return isinstance(env.unwrapped, vector.SyncVectorEnv | vector.AsyncVectorEnv) and all(
-        isinstance(wrapper, stateless) and not isinstance(wrapper, NormalizeObservation) for wrapper in wrappers_of(env)
+        isinstance(wrapper, stateless) and not isinstance(wrapper, NormalizeObservation)
+        for wrapper in _wrappers_of(env)
     )
 
 

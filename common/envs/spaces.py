@@ -14,9 +14,6 @@ from common.errors import UserError
 
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
-_NO_BOUND = 1e9
-"""Envs often write the largest number of a dtype where they mean no bound."""
-
 
 def leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> dict[tuple[Any, ...], Any]:
     """The spaces inside any nesting of `Dict` and `Tuple`, each under the keys that lead to it."""
@@ -34,8 +31,18 @@ def choices(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
     return np.zeros(math.prod(leaf.shape), np.int64), np.full(math.prod(leaf.shape), 2)
 
 
-def is_bounded(bounds: np.ndarray) -> np.ndarray:
-    return np.abs(bounds.astype(np.float64)) < _NO_BOUND
+def finite_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """A box's bounds in float64, with infinities where its author meant no bound.
+
+    Authors write that as the largest number of a wide dtype, or as a huge power of ten on both sides, such as ±1e10.
+    """
+    low, high = box.low.astype(np.float64), box.high.astype(np.float64)
+    largest = 0.99 * np.iinfo(box.dtype.name).max if box.dtype.kind in "iu" and box.dtype.itemsize >= 4 else 1e30
+    digits = np.log10(high.clip(1, 1e30))
+    is_nominal = (low == -high) & (high >= 1e9) & np.isclose(digits, digits.round(), rtol=0, atol=1e-6)
+    return np.where(is_nominal | (low <= -largest), -np.inf, low), np.where(
+        is_nominal | (high >= largest), np.inf, high
+    )
 
 
 class ActionDecoder:
@@ -52,7 +59,7 @@ class ActionDecoder:
         self._scales = [_scale(leaf) if rescale and isinstance(leaf, spaces.Box) else None for leaf in self._leaves]
         self.bounds: tuple[Any, Any] | None = None
         """The lowest and highest action that it expects, if the space is a bounded `Box`."""
-        if isinstance(space, spaces.Box) and is_bounded(space.low).all() and is_bounded(space.high).all():
+        if isinstance(space, spaces.Box) and np.isfinite(finite_bounds(space)).all():
             self.bounds = (-1, 1) if rescale else (space.low, space.high)
 
     def batch(self, actions: Tensor) -> Any:
@@ -88,8 +95,8 @@ def _scale(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """The centre and half-width that map [-1, 1] onto a box. An open side counts as 2 from the other, or 1 from 0."""
     # Half a unit more on each side gives the outermost integers as wide a share as the others.
     margin = 0.0 if box.dtype.kind == "f" else 0.5
-    has_low, has_high = is_bounded(box.low), is_bounded(box.high)
-    low, high = box.low.astype(np.float64) - margin, box.high.astype(np.float64) + margin
+    low, high = finite_bounds(box)
+    low, high, has_low, has_high = low - margin, high + margin, np.isfinite(low), np.isfinite(high)
     low = np.where(has_low, low, np.where(has_high, high - 2, -1))
     high = np.where(has_high, high, low + 2)
     return (low + high) / 2, (high - low) / 2

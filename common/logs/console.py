@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Mapping
 
 from tqdm import tqdm
 
@@ -36,3 +37,17 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def training_status(row: Mapping[str, float]) -> str:
+    """The main figures of a log row, for a progress bar."""
+    status = f"{row['global_step']:,} steps"
+    if "steps_per_s" in row:
+        status += f", {row['steps_per_s']:,.0f}/s"
+    if "success_rate" in row:
+        status = f"success {row['success_rate']:.2f}, {status}"
+    elif "episode/return" in row:
+        status = f"return {row['episode/return']:.4g}, {status}"
+    if "validation/success_rate" in row:
+        status += f", validation {row['validation/success_rate']:.2f}"
+    return status

@@ -73,7 +73,7 @@ class CsvOutput(dowel.LogOutput):
 
 
 def _rows_without_own_copy(folder: Path) -> list[Metrics]:
-    """The history of a release 1 run: progress.csv if it still has the rows that TensorBoard has, or else those."""
+    """A folder's history without the hidden copy: progress.csv if it still has TensorBoard's rows, or else those."""
     events = read_event_rows(folder / "tensorboard")
     with contextlib.suppress(ValueError, AttributeError, KeyError, csv.Error):
         rows = read_rows(folder / "progress.csv")

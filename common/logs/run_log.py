@@ -9,7 +9,7 @@ import dowel
 
 from common.config import TrainConfig
 from common.errors import NOTICES
-from common.logs.console import Progress
+from common.logs.console import Progress, training_status
 from common.logs.curves import plot_curves
 from common.logs.metrics import Metrics
 from common.logs.progress_csv import CsvOutput
@@ -33,7 +33,7 @@ class RunLog:
         self._outputs = [
             self._csv,
             dowel.TextOutput(str(folder / "log.txt")),
-            TensorBoardOutput(folder / "tensorboard", self._csv.rows()),
+            TensorBoardOutput(folder / "tensorboard", self._csv.rows(), config.flat()),
         ]
         if config.run.track:
             self._outputs.append(WandbOutput(folder, config))
@@ -63,14 +63,7 @@ class RunLog:
     def row(self, row: Metrics, progress: float) -> None:
         self._logger.log(_tabular(row))
         self._logger.dump_all()
-        status = f"{row['global_step']:,} steps, {row['steps_per_s']:,.0f}/s"
-        if "success_rate" in row:
-            status = f"success {row['success_rate']:.2f}, {status}"
-        elif "episode/return" in row:
-            status = f"return {row['episode/return']:.4g}, {status}"
-        if "validation/success_rate" in row:
-            status += f", validation {row['validation/success_rate']:.2f}"
-        self._console.show(progress, status, force="validation/score" in row)
+        self._console.show(progress, training_status(row), force="validation/score" in row)
 
     def plot(self) -> None:
         plot_curves(self._csv.rows(), self._folder / "curves.png", self._label)

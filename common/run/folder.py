@@ -17,7 +17,7 @@ import filelock
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.config import RUN_FORMAT, RunConfig, TrainConfig
 from common.errors import UserError
-from common.storage.files import atomic_write, make_folder
+from common.storage.files import atomic_write, make_folder, remove_partial_files
 
 _RECORDED_PACKAGES = ("tabletop-rl", "torch", "numpy", "gymnasium", "mani_skill", "sapien", "pybullet", "numba")
 
@@ -74,8 +74,7 @@ def lock_folder(folder: Path) -> Iterator[None]:
         raise UserError(f"another process is training in {folder}; stop it, or choose another --run-dir") from None
     try:
         make_folder(folder / "checkpoints")
-        for leftover in folder.rglob(".*.partial"):
-            leftover.unlink()
+        remove_partial_files(folder)
         yield
     finally:
         lock.release()

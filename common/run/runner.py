@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import math
+import os
 import shlex
 import statistics
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Protocol
 
 from common import ranks
@@ -14,7 +16,8 @@ from common.checkpoint import Checkpoint, load_checkpoint
 from common.cli.settings import flatten
 from common.config import Launch, TrainConfig
 from common.errors import UserError, notice
-from common.logs.metrics import Metrics
+from common.logs.console import Progress, training_status
+from common.logs.metrics import Metrics, prefixed
 from common.logs.run_log import RunLog
 from common.parallel.hardware import configure_hardware, memory_in_use_mb, return_freed_memory
 from common.run import folder as run_folder
@@ -22,7 +25,7 @@ from common.run.budget import Budget
 from common.run.heartbeat import heartbeat
 from common.run.seeds import Stream, derive_seed, restore_torch_random_state, seed_everything, torch_random_state
 from common.run.signals import catch_stop_signals, reporting_full_disk
-from common.run.validation import validate_within
+from common.run.validation import Peak, validate_within
 
 _SAVE_INTERVAL_S = 45.0
 _PLOT_INTERVAL_S = 300.0
@@ -36,7 +39,7 @@ class Learner(Protocol):
     """What a run needs of the thing that it records."""
 
     def validate(self, episodes: int, seed: int) -> Metrics:
-        """Try the full task. The result has a `score`, which ranks best.pt, and the env `steps` that it took."""
+        """Try the full task. The result has a `score`, of which more is better, and the env `steps` that it took."""
 
     def policy_state(self) -> dict[str, Any]:
         """See `Checkpoint.policy`."""
@@ -61,7 +64,10 @@ class Run:
         self.project, self.config, self.device = project, config, configure_hardware(settings)
         self.resumed: Checkpoint | None = None
         self.warm_start: Checkpoint | None = None
-        if launch.resume:
+        self._in_memory = launch.in_memory
+        if launch.in_memory:
+            self.folder = Path(os.devnull)
+        elif launch.resume:
             self.folder = ranks.from_main_process(lambda: run_folder.stopped_folder_path(settings))
             self.resumed = run_folder.last_checkpoint(self.folder, project)
         else:
@@ -71,7 +77,7 @@ class Run:
         saved, self._training = self.resumed.run if self.resumed else {}, self._own_training_state()
         self.iteration: int = saved.get("iteration", 0)
         self._episodes: int = saved.get("episodes", 0)
-        self.best_score: float = saved.get("best_score", -math.inf)
+        self._peak = Peak(self.folder, project, saved.get("best_score", -math.inf))
         self._command: str = saved.get("command", run_folder.command_line())
         self._text_bytes: int = saved.get("text_bytes", 0)
         steps, elapsed_s = saved.get("global_step", 0), saved.get("elapsed_s", 0.0)
@@ -118,6 +124,11 @@ class Run:
     @contextlib.contextmanager
     def recording(self, learner: Learner) -> Iterator[None]:
         """Open the folder and its logs. Within it, Ctrl-C and SIGTERM save the run and end it."""
+        if self._in_memory:
+            self._iteration_started = time.monotonic()
+            with contextlib.closing(Progress("learning")) as self._console:
+                yield
+            return
         self._learner, folder = learner, shlex.quote(str(self.folder))
         resume = f"python -m {self.project}.train --resume {folder}"
         self._pending: dict[str, list[float]] = collections.defaultdict(list)
@@ -126,6 +137,7 @@ class Run:
             if ranks.is_main_process():
                 stack.enter_context(run_folder.lock_folder(self.folder))
                 run_folder.write_config(self.folder, self.project, self.config, self._command)
+                self._peak.recover()
             if self.resumed:
                 restore_torch_random_state(self._training["torch_random"])
             else:
@@ -135,6 +147,8 @@ class Run:
                 self._log = RunLog(self.folder, self.config, self.project, *start)
                 stack.callback(self._log.close)
             notice(f"{'Resuming' if self.resumed else 'Training'} on the {self.device.type.upper()} in {self.folder}")
+            if self.config.run.eval_at_start and not self.resumed:
+                self._validate_untrained()
             self._iteration_started = self._last_save = time.monotonic()
             self._last_plot = -math.inf
             self._last_row = self._iteration_started, self._budget.steps
@@ -157,6 +171,10 @@ class Run:
         self.iteration += steps > 0
         self._episodes += episodes
         budget.advance(steps * ranks.count(), time.monotonic() - self._iteration_started)
+        if self._in_memory:
+            self._console.show(self.progress, training_status(metrics | {"global_step": budget.steps}))
+            self._iteration_started = time.monotonic()
+            return
         # A signal in the last iteration lets the run finish, since there would be nothing left to resume.
         self._interrupted = any(ranks.gather(self._stop.is_set())) and not budget.spent
         for key, value in metrics.items() if ranks.is_main_process() else ():
@@ -168,10 +186,9 @@ class Run:
             return self._episodes % interval < episodes if in_episodes else steps > 0 and self.iteration % interval == 0
 
         scheduled = every(settings.eval_freq, False) if settings.eval_freq else steps > 0 and self._share_has_passed()
-        validation = self._validate() if (scheduled or budget.spent) and not self._interrupted else {}
-        if validation and validation["validation/score"] >= self.best_score:
-            self.best_score = validation["validation/score"]
-            names.append("best")
+        validation, has_regressed = (
+            self._validate() if (scheduled or budget.spent) and not self._interrupted else ({}, False)
+        )
         if keep and settings.save_model and (every(settings.save_interval) if settings.save_interval else validation):
             name = f"step_{budget.steps:010d}"
             if in_episodes:  # One can then fall due in every iteration, and a training state can take gigabytes.
@@ -179,11 +196,11 @@ class Run:
             else:
                 names.append(name)
         overdue = ranks.gather(time.monotonic() - self._last_save + budget.iteration_s > _SAVE_INTERVAL_S)[0]
-        saving = bool(names) or overdue or not self.active
+        saving = bool(names or validation) or overdue or not self.active
         if self._log is not None:
-            self._write(self._log, validation, row_is_due=saving or bool(validation) or every(settings.log_interval))
+            self._write(self._log, validation, row_is_due=saving or every(settings.log_interval))
         if saving:
-            self._save(names)
+            self._save(names, has_regressed)
             plot_is_due = validation or not self.active or time.monotonic() - self._last_plot > _PLOT_INTERVAL_S
             if self._log is not None and plot_is_due:
                 self._log.plot()
@@ -201,7 +218,7 @@ class Run:
                 "iteration": self.iteration,
                 "episodes": self._episodes,
                 "elapsed_s": self._budget.elapsed_s,
-                "best_score": self.best_score,
+                "best_score": self._peak.score,
                 "validations": self._validations,
                 "finished": self._budget.spent,
                 "command": self._command,
@@ -232,15 +249,29 @@ class Run:
         # The final validation stands in for one that would come just before it.
         return (self._validations + 1) * share <= self.progress < 1 - share / 2
 
-    def _validate(self) -> Metrics:
-        allowance = self._budget.validation_allowance
-        validation = ranks.from_main_process(
-            lambda: validate_within(allowance, self._learner.validate, self.config.run)
-        )
+    def _validate(self) -> tuple[Metrics, bool]:
+        """Validate the policy. Return the figures, and whether the run's peak has proved to be better."""
+        allowance, settings = self._budget.validation_allowance, self.config.run
+
+        def on_main_process() -> tuple[Metrics, bool]:
+            started, seed = time.monotonic(), derive_seed(Stream.VALIDATION, settings.seed)
+            figures = validate_within(allowance, self._learner.validate, settings, seed)
+            duration = {"time/evaluation_s": time.monotonic() - started}
+            has_regressed = self._peak.compare(self._learner, figures, allowance, settings, self.iteration)
+            return prefixed("validation", figures) | duration, has_regressed
+
+        validation, has_regressed = ranks.from_main_process(on_main_process)
         return_freed_memory()
-        self._validations = int(self.progress / self.config.run.eval_share)
+        self._validations = int(self.progress / settings.eval_share)
         self._budget.closing_s = validation["time/evaluation_s"]
-        return validation
+        return validation, has_regressed
+
+    def _validate_untrained(self) -> None:
+        validation, _ = self._validate()
+        if self._log is not None:
+            self._log.row({"global_step": 0, "elapsed_s": round(self._budget.elapsed_s, 3)} | validation, 0.0)
+            self._text_bytes = self._log.text_bytes
+        self._save([])
 
     def _write(self, log: RunLog, validation: Metrics, row_is_due: bool) -> None:
         now, budget = time.monotonic(), self._budget
@@ -264,6 +295,9 @@ class Run:
             log.message(str(validation))
         self._text_bytes = log.text_bytes
 
-    def _save(self, names: list[str]) -> None:
-        self.keep(*names, *["best"] * (self.best_score == -math.inf), "last")
+    def _save(self, names: list[str], has_regressed: bool = False) -> None:
+        """Write last.pt and `names`. best.pt is the same, unless the policy has just proved worse than the peak."""
+        self.keep(*names, *([] if has_regressed else ["best"]), "last")
+        if ranks.is_main_process():
+            self._peak.after_saving(has_regressed)
         self._last_save = time.monotonic()

@@ -1,21 +1,17 @@
 """The part of a training loop that every project has."""
 
 import abc
-import math
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from common.checkpoint import load_networks
+from common.checkpoint import Checkpoint, load_networks
 from common.evaluation import wilson_interval
 from common.logs.metrics import EpisodeWindow, Metrics
-from common.logs.progress_csv import read_rows
 from common.run.runner import Run
-
-_LENGTH_EXPONENT = 0.05
-"""In ranking checkpoints, episodes that are a fifth shorter are worth about one point of success."""
 
 
 class Trainer(abc.ABC):
@@ -43,7 +39,7 @@ class Trainer(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, episodes: int, seed: int) -> Metrics:
-        """Run the policy on the full task, in envs that training does not use. Return the figures for `score`."""
+        """Run the policy on the full task, in envs that training does not use. Return the figures to log."""
 
     @abc.abstractmethod
     def stateful(self) -> dict[str, Any]:
@@ -53,10 +49,9 @@ class Trainer(abc.ABC):
         """Whether a periodic checkpoint that falls due now is written."""
         return True
 
-    def score(self, figures: Metrics) -> float:
-        """Rank a validation by the lower end of its success rate's interval, so that few lucky episodes do not win."""
-        lowest, _ = wilson_interval(round(figures["success_rate"] * figures["episodes"]), int(figures["episodes"]))
-        return lowest / (1 + figures[self.length_figure]) ** _LENGTH_EXPONENT
+    def score_interval(self, figures: Metrics) -> tuple[float, float]:
+        """The 95% interval of the figure by which policies are compared: by default, the success rate."""
+        return wilson_interval(round(figures["success_rate"] * figures["episodes"]), int(figures["episodes"]))
 
     def train(self) -> Path:
         """Train until the budget is spent, and return the run folder."""
@@ -71,7 +66,18 @@ class Trainer(abc.ABC):
 
     def validate(self, episodes: int, seed: int) -> Metrics:
         figures = self.evaluate(episodes, seed) | {"episodes": episodes}
-        return figures | {"score": self.score(figures), "steps": round(figures[self.length_figure] * episodes)}
+        low, high = self.score_interval(figures)
+        return figures | {"score": low, "score_high": high, "steps": round(figures[self.length_figure] * episodes)}
+
+    def validate_checkpoint(self, checkpoint: Checkpoint, episodes: int, seed: int) -> Metrics:
+        """Validate an earlier policy of this run, and put the present weights back."""
+        present = {name: copy.deepcopy(network.state_dict()) for name, network in self._networks.items()}
+        try:
+            load_networks(self._networks, checkpoint)
+            return self.validate(episodes, seed)
+        finally:
+            for name, network in self._networks.items():
+                network.load_state_dict(present[name])
 
     def policy_state(self) -> dict[str, Any]:
         return {name: network.state_dict() for name, network in self._networks.items()} | self._asset_state
@@ -85,10 +91,6 @@ class Trainer(abc.ABC):
         vars(self).update({name: state[name] for name in self.saved_attributes})
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
-        # Release 1 scored validations by another rule, so score best.pt's figures again.
-        for row in read_rows(self.run.folder / "progress.csv"):
-            if math.isclose(row.get("validation/score", math.nan), self.run.best_score, rel_tol=1e-7):
-                self.run.best_score = self.score({key[11:]: row[key] for key in row if key.startswith("validation/")})
 
     def _parts(self) -> dict[str, Any]:
         return {"window": self.window} | {name: part for name, part in self.stateful().items() if part is not None}

@@ -15,8 +15,8 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from common import Agent, evaluate, train
 from common.agent.config import AgentConfig
-from common.agent.learner import Learner
 from common.agent.networks import build_network
+from common.agent.trainer import AgentTrainer
 from common.config import PPOConfig
 from common.envs.gymnasium import GymnasiumEnvs, GymnasiumVectorEnv
 from common.errors import RunError, UserError
@@ -82,7 +82,7 @@ def test_an_update_replays_the_memory_that_the_rollout_had(cell, next_step):
         rollout = collector.collect(model, 10, torch.device("cpu"))
     batch = ppo.prepare(rollout)
     assert torch.equal(batch.obs[MEMORY].any(1), batch.obs["state"][:, 0] == 0)
-    for rows in ppo._shuffle(batch):
+    for rows in batch.shuffled_rows(4):
         torch.testing.assert_close(model(batch.select(rows, model.device).obs).value, batch.values[rows])
 
 
@@ -102,13 +102,13 @@ def test_a_seed_gives_one_result_in_a_thread_and_with_a_folder(tmp_path):
 
 
 def test_a_stopped_call_is_finished_by_making_it_again(tmp_path, monkeypatch, no_curves):
-    def iterate_and_stop(learner, progress, iterate=Learner.iterate):
+    def iterate_and_stop(trainer, progress, iterate=AgentTrainer.iterate):
         signal.raise_signal(signal.SIGINT)
-        return iterate(learner, progress)
+        return iterate(trainer, progress)
 
     agent = Agent(Recall, **TINY).learn(32, tmp_path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "iterate", iterate_and_stop)
+        patch.setattr(AgentTrainer, "iterate", iterate_and_stop)
         agent.learn(96, tmp_path)
     assert Agent(Recall, **TINY).learn(96, tmp_path).steps == 128
     assert logged_steps(tmp_path) == [32, 64, 96, 128]
@@ -120,6 +120,30 @@ def test_a_stopped_call_is_finished_by_making_it_again(tmp_path, monkeypatch, no
 def test_an_agent_that_is_ahead_of_its_folder_keeps_what_it_learned(tmp_path, no_curves):
     logged = Agent(Recall, **TINY).learn(32, tmp_path).learn(64).learn(32, tmp_path)
     assert same_weights(logged, Agent(Recall, **TINY).learn(32).learn(64).learn(32))
+
+
+def test_a_run_folder_gives_the_policy_of_the_present_reward(tmp_path, no_curves):
+    class Bandit(Recall):
+        def step(self, action):
+            return np.float32([0]), rewards[action], True, False, {}
+
+    rewards, settings = (10.0, 9.0), TINY | {"learning_rate": 0.03, "update_epochs": 4}
+    Agent(Bandit, **settings).learn(32, tmp_path)
+    rewards = (0.0, 1.0)
+    trained = Agent(Bandit, **settings).learn(256, tmp_path)
+    assert trained.evaluate(2).summary["mean_return"] == 1
+    assert same_weights(Agent.load(tmp_path), trained)
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch, no_curves):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    Agent("CartPole-v1", **TINY).learn(32, "~/run").save("~/agent.pt")
+    Agent.load("~/agent.pt").evaluate(1).write("~/report")
+    train.main(["--resume=~/run", "--total-timesteps", "64"])
+    evaluate.main(["--checkpoint=~/run", "--episodes", "1", "--out=~/out"])
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert {path.name for path in (tmp_path / "home").iterdir()} >= {"run", "agent.pt", "report", "out"}
 
 
 def test_a_loaded_agent_learns_on(tmp_path):

@@ -8,20 +8,19 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import ClipReward, NormalizeObservation, NormalizeReward, TimeLimit
 from gymnasium.wrappers import vector as wrappers
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from torch import nn
 
+import stack_cube  # noqa: F401 - It registers a ManiSkill env.
 from common import Agent
-from common.agent.config import AgentConfig
 from common.agent.envs import AgentEnv
-from common.agent.mlp import TanhMLP
-from common.agent.networks import build_network, image_axes
+from common.agent.spaces import image_axes
 from common.config import PPOConfig
 from common.envs.gymnasium import GymnasiumEnvs, GymnasiumVectorEnv
 from common.envs.spaces import ActionDecoder
 from common.errors import UserError
-from common.model import mlp
 from common.ppo import PPO
 from common.rollout import Collector
 from tests.common.toys import Tiny
@@ -155,7 +154,7 @@ def test_a_vector_envs_tuples_have_a_row_for_each_env():
 
 
 WRAPPERS = {
-    "normalised": lambda env: wrappers.NormalizeReward(wrappers.NormalizeObservation(env)),
+    "normalised": lambda env: wrappers.RecordEpisodeStatistics(wrappers.NormalizeReward(env)),
     "statistics": lambda env: wrappers.DictInfoToList(wrappers.RecordEpisodeStatistics(env)),
     "observations": lambda env: wrappers.ReshapeObservation(wrappers.DtypeObservation(env, np.float64), (2, 1)),
     "actions": lambda env: wrappers.ClipReward(wrappers.ClipAction(wrappers.RescaleAction(env, 0, 5)), 0, 2),
@@ -191,30 +190,107 @@ def test_native_and_sb3_vector_envs(env):
     assert [row["return"] for row in rows] == [row["length"] for row in rows]
 
 
-def test_the_default_mlp_is_a_plain_tanh_mlp():
-    torch.manual_seed(1)
-    quick = TanhMLP([3, 5, 4, 2])
-    torch.manual_seed(1)
-    plain, inputs = mlp([3, 5, 4, 2], nn.Tanh), torch.randn(7, 3, requires_grad=True)
-    gradients = [torch.autograd.grad(net(inputs).square().sum(), [inputs, *net.parameters()]) for net in (quick, plain)]
-    torch.testing.assert_close(quick(inputs), plain(inputs))
-    torch.testing.assert_close(gradients[0][0], gradients[1][0])
-    torch.testing.assert_close(gradients[0][1], torch.cat([gradient.t().ravel() for gradient in gradients[1][1:]]))
-    torch.testing.assert_close(quick.double()(inputs.double()), plain.double()(inputs.double()))
-
-
-@pytest.mark.parametrize("actions", [Discrete(3), VECTOR])
-def test_the_sampler_draws_from_the_models_distribution(actions):
-    model = build_network({"state": VECTOR}, actions, AgentConfig())
-    model.update_normalizers({"state": 3 + 0.1 * torch.randn(9, 2)})
-    nn.init.normal_(model.actor.weights, std=0.15)
-    obs = {"state": torch.tensor([[2.9, 9.0]]).expand(8000, 2)}
-    quick, plain = model.sampler()(obs).float(), model.distribution(obs).sample().float()
-    torch.testing.assert_close(torch.std_mean(quick, 0), torch.std_mean(plain, 0), atol=0.04, rtol=0)
-
-
 def test_an_env_that_belies_its_space_is_named():
     env = Anything()
     env.reset = lambda seed: (np.zeros(3), {})
     with pytest.raises(UserError, match=r"has shape \(3,\)"):
         AgentEnv(env, 1).reset(0)
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [(Box(0, 255, (1,), np.uint8), [0.2]), (Box(0, 255, (1,), np.uint8), [300]), (COIN, 0.5), (COIN, 2)],
+)
+def test_a_value_that_the_spaces_integers_cannot_hold_is_refused(space, value):
+    env = Anything(space)
+    env.reset = lambda seed: (np.array(value), {})
+    with pytest.raises(UserError, match="dtype"):
+        AgentEnv(env, 1).reset(0)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        lambda: TimeLimit(NormalizeReward(Anything()), 9),
+        lambda: VecNormalize(DummyVecEnv([Anything]), norm_obs=False),
+    ],
+)
+def test_returns_are_the_true_ones_under_a_reward_normaliser(env):
+    assert Agent(env, **TINY).learn(16).evaluate(4).summary["mean_return"] == 3
+
+
+@pytest.mark.parametrize(
+    ("env", "name"),
+    [
+        (lambda: NormalizeReward(NormalizeObservation(Anything())), "NormalizeObservation"),
+        (lambda: ClipReward(NormalizeReward(Anything()), -10, 10), "NormalizeReward inside ClipReward"),
+        (lambda: wrappers.NormalizeObservation(SyncVectorEnv([Anything])), "NormalizeObservation"),
+        (lambda: SyncVectorEnv([lambda: NormalizeReward(Anything())]), "NormalizeReward"),
+        (lambda: DummyVecEnv([lambda: NormalizeObservation(Anything())]), "NormalizeObservation"),
+        (lambda: VecFrameStack(VecNormalize(DummyVecEnv([Anything])), 2), "VecNormalize"),
+    ],
+)
+def test_a_normaliser_that_cannot_be_undone_is_refused_by_name(env, name):
+    with pytest.raises(UserError, match=f"wrapped in {name},"):
+        Agent(env)
+
+
+class Cue(gymnasium.Env):
+    """Episodes of one step. `show(bit, noise)` is the observation, and naming the bit earns 1."""
+
+    action_space = COIN
+
+    def __init__(self, observation_space, show):
+        self.observation_space, self.show = observation_space, show
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bit = int(self.np_random.integers(2))
+        self.obs = self.show(self.bit, self.np_random.random(self.observation_space.shape))
+        return self.obs.astype(self.observation_space.dtype), {}
+
+    def step(self, action):
+        return self.obs.astype(self.observation_space.dtype), float(action == self.bit), True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("space", "show"),
+    [
+        (Box(0, 1e-9, (1,)), lambda bit, noise: 1e-9 * (bit / 2 + noise / 5)),
+        (Box(0, np.inf, (1,)), lambda bit, noise: 1e25 * (bit / 2 + noise / 5)),
+        (Box(0, 1e7, (1,), np.float64), lambda bit, noise: 5_412_345 + 0.15 * bit + 0.05 * noise),
+        (Box(0, 2**40, (1,), np.int64), lambda bit, noise: 1_700_000_000 + 4 * bit + 2 * noise),
+        (Box(0, 255, (8, 8, 2)), lambda bit, noise: noise * (255, 0) + (0, 0.6 + 0.8 * bit)),
+        (Box(0, 65535, (1, 8, 8), np.uint16), lambda bit, noise: 500 + 40 * bit + 10 * noise),
+    ],
+    ids=["tiny", "huge", "map coordinate", "timestamp", "colour and depth", "millimetres of depth"],
+)
+def test_an_observation_is_learned_from_in_any_unit(space, show):
+    agent = Agent(lambda: Cue(space, show), num_envs=4, num_steps=16, update_epochs=3, num_minibatches=2).learn(384)
+    assert agent.evaluate(20).summary["mean_return"] == 1
+
+
+@pytest.mark.parametrize(
+    ("space", "ends"),
+    [
+        (Box(2.4e9, 2.5e9, (1,), np.float64), [2.4e9, 2.5e9]),
+        (Box(0, 1e12, (1,), np.float64), [0, 1e12]),
+        (Box(-1e10, 1e10, (1,)), [-1, 1]),
+        (Box(0, np.finfo(np.float32).max, (1,)), [0, 2]),
+    ],
+)
+def test_a_large_bound_counts_unless_it_stands_for_none(space, ends):
+    assert ActionDecoder(space, rescale=True).batch(torch.tensor([[-1.0], [1.0]])).ravel().tolist() == ends
+
+
+def test_maniskill_envs_train_plain_and_in_their_vector_wrapper(vulkan):
+    from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
+
+    def make():
+        return gymnasium.make("StackCubeSO101-v0", obs_mode="state_dict", max_episode_steps=3)
+
+    for source in make, ManiSkillVectorEnv(env := make()):
+        with Agent(source, **TINY, **({"num_envs": 2} if source is make else {})) as agent:
+            summary = agent.learn(16).evaluate(2).summary
+        assert (summary["mean_steps"], summary["success_rate"]) == (3, 0)
+    env.step(agent.act(env.reset(seed=0)[0]))

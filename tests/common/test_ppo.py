@@ -4,6 +4,7 @@ import gymnasium
 import pytest
 import torch
 
+from common.batch import Batch
 from common.config import PPOConfig
 from common.distributions import Categorical
 from common.envs.gymnasium import GymnasiumEnvs
@@ -11,7 +12,7 @@ from common.errors import RunError
 from common.model import ActorCritic, Prediction, SeparateActorCritic
 from common.normalizer import Normalizer
 from common.optimizer import Optimizer, split_evenly
-from common.ppo import PPO, Batch
+from common.ppo import PPO
 from common.rollout import Collector
 from tests.common.toys import HEADS, CopyTheCue, Counter, Tiny
 

@@ -14,7 +14,7 @@ from common.logs.progress_csv import read_rows
 from common.run import budget
 from common.run import folder as run_folder
 from common.run.seeds import Stream, derive_seed
-from common.storage.files import atomic_write
+from common.storage.files import atomic_write, partial_path, remove_partial_files
 from tests.common.toys import ToyLearner, toy_config, train_toy
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -34,6 +34,7 @@ def test_a_run_folder_holds_everything_and_best_is_the_best(tmp_path, monkeypatc
     assert len(list(tmp_path.glob("checkpoints/step_*.pt"))) == 4
     assert load_checkpoint(tmp_path, "toy").run["global_step"] == 64
     assert torch.load(tmp_path / "checkpoints/last.pt", weights_only=True)["run"]["global_step"] == 128
+    assert EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["tensors"] == ["settings/text_summary"]
     assert json.loads((tmp_path / "config.json").read_text())["settings"]["ppo"]["num_envs"] == 8
     # A value is in the rows that measured it, and is not repeated in the others.
     assert [row.get("validation/score") for row in read_rows(tmp_path / "progress.csv")][:4] == [None, 0.1, None, 0.9]
@@ -147,3 +148,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         temporary.write_text("half")
         raise OSError("the disk is full")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["good"]
+
+
+def test_what_a_killed_process_left_is_removed_and_what_a_living_one_writes_stays(tmp_path):
+    (tmp_path / "scenes" / ".scene.99999999.partial").mkdir(parents=True)
+    (tmp_path / ".last.pt.99999999.partial").touch()
+    partial_path(tmp_path / "last.pt").touch()
+    remove_partial_files(tmp_path)
+    assert set(tmp_path.rglob("*")) == {tmp_path / "scenes", partial_path(tmp_path / "last.pt")}

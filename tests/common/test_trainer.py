@@ -14,7 +14,7 @@ from common.errors import UserError
 from common.logs.progress_csv import read_rows
 from common.ppo import PPO
 from common.rollout import Collector
-from common.run import Run, heartbeat
+from common.run import Run, heartbeat, validation
 from common.run.trainer import Trainer
 from tests.common.toys import CopyTheCue, Counter, Tiny, toy_config
 
@@ -31,6 +31,7 @@ class ToyTrainer(Trainer):
         super().__init__(Run("toy", config, launch), {"model": model})
         self.ppo, self.collector = PPO(model, config.ppo), Collector(CopyTheCue(8), self.run.env_seed)
         self.validations, self.stop_at, self.rounds = iter(validations), stop_at, 0
+        self.seeds, self.weights = [], []
 
     def iterate(self, progress):
         rollout, metrics = self.ppo.iterate(self.collector, progress)
@@ -41,6 +42,8 @@ class ToyTrainer(Trainer):
         return rollout.size, metrics | {"round": self.rounds, "measured": self.rounds}
 
     def evaluate(self, episodes, seed):
+        self.seeds.append(seed)
+        self.weights.append(self.ppo.model.actor[0].weight.sum().item())
         return dict(zip(("success_rate", "mean_steps"), next(self.validations, (0.5, 1.0)), strict=True))
 
     def stateful(self):
@@ -51,20 +54,49 @@ def validated_steps(folder):
     return [row["global_step"] for row in read_rows(folder / "progress.csv") if "validation/score" in row]
 
 
+def best_step(folder):
+    return load_checkpoint(folder, "toy").run["global_step"]
+
+
 @pytest.mark.parametrize(
-    ("better", "worse"),
+    ("rates", "best"),
     [
-        ((0.9, 200, 100), (0.1, 0, 100)),
-        ((0.9, 200, 100), (0.5, 0, 100)),
-        ((0.99, 40, 2000), (1.0, 40, 16)),
-        ((1.0, 40, 100), (1.0, 47, 100)),
-        ((0.01, 200, 100), (0.0, 5, 100)),
+        ([0.6, 0.55], 128),
+        # Where the first validation is far better, both policies are tested again: the earlier, then the later.
+        ([0.9, 0.5, 0.55, 0.5], 128),
+        ([0.9, 0.5, 0.9, 0.85], 128),
+        ([0.9, 0.5, 0.9, 0.5], 64),
     ],
 )
-def test_success_ranks_first_then_certainty_and_speed(tmp_path, better, worse):
-    trainer, names = ToyTrainer(toy_config(tmp_path)), ("success_rate", "mean_steps", "episodes")
-    first, second = (trainer.score(dict(zip(names, figures, strict=True))) for figures in (better, worse))
-    assert first > second
+def test_an_earlier_policy_is_best_only_if_it_wins_a_retest_too(tmp_path, monkeypatch, rates, best):
+    monkeypatch.setattr(validation, "_PILOT_EPISODES", 100)
+    trainer = ToyTrainer(toy_config(tmp_path, eval_share=0.5), validations=[(rate, 1.0) for rate in rates])
+    trainer.train()
+    assert best_step(tmp_path) == best
+    assert len(set(trainer.seeds)) == 1 + (len(rates) == 4)
+    first, last = trainer.weights[:2]
+    assert trainer.weights == [first, last, first, last][: len(rates)]
+    assert trainer.ppo.model.actor[0].weight.sum().item() == last != first
+
+
+def test_best_keeps_up_with_a_run_that_is_stopped_between_validations(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        ToyTrainer(toy_config(tmp_path, eval_share=0.5), validations=[(1.0, 1.0)], stop_at=7).train()
+    assert best_step(tmp_path) == 112
+    ToyTrainer(toy_config(tmp_path, eval_share=0.5), RESUME, [(0.0, 1.0), (1.0, 1.0), (0.0, 1.0)]).train()
+    assert best_step(tmp_path) == 64
+
+
+def test_a_run_can_validate_before_it_learns(tmp_path):
+    ToyTrainer(toy_config(tmp_path, eval_share=1, eval_at_start=True)).train()
+    assert validated_steps(tmp_path) == [0, 128]
+
+
+def test_a_run_resumes_after_a_spreadsheet_saved_its_progress(tmp_path):
+    ToyTrainer(toy_config(tmp_path, eval_share=1)).train()
+    (tmp_path / "progress.csv").write_text((tmp_path / "progress.csv").read_text().replace(",", ";"))
+    ToyTrainer(toy_config(tmp_path, eval_share=1, total_timesteps=160), RESUME).train()
+    assert validated_steps(tmp_path) == [128, 160]
 
 
 def test_intervals_can_count_episodes(tmp_path, monkeypatch):
@@ -92,15 +124,6 @@ def test_an_extended_run_validates_at_the_shares_of_its_new_budget(tmp_path):
     trainer.train()
     assert validated_steps(tmp_path) == [32, 64, 96, 128, 256, 384, 512]
     assert trainer.rounds == 32
-
-
-def test_a_best_checkpoint_that_was_scored_by_another_rule_is_scored_again(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(ToyTrainer, "score", lambda trainer, figures: 100.0)
-        ToyTrainer(toy_config(tmp_path, eval_share=1, eval_episodes=16)).train()
-    config = toy_config(tmp_path, total_timesteps=176, eval_freq=1, eval_episodes=16)
-    ToyTrainer(config, RESUME, [(0.25, 1.0), (0.75, 1.0), (0.5, 1.0)], stop_at=11).train()
-    assert load_checkpoint(tmp_path, "toy").run["global_step"] == 160
 
 
 def test_a_signal_in_the_last_iteration_lets_the_run_finish(tmp_path, caplog):
