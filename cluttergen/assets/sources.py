@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
-from trimesh.visual import TextureVisuals
 
 from common.errors import UserError
 from common.geometry.meshes import Model, join
-from common.geometry.model import Material
 from common.geometry.urdf import Urdf
 
 Friction = dict[str, float]
@@ -74,7 +72,7 @@ def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) 
         pieces += [shape.apply_transform(pose) for shape in shapes]
         frictions += [{tag: values[link] for tag, values in contacts.items() if link in values}] * len(shapes)
         for geometry in urdf.geometries(link, "visual"):
-            visuals += [_painted(piece, geometry.paint).apply_transform(pose) for piece in geometry.model.pieces]
+            visuals += [piece.apply_transform(pose) for piece in geometry.model.pieces]
             if colour := geometry.colour:
                 colour_areas[colour] += sum(piece.area for piece in geometry.model.pieces)
         inertial = urdf.links[link].inertial
@@ -126,15 +124,6 @@ def joint_positions(urdf: Urdf, scale: float, chosen: dict[str, float]) -> dict[
 def _travels(urdf: Urdf, scale: float) -> dict[str, float]:
     """PyBullet scales a slide's travel with the body."""
     return {joint.name: scale if joint.type == "prismatic" else 1.0 for joint in urdf.joints}
-
-
-def _painted(piece: trimesh.Trimesh, paint: tuple[float, ...] | None) -> trimesh.Trimesh:
-    """As in PyBullet, a `<material>`'s colour replaces a mesh's own. White does not, and a texture stays."""
-    material = getattr(piece.visual, "material", None)
-    materials = getattr(material, "materials", [material])
-    if paint not in (None, (1, 1, 1)) and not any(getattr(each, "baseColorTexture", None) for each in materials):
-        piece.visual = TextureVisuals(material=Material(paint))
-    return piece
 
 
 def _unstated_mass_kg(urdf: Urdf, link: str) -> float:

@@ -1,6 +1,5 @@
 """The files beside the scenes that describe their objects."""
 
-import io
 import os
 import re
 from collections.abc import Callable
@@ -15,7 +14,8 @@ from scipy.spatial.transform import Rotation
 from cluttergen.assets.object_asset import ObjectAsset, contact_xml
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.sources import convex_hull
-from cluttergen.graphics.looks import WHITE, Look, Part
+from cluttergen.formats.visual_files import detailed_parts, part_files
+from cluttergen.graphics.visual_mesh import WHITE, VisualMesh
 from common.geometry.meshes import obj_bytes
 
 _URDF = """<robot name="object"><link name="body">{contact}
@@ -60,7 +60,9 @@ def locate_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, Asse
     return asset_files
 
 
-def asset_contents(item: ObjectAsset, asset: AssetFiles, look_of: Callable[[ObjectAsset], Look]) -> dict[str, bytes]:
+def asset_contents(
+    item: ObjectAsset, asset: AssetFiles, visual_of: Callable[[ObjectAsset], VisualMesh]
+) -> dict[str, bytes]:
     """The files of an item's folder that a scene's JSON needs, by name."""
     files = {"visual.obj": obj_bytes([item.visual])}
     if asset.source != str(asset.folder / "model.urdf"):
@@ -69,44 +71,13 @@ def asset_contents(item: ObjectAsset, asset: AssetFiles, look_of: Callable[[Obje
     angles = pybullet.getEulerFromQuaternion(Rotation.from_matrix(item.body_from_source).inv().as_quat())
     origin, contact = f'xyz="{words(item.centre_of_mass_m)}" rpy="{words(angles)}"', contact_xml(item.friction)
     visuals = _VISUAL.format(origin=f"<origin {origin}/>", stem="visual", material="colour", colour=words(item.colour))
-    if parts := detailed_parts(item, look_of(item)):
+    if parts := detailed_parts(item, visual_of(item)):
         files |= part_files(parts)
         colours = {stem: words(WHITE if part.has_vertex_colours else part.colour) for stem, part in parts.items()}
         visuals = "\n".join(_VISUAL.format(origin="", stem=stem, material=stem, colour=colours[stem]) for stem in parts)
     inertia = item.inertia[np.triu_indices(3)]
     urdf = _URDF.format(*inertia, origin=origin, mass=item.mass_kg, visuals=visuals, contact=contact)
     return files | {"model.urdf": urdf.encode()}
-
-
-def detailed_parts(item: ObjectAsset, look: Look) -> dict[str, Part]:
-    """The parts by the stems of their files, or none if visual.obj in the item's colour already shows all there is."""
-    first, *others = look.parts
-    if others or first.texture or first.has_vertex_colours or len(first.faces) != len(item.visual_faces):
-        return {f"visual_{index}": part for index, part in enumerate(look.parts)}
-    return {}
-
-
-def part_files(parts: dict[str, Part]) -> dict[str, bytes]:
-    """An OBJ for each part, since PyBullet and MuJoCo give a mesh one material. They are in the source's frame."""
-    files = {}
-    for stem, part in parts.items():
-        content, corner = io.BytesIO(), "%d//%d"
-        if part.texture and part.uv is not None:
-            files[texture_name(stem, part)], corner = part.texture, "%d/%d/%d"
-            files[f"{stem}.mtl"] = f"newmtl {stem}\nKd 1 1 1\nmap_Kd {texture_name(stem, part)}\n".encode()
-            np.savetxt(content, part.uv, "vt %.6f %.6f", header=f"mtllib {stem}.mtl\nusemtl {stem}", comments="")
-        columns = np.hstack([part.vertices, part.vertex_colours]) if part.has_vertex_colours else part.vertices
-        # MuJoCo refuses a mesh of under four vertices.
-        columns = np.resize(columns, (max(len(columns), 4), columns.shape[1]))
-        np.savetxt(content, columns, "v" + " %.6f" * columns.shape[1])
-        np.savetxt(content, part.normals, "vn %.4f %.4f %.4f")
-        np.savetxt(content, (part.faces + 1).repeat(corner.count("%"), axis=1), "f" + f" {corner}" * 3)
-        files[f"{stem}.obj"] = content.getvalue()
-    return files
-
-
-def texture_name(stem: str, part: Part) -> str:
-    return f"{stem}.{part.image_format.replace('jpeg', 'jpg')}"
 
 
 def words(numbers: Any) -> str:

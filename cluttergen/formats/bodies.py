@@ -8,7 +8,7 @@ import trimesh
 
 from cluttergen.assets.sources import Source, from_urdf, solid
 from cluttergen.formats.scene_files import BodyEntry, BoxEntry, source_path
-from cluttergen.graphics.looks import Look, cached_look
+from cluttergen.graphics.visual_mesh import VisualMesh, cached_visual
 from common.geometry.urdf import Urdf
 from common.storage.files import content_hash
 
@@ -30,7 +30,7 @@ class Body(NamedTuple):
         return cls(entry.name or urdf.stem, urdf, entry.scale, tuple(sorted(entry.joints.items())))
 
     def fingerprint(self) -> str:
-        """A hash of all that `read` depends on, wherever the files lie."""
+        """A hash of its URDF and its meshes, wherever the files lie."""
         files = Urdf(self.urdf).files() if self.urdf else []
         return content_hash(json.dumps([self.scale, self.joints, self.half_extents]).encode(), *files)
 
@@ -39,5 +39,9 @@ class Body(NamedTuple):
             return solid([trimesh.creation.box([2 * half for half in self.half_extents])])
         return from_urdf(Urdf(self.urdf), self.scale, dict(self.joints))
 
-    def look(self, fingerprint: str) -> Look:
-        return cached_look(fingerprint, lambda: self.read().look)
+    def textures(self) -> str:
+        """A hash of the images that the URDF itself names, which `fingerprint` leaves out."""
+        return content_hash(*(Urdf(self.urdf).textures() if self.urdf else []))
+
+    def look(self, fingerprint: str) -> VisualMesh:
+        return cached_visual(fingerprint + self.textures(), lambda: self.read().look)

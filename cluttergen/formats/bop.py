@@ -15,8 +15,8 @@ from cluttergen.assets.simplification import hull_vertices
 from cluttergen.formats.grey_png import grey_png
 from cluttergen.graphics.atlas import texture_atlas
 from cluttergen.graphics.camera import Camera
-from cluttergen.graphics.looks import Look, encode
 from cluttergen.graphics.renderer import Silhouette, View
+from cluttergen.graphics.visual_mesh import VisualMesh, encode
 
 DEPTH_SCALE = 0.2
 """Millimetres for each step of a depth image, which so reaches 13 m."""
@@ -35,13 +35,13 @@ def camera_info(lens: Camera) -> dict[str, float]:
     return {"fx": fx, "fy": fy, "cx": cx, "cy": cy, **size, "depth_scale": DEPTH_SCALE}
 
 
-def model_origin(look: Look) -> np.ndarray:
+def model_origin(look: VisualMesh) -> np.ndarray:
     """A model is centred on its bounding box. This is where, in metres in the source's frame."""
     vertices = look.vertices.astype(float)
     return (vertices.min(0) + vertices.max(0)) / 2
 
 
-def model_info(name: str, look: Look) -> dict[str, Any]:
+def model_info(name: str, look: VisualMesh) -> dict[str, Any]:
     vertices = look.vertices.astype(float)
     sizes, hull = 1000 * np.ptp(vertices, axis=0), 1000 * hull_vertices(vertices)
     figures = {"diameter": max(cdist(block, hull).max() for block in np.array_split(hull, len(hull) // 256 + 1))}
@@ -50,7 +50,7 @@ def model_info(name: str, look: Look) -> dict[str, Any]:
     return {key: round(float(value), 4) for key, value in figures.items()} | {"name": name}
 
 
-def model_files(obj_id: int, look: Look) -> dict[str, bytes]:
+def model_files(obj_id: int, look: VisualMesh) -> dict[str, bytes]:
     """The PLY, after its texture if it has one. It is ASCII, which every version of bop_toolkit reads."""
     stem, files, parts = f"obj_{obj_id:06d}", {}, look.parts
     header = ["ply", "format ascii 1.0"]

@@ -15,7 +15,7 @@ from cluttergen.formats.asset_files import AssetFiles, asset_contents
 from cluttergen.formats.gltf import Node, glb_bytes
 from cluttergen.formats.mjcf import mjcf_bytes, mjcf_files
 from cluttergen.formats.usd import usd_bytes, usd_files
-from cluttergen.graphics.looks import Look, look_of
+from cluttergen.graphics.visual_mesh import VisualMesh, visual_of
 from cluttergen.task.region import Scene
 from common.geometry.model import Model
 
@@ -25,7 +25,7 @@ _KEPT_LOOKS = 64
 class Exporter:
     def __init__(self, physics: Physics, asset_files: dict[ObjectAsset, AssetFiles]) -> None:
         self._physics, self._asset_files = physics, asset_files
-        self._look = functools.lru_cache(_KEPT_LOOKS)(look_of)
+        self._look = functools.lru_cache(_KEPT_LOOKS)(visual_of)
 
     def asset(self, item: ObjectAsset, formats: Collection[str]) -> dict[str, bytes]:
         """The files of an item's folder that scenes in these formats refer to, by name."""
@@ -49,7 +49,9 @@ class Exporter:
         """The support and the objects, with the poses that the scene's file gives them."""
         shape = scene.support.shape
         if shape is None:
-            nodes = [Node("0_table", Look.from_model(Model([scene.support.mesh])).painted(supports.COLOUR), AT_ORIGIN)]
+            nodes = [
+                Node("0_table", VisualMesh.from_model(Model([scene.support.mesh])).painted(supports.COLOUR), AT_ORIGIN)
+            ]
         else:
             nodes = [Node(f"0_{shape.name}", self._look(shape), self._asset_files[shape].body_from_source)]
         for index, (item, pose) in enumerate(scene.placed, 1):

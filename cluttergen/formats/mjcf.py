@@ -12,8 +12,9 @@ from cluttergen.assets.physics import DEFAULT_FRICTION, GRAVITY
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.sources import Friction, convex_hull, principal_axes
 from cluttergen.config import Physics
-from cluttergen.formats.asset_files import AssetFiles, detailed_parts, part_files, words
-from cluttergen.graphics.looks import Look, encode
+from cluttergen.formats.asset_files import AssetFiles, words
+from cluttergen.formats.visual_files import detailed_parts, part_files
+from cluttergen.graphics.visual_mesh import VisualMesh, encode
 from cluttergen.task.region import Scene
 from common.geometry.meshes import obj_bytes
 
@@ -21,7 +22,7 @@ _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _VISUAL_ONLY = {"contype": "0", "conaffinity": "0"}
 
 
-def mjcf_files(item: ObjectAsset, look: Look, physics: Physics) -> dict[str, bytes]:
+def mjcf_files(item: ObjectAsset, look: VisualMesh, physics: Physics) -> dict[str, bytes]:
     """More files for an item's folder. MuJoCo makes one hull of a mesh file, and reads no JPEG."""
     parts = detailed_parts(item, look)
     files = {f"{physics}_{index}.obj": obj_bytes([convex_hull(hull)]) for index, hull in enumerate(item.hulls(physics))}
@@ -36,7 +37,7 @@ def mjcf_bytes(
     scene: Scene,
     physics: Physics,
     asset_files: dict[ObjectAsset, AssetFiles],
-    look_of: Callable[[ObjectAsset], Look],
+    visual_of: Callable[[ObjectAsset], VisualMesh],
 ) -> bytes:
     """Each object is one free body, with the shapes that the scene was judged on."""
     root, add = ElementTree.Element("mujoco", model=title), ElementTree.SubElement
@@ -50,7 +51,7 @@ def mjcf_bytes(
             f"{physics}_{index}": {"group": "3"} | _friction(friction, is_support=body is world)
             for index, friction in enumerate(item.hull_frictions(physics))
         }
-        asset, parts = asset_files[item], detailed_parts(item, look_of(item))
+        asset, parts = asset_files[item], detailed_parts(item, visual_of(item))
         for stem, part in parts.items():
             material = {"material": str(asset.folder / stem)} if part.texture else {"rgba": words((*part.colour, 1))}
             shapes[stem] = _VISUAL_ONLY | material | _placing(asset.body_from_source)

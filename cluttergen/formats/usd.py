@@ -11,8 +11,9 @@ from cluttergen.assets.physics import DEFAULT_FRICTION, GRAVITY
 from cluttergen.assets.poses import AT_ORIGIN, Pose
 from cluttergen.assets.sources import convex_hull, principal_axes
 from cluttergen.config import Physics
-from cluttergen.formats.asset_files import AssetFiles, texture_name
-from cluttergen.graphics.looks import Look, Part
+from cluttergen.formats.asset_files import AssetFiles
+from cluttergen.formats.visual_files import texture_name
+from cluttergen.graphics.visual_mesh import Submesh, VisualMesh
 from cluttergen.task.region import Scene
 from common.geometry.colours import srgb_to_linear
 
@@ -22,7 +23,7 @@ _BINDING = "MaterialBindingAPI"
 Lines = list[str]
 
 
-def usd_files(item: ObjectAsset, asset: AssetFiles, look: Look, physics: Physics) -> dict[str, bytes]:
+def usd_files(item: ObjectAsset, asset: AssetFiles, look: VisualMesh, physics: Physics) -> dict[str, bytes]:
     """More files for an item's folder: its textures, and one rigid body in the source's frame. A support is static."""
     source_from_body, files, content = asset.body_from_source.inverse(), {}, []
     if item.mass_kg:
@@ -93,7 +94,7 @@ def _table(half_extents: tuple[float, ...]) -> Lines:
     ]
 
 
-def _visual(name: str, part: Part) -> Lines:
+def _visual(name: str, part: Submesh) -> Lines:
     path, by_vertex = f"/Body/{name}_material", ' (interpolation = "vertex")'
     mesh = [
         *_triangles(part.vertices, part.faces),

@@ -17,8 +17,8 @@ from cluttergen.generation.scene_folder import add_files, scene_path
 from cluttergen.graphics import backdrop
 from cluttergen.graphics.camera import Camera
 from cluttergen.graphics.drawables import Drawable
-from cluttergen.graphics.looks import Look
 from cluttergen.graphics.renderer import Renderer
+from cluttergen.graphics.visual_mesh import VisualMesh
 
 _FOCAL_SHARE = 0.96
 """Of the image's longer side, which then spans 55°."""
@@ -68,7 +68,7 @@ class ViewMaker:
         unfinished.rename(self._folder.scene(number))
         return 1
 
-    def _look(self, body: Body) -> Look:
+    def _look(self, body: Body) -> VisualMesh:
         return body.look(self._catalogue.fingerprints[body]).painted(colour_from_name(body.name))
 
     def _prepare(self, body: Body) -> tuple[list[Drawable], tuple[float, ...]]:

@@ -1,24 +1,25 @@
-"""One texture for all the parts of a look, for a format that allows no more."""
+"""One texture for all the parts of a visual mesh, for a format that allows no more."""
 
 import math
 
 import numpy as np
 from PIL import Image
 
-from cluttergen.graphics.looks import MAX_TEXTURE_SIDE, Look, Part
+from cluttergen.graphics.baking import MAX_TEXTURE_SIDE
+from cluttergen.graphics.visual_mesh import Submesh, VisualMesh
 
 _PADDING = 2
 """Texels round each part's, so that filtering does not mix in its neighbour's."""
 
 
-def texture_atlas(look: Look) -> tuple[Image.Image, np.ndarray]:
+def texture_atlas(visual: VisualMesh) -> tuple[Image.Image, np.ndarray]:
     """The image, and UVs within 0..1 for the vertices of all parts. A part with no texture gets its mean colour."""
-    first, *others = look.parts
+    first, *others = visual.parts
     if not others and first.uv is not None and 0 <= first.uv.min() <= first.uv.max() <= 1:
         return first.image(), first.uv
-    columns = math.ceil(math.sqrt(sum(part.uv is not None for part in look.parts)))
+    columns = math.ceil(math.sqrt(sum(part.uv is not None for part in visual.parts)))
     side = min(MAX_TEXTURE_SIDE, 2 * MAX_TEXTURE_SIDE // columns)
-    cells, corners = [_cell(part, side) for part in look.parts], {}
+    cells, corners = [_cell(part, side) for part in visual.parts], {}
     left = top = bottom = width = 0
     for index in sorted(range(len(cells)), key=lambda index: -len(cells[index][0])):
         rows, wide, _ = cells[index][0].shape
@@ -33,7 +34,7 @@ def texture_atlas(look: Look) -> tuple[Image.Image, np.ndarray]:
     return atlas, spots * (1, -1) + (0, 1)
 
 
-def _cell(part: Part, side: int) -> tuple[np.ndarray, np.ndarray]:
+def _cell(part: Submesh, side: int) -> tuple[np.ndarray, np.ndarray]:
     """The stretch of a repeating texture that a part uses, and each vertex's column and row in it."""
     if part.uv is None:
         swatch = np.full((2 * _PADDING, 2 * _PADDING, 3), np.round(np.multiply(part.colour, 255)), np.uint8)

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from cluttergen.assets.poses import Pose
-from cluttergen.graphics.looks import Part
 from cluttergen.graphics.shading import Mesh
+from cluttergen.graphics.visual_mesh import Submesh
 from common.geometry.colours import srgb_to_linear
 
 _LEVELS = 9
@@ -24,7 +24,7 @@ class Drawable(NamedTuple):
     mipmaps: list[np.ndarray]
 
     @classmethod
-    def from_part(cls, part: Part, largest_texture: int) -> Self:
+    def from_part(cls, part: Submesh, largest_texture: int) -> Self:
         if part.uv is None:
             return cls(part.vertices, part.faces, part.normals, srgb_to_linear(part.vertex_colours), [])
         image = part.image()

@@ -15,6 +15,8 @@ def crease_normals(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray,
 
     Vertices that a texture's seam has split share their normal.
     """
+    if not len(faces):
+        return faces.ravel(), faces, np.zeros((0, 3))
     crosses = trimesh.triangles.cross(vertices[faces])
     directions = _unit(crosses)
     # A corner also stands for the edge from it to the next corner of its face.
@@ -31,6 +33,20 @@ def crease_normals(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray,
     sums = np.column_stack([np.bincount(fans, axis.repeat(3)) for axis in crosses.T])
     _, first, new_faces = np.unique(faces.ravel() * np.int64(faces.size) + fans, return_index=True, return_inverse=True)
     return faces.ravel()[first], new_faces.reshape(-1, 3), _unit(sums[fans[first]])
+
+
+def two_sided_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """[faces]: which have a reversed face in the same place, even if a polygon's two sides were cut differently."""
+    corners = trimesh.grouping.unique_rows(vertices)[1][faces]
+    angles = np.nan_to_num(trimesh.triangles.angles(vertices[faces]))
+    weighted = angles[..., None] * _unit(trimesh.triangles.cross(vertices[faces]))[:, None]
+    # Round a vertex of a two-sided sheet, the normals cancel when each is weighted by its corner's angle.
+    sums = np.column_stack([np.bincount(corners.ravel(), axis) for axis in weighted.reshape(-1, 3).T])
+    cancels = np.linalg.norm(sums, axis=1) < 0.02 * np.bincount(corners.ravel(), angles.ravel())
+    same = trimesh.grouping.unique_rows(np.sort(corners, axis=1))[1]
+    winding = np.sign(corners - np.roll(corners, 1, axis=1)).sum(1)
+    has_twin = np.abs(np.bincount(same, winding)) < np.bincount(same, np.abs(winding))
+    return cancels[corners].all(1) | has_twin[same]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from common.geometry.formats.stl import is_binary_stl as is_binary_stl
 from common.geometry.mesh_files import check_size as check_size
 from common.geometry.mesh_files import read_bytes
 from common.geometry.model import MAX_MESH_BYTES as MAX_MESH_BYTES
-from common.geometry.model import MeshError, Model
+from common.geometry.model import MeshError, Model, is_far_from_origin
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 
@@ -34,8 +34,11 @@ _FORMATS = {
 MESH_SUFFIXES = tuple(_FORMATS)
 
 
-def read_model(path: Path) -> Model:
-    """Read a mesh file of any format in `MESH_SUFFIXES`."""
+def read_model(path: Path, keep_origin: bool = False) -> Model:
+    """Read a mesh file of any format in `MESH_SUFFIXES`.
+
+    A model that is very far from its origin, as a scan in map coordinates is, is centred on it unless `keep_origin`.
+    """
     reader = _reader(path)
     with _naming_faults(path):
         model = reader.read(path, read_bytes(path))
@@ -43,6 +46,10 @@ def read_model(path: Path) -> Model:
             raise MeshError("has no triangles; export it again as a mesh")
         if model.metres_per_unit is not None and not 0 < model.metres_per_unit < np.inf:
             raise MeshError(f"states a unit of {model.metres_per_unit} m; export it again")
+    corners = np.vstack([piece.bounds for piece in pieces])
+    if not keep_origin and is_far_from_origin(corners):
+        for piece in pieces:
+            piece.vertices = piece.vertices - (corners.min(0) + corners.max(0)) / 2
     return Model(pieces, model.metres_per_unit, model.up_axis)
 
 

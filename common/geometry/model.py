@@ -1,6 +1,5 @@
 """What a mesh file holds, and how the readers assemble it."""
 
-import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,20 +7,23 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import trimesh
-from numpy.typing import ArrayLike
-from trimesh.visual import ColorVisuals, TextureVisuals
-from trimesh.visual.material import MultiMaterial, PBRMaterial
+from trimesh.visual import TextureVisuals
+from trimesh.visual.material import MultiMaterial
 
-from common.geometry.colours import srgb_to_linear
+from common.geometry.materials import Colour, Material, rgb
 
 MAX_MESH_BYTES = 500_000_000
 MAX_FACES = 10_000_000
 MAX_NODES = 100_000
 CUT_SHORT = "is cut short; copy or export it again"
 NO_VERTEX = "has a face with a vertex that is not there, so it may be cut short; export it again"
+VERTEX_COLOURS = "colours"
+"""The key in a piece's `vertex_attributes` of 8-bit sRGB colours, which stand in for those of its materials."""
+
+_FAR_SIZES = 1000
+_COARSEST_STEP = 0.005
 
 Axis = Literal["x", "y", "z"]
-Colour = tuple[float, float, float]
 Indexed = tuple[np.ndarray, np.ndarray]
 """Values [n, channels], and the row [triangles, 3] that each corner takes."""
 
@@ -35,7 +37,7 @@ class Model:
     """What a mesh file holds, in its own axes and units."""
 
     pieces: list[trimesh.Trimesh]
-    """One for each object, group or node. Its `visual` has UVs and materials, or else vertex colours."""
+    """One for each object, group or node. Its `visual` has any UVs and materials. See also `VERTEX_COLOURS`."""
     metres_per_unit: float | None = None
     """As the file or its format states it."""
     up_axis: Axis | None = None
@@ -45,45 +47,21 @@ class Model:
         """The plain colour that covers the most area, in sRGB. None if a texture or no colour does."""
         areas: Counter[Colour | None] = Counter()
         for piece in self.pieces:
-            visual: Any = piece.visual
-            if visual.kind != "texture":
-                colour = _rgb(np.median(visual.vertex_colors, axis=0) / 255) if visual.defined else None
-                areas[colour] += piece.area
-            elif isinstance(visual.material, MultiMaterial):
-                shares = np.bincount(visual.face_materials, piece.area_faces)
-                for material, area in zip(visual.material.materials, shares, strict=True):
-                    areas[material.plain_colour] += area
-            else:
-                areas[visual.material.plain_colour] += piece.area
+            surfaces, colours = materials_of(piece), piece.vertex_attributes.get(VERTEX_COLOURS)
+            if colours is not None and all(material.baseColorTexture is None for material, _ in surfaces):
+                areas[rgb(np.median(colours, axis=0) / 255)] += piece.area
+                continue
+            for material, faces in surfaces:
+                areas[material.plain_colour] += piece.area_faces[faces].sum()
         return areas.most_common(1)[0][0]
 
     def shapes(self) -> list[trimesh.Trimesh]:
-        """New copies of the pieces with no look, and with the vertices that texture seams split welded again."""
+        """New copies of the pieces with no materials, and with the vertices that texture seams split welded again."""
         shapes = [trimesh.Trimesh(piece.vertices.copy(), piece.faces.copy(), process=False) for piece in self.pieces]
         for shape, piece in zip(shapes, self.pieces, strict=True):
-            if piece.visual and piece.visual.defined:
+            if has_appearance(piece):
                 shape.merge_vertices()
         return shapes
-
-
-class Material(PBRMaterial):
-    """A glTF material, made from an sRGB colour. Its images are decoded when their pixels are first used."""
-
-    def __init__(self, colour: ArrayLike | None = None, alpha: float = 1.0, **properties: Any) -> None:
-        rgb = (1.0, 1.0, 1.0) if colour is None else _rgb(colour)
-        factor = np.append(srgb_to_linear(rgb), np.clip(alpha, 0, 1))
-        super().__init__(baseColorFactor=factor, **{"metallicFactor": 0.0} | properties)
-        # A colour under a texture only tints it, even if the image is missing.
-        self.plain_colour = rgb if colour is not None and "baseColorTexture" not in properties else None
-
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self.copy()
-
-    def copy(self) -> Self:
-        """Share the images, since copying one would decode it."""
-        twin = copy.copy(self)
-        twin._data = dict(self._data)
-        return twin
 
 
 @dataclass(frozen=True)
@@ -106,8 +84,8 @@ class Surface:
             if rows.size and not 0 <= rows.min() <= rows.max() < len(values):
                 raise MeshError(NO_VERTEX)
             _, first, key = np.unique(key * len(values) + rows.ravel(), return_index=True, return_inverse=True)
-        looks = [None if look is None else look[0][look[1].ravel()[first]] for look in (uv, colours)]
-        return cls(points[0][points[1].ravel()[first]], key.reshape(-1, 3), looks[0], looks[1], material)
+        spots, tints = (None if given is None else given[0][given[1].ravel()[first]] for given in (uv, colours))
+        return cls(points[0][points[1].ravel()[first]], key.reshape(-1, 3), spots, tints, material)
 
 
 def make_piece(surfaces: Sequence[Surface], transform: np.ndarray | None = None) -> trimesh.Trimesh:
@@ -125,25 +103,53 @@ def make_piece(surfaces: Sequence[Surface], transform: np.ndarray | None = None)
         raise MeshError("has vertices that are not finite; export it again")
 
     materials = [surface.material for surface in surfaces]
-    is_textured = any(material and material.baseColorTexture is not None for material in materials)
-    has_colours = not is_textured and any(surface.colours is not None for surface in surfaces)
-    look = np.zeros((len(vertices), 0))
-    if has_colours:
-        look = np.vstack([_vertex_colours(surface) for surface in surfaces])
-    elif any(surface.uv is not None for surface in surfaces):
-        look = np.vstack([np.zeros((len(s.vertices), 2)) if s.uv is None else np.nan_to_num(s.uv) for s in surfaces])
-    kept, rows = trimesh.grouping.unique_rows(np.hstack([vertices, look]), keep_order=True)
+    attributes = {"position": vertices}
+    if any(surface.uv is not None for surface in surfaces):
+        uv = [np.zeros((len(s.vertices), 2)) if s.uv is None else np.nan_to_num(s.uv) for s in surfaces]
+        attributes["uv"] = np.vstack(uv)
+    if any(map(_shows_vertex_colours, surfaces)):
+        attributes["colour"] = np.vstack([_vertex_colours(surface) for surface in surfaces])
+    kept, rows = trimesh.grouping.unique_rows(np.hstack(list(attributes.values())), keep_order=True)
 
-    visual: ColorVisuals | TextureVisuals | None = None
-    if has_colours:
-        visual = ColorVisuals(vertex_colors=np.round(255 * look[kept].clip(0, 1)).astype(np.uint8))
-    elif look.size or any(materials):
+    piece = trimesh.Trimesh(vertices[kept], rows[faces], process=False)
+    if "colour" in attributes:
+        piece.vertex_attributes[VERTEX_COLOURS] = np.round(255 * attributes["colour"][kept].clip(0, 1)).astype(np.uint8)
+    if "uv" in attributes or any(materials):
         filled = [material or Material() for material in materials]
-        visual = TextureVisuals(look[kept] if look.size else None, filled[0])
+        piece.visual = visual = TextureVisuals(attributes["uv"][kept] if "uv" in attributes else None, filled[0])
         if len(filled) > 1:
             visual.material = MultiMaterial(filled)
             visual.face_materials = np.repeat(np.arange(len(filled)), [len(surface.faces) for surface in surfaces])
-    return trimesh.Trimesh(vertices[kept], rows[faces], visual=visual, process=False)
+    return piece
+
+
+def has_appearance(piece: trimesh.Trimesh) -> bool:
+    return isinstance(piece.visual, TextureVisuals) or VERTEX_COLOURS in piece.vertex_attributes
+
+
+def materials_of(piece: trimesh.Trimesh) -> list[tuple[Material, np.ndarray]]:
+    """Each material of a piece, with the rows of its faces."""
+    visual: Any = piece.visual
+    material = visual.material if isinstance(visual, TextureVisuals) else Material()
+    if isinstance(material, MultiMaterial):
+        return [(each, np.flatnonzero(visual.face_materials == row)) for row, each in enumerate(material.materials)]
+    return [(material, np.arange(len(piece.faces)))]
+
+
+def is_far_from_origin(points: np.ndarray) -> bool:
+    """Whether single precision, which simulators and renderers use, would visibly round these points [n, 3]."""
+    return len(points) > 0 and np.abs(points).max() > _FAR_SIZES * np.ptp(points, axis=0).max()
+
+
+def check_precision(points: np.ndarray) -> None:
+    """Refuse points [n, 3] that a file has stored in single precision so far out that their shape is lost."""
+    if points.dtype.itemsize == 4 and points.dtype.kind == "f" and len(points) and np.abs(points).max() > 100:
+        step, size = np.spacing(np.abs(points).max()), np.ptp(points, axis=0).max()
+        if step > _COARSEST_STEP * size:
+            raise MeshError(
+                f"is so far from its origin that its 32-bit coordinates are rounded to steps of {step:.2g}, on a size "
+                f"of {size:.2g}; move it to the origin and export it again"
+            )
 
 
 def check_counts(faces: int, nodes: int = 0) -> None:
@@ -154,12 +160,12 @@ def check_counts(faces: int, nodes: int = 0) -> None:
         raise MeshError(f"has more than {MAX_NODES:,} groups, nodes or copies; join them, or export one object")
 
 
+def _shows_vertex_colours(surface: Surface) -> bool:
+    material = surface.material
+    return surface.colours is not None and (not material or not material.baseColorTexture or material.has_vertex_tint)
+
+
 def _vertex_colours(surface: Surface) -> np.ndarray:
-    if surface.colours is not None:
+    if surface.colours is not None and _shows_vertex_colours(surface):
         return np.nan_to_num(surface.colours[:, :3])
-    return np.tile((surface.material and surface.material.plain_colour) or (1.0, 1.0, 1.0), (len(surface.vertices), 1))
-
-
-def _rgb(colour: ArrayLike) -> Colour:
-    red, green, blue = np.nan_to_num(np.asarray(colour, float)).clip(0, 1)[:3].tolist()
-    return red, green, blue
+    return np.tile((surface.material and surface.material.colour) or (1.0, 1.0, 1.0), (len(surface.vertices), 1))

@@ -24,9 +24,19 @@ from trimesh.visual import TextureVisuals
 
 from common.errors import UserError
 from common.geometry.axes import Z_UP_FROM
+from common.geometry.materials import Material, texture_tint
 from common.geometry.mesh_files import check_size, open_image
 from common.geometry.meshes import model_files, read_model
-from common.geometry.model import MAX_MESH_BYTES, Material, Model
+from common.geometry.model import (
+    MAX_MESH_BYTES,
+    VERTEX_COLOURS,
+    Model,
+    Surface,
+    has_appearance,
+    make_piece,
+    materials_of,
+)
+from common.geometry.uv_maps import box_uv, wrapped_uv
 
 MAX_URDF_BYTES = 5_000_000
 MAX_LINKS, MAX_SHAPES = 1000, 10_000
@@ -43,7 +53,7 @@ class Geometry(NamedTuple):
     """A `<visual>` or `<collision>`, in metres."""
 
     model: Model
-    """Its pieces have the `<material>`'s colour and texture, where they have no look of their own."""
+    """Its pieces have the `<material>`'s texture or colour, as PyBullet draws them."""
     colour: tuple[float, ...] | None
     """The `<material>`'s colour or else the mesh's own, in sRGB."""
     paint: tuple[float, ...] | None
@@ -122,12 +132,17 @@ class Urdf:
         """The URDF, its meshes and their side files."""
         return [self.path, *(file for mesh in self.meshes() for file in model_files(mesh))]
 
+    def textures(self) -> list[Path]:
+        """The images that its own materials name, and that are there."""
+        names = (texture.get("filename", "") for texture in self.xml.iterfind(".//material/texture"))
+        return [path for name in names if (path := _find(self.path, name))]
+
     def _geometry(self, element: yourdfpy.Visual | yourdfpy.Collision) -> Geometry:
         mesh, round_shape, own = element.geometry.mesh, element.geometry.cylinder, getattr(element, "material", None)
         match element.name:
             case "mesh":
                 path = self._mesh(mesh.filename)
-                model = read_model(path)
+                model = read_model(path, keep_origin=True)
                 # RViz and PyBullet apply a COLLADA file's unit, but not its up axis. RViz turns glTF upright.
                 upright = Z_UP_FROM["z" if path.suffix.lower() == ".dae" else model.up_axis or "z"]
                 transform = np.diag([*mesh.scale * (model.metres_per_unit or 1.0), 1]) @ upright
@@ -148,11 +163,12 @@ class Urdf:
         paint, image = next(paints, None), open_image(next(filter(None, images), None))
         # White on a mesh is only what exporters put under its own materials.
         colour = Model(pieces).colour if mesh and paint in (None, (1, 1, 1)) else paint
-        for piece in pieces:
-            if image is not None and (uv := getattr(piece.visual, "uv", None)) is not None:
-                piece.visual = TextureVisuals(uv, Material(paint, baseColorTexture=image))
-            elif paint is not None and not (piece.visual and piece.visual.defined):
-                piece.visual = TextureVisuals(material=Material(paint))
+        alpha = next((float(material.color.rgba[3]) for material in materials if material.color), 1.0)
+        if image is not None:
+            material = Material(texture_tint(paint), alpha, baseColorTexture=image)
+            pieces = [_textured(piece, element.name, material) for piece in pieces]
+        elif paint is not None:
+            pieces = [_painted(piece, paint, alpha) for piece in pieces]
         return Geometry(Model([piece.apply_transform(element.origin) for piece in pieces]), colour, paint)
 
     def _mesh(self, filename: str) -> Path:
@@ -183,6 +199,25 @@ class Urdf:
                 copy.append(self._checked(child, lower="0", upper="0"))
         copy.append(ElementTree.Element("origin"))  # A default, since yourdfpy reads only the first.
         return copy
+
+
+def _textured(piece: trimesh.Trimesh, shape: str, material: Material) -> trimesh.Trimesh:
+    """The piece with a `<material>`'s texture. One that has no UVs gets those that suit its shape."""
+    if (uv := getattr(piece.visual, "uv", None)) is not None:
+        return make_piece([Surface(piece.vertices, piece.faces, uv, material=material)])
+    corners = box_uv(piece) if shape in ("box", "mesh") else wrapped_uv(piece, by_latitude=shape == "sphere")
+    indexed = corners.reshape(-1, 2), np.arange(piece.faces.size)
+    return make_piece([Surface.from_corners((piece.vertices, piece.faces), indexed, None, material)])
+
+
+def _painted(piece: trimesh.Trimesh, paint: tuple[float, ...], alpha: float) -> trimesh.Trimesh:
+    """As in PyBullet, a `<material>`'s colour replaces a mesh's own. White does not, and a texture stays."""
+    own = [material for material, _ in materials_of(piece)]
+    if not has_appearance(piece) or (paint != (1, 1, 1) and not any(material.baseColorTexture for material in own)):
+        finish = {"metallicFactor": own[0].metallicFactor, "roughnessFactor": own[0].roughnessFactor}
+        piece.visual = TextureVisuals(material=Material(paint, alpha, **finish))
+        piece.vertex_attributes.pop(VERTEX_COLOURS, None)
+    return piece
 
 
 def named_meshes(urdf: Path) -> list[Path]:

@@ -16,7 +16,7 @@ import cluttergen
 from cluttergen.assets.preparation import load_pool
 from cluttergen.config import TaskConfig
 from cluttergen.generation import generate
-from cluttergen.graphics.looks import look_of
+from cluttergen.graphics.visual_mesh import visual_of
 from common.errors import UserError
 from common.sim.bullet import Client
 from tests.cluttergen.model_files import BLOCK, BLUE, GREEN, RED, YELLOW, joint, link, robot, write, write_textured
@@ -174,7 +174,7 @@ def test_a_label_of_one_triangle_with_a_jpeg_loads_in_mujoco(tmp_path, scenes_of
 def test_an_object_whose_file_has_changed_since_its_checkpoint_is_plain(tmp_path, caplog):
     (item,) = load_pool(TaskConfig(objects=write_textured(tmp_path, "lost")))
     write_textured(tmp_path, "lost", lid=PURPLE)
-    (part,) = look_of(item).parts
+    (part,) = visual_of(item).parts
     assert (part.texture, part.colour) == (None, item.colour)
     assert part.vertices.max(0) == pytest.approx([0.05, 0.04, 0.04])
     assert "lost gets one plain colour" in caplog.text

@@ -13,13 +13,16 @@ from xml.etree import ElementTree
 import collada
 import numpy as np
 
+from common.geometry.materials import Material, Wrap, phong_roughness
 from common.geometry.mesh_files import find_side_file, open_image
-from common.geometry.model import Axis, Material, MeshError, Model, Surface, check_counts, make_piece
+from common.geometry.model import Axis, MeshError, Model, Surface, check_counts, is_far_from_origin, make_piece
 from common.geometry.polygons import triangulate
 
 _UP_AXES: dict[str, Axis] = {"X_UP": "x", "Y_UP": "y", "Z_UP": "z"}
 _UNUSED = ("asset", "library_animations", "library_cameras", "library_lights", "instance_camera", "instance_light")
-_LOOKS = ("library_images", "library_effects", "library_materials", "bind_material")
+_WRAPS: dict[str, Wrap] = {"CLAMP": "clamp", "BORDER": "clamp", "MIRROR": "mirror"}
+_FAR_OFFSET = 100
+_MATERIALS = ("library_images", "library_effects", "library_materials", "bind_material")
 
 
 def read(path: Path, content: bytes) -> Model:
@@ -41,7 +44,7 @@ def read(path: Path, content: bytes) -> Model:
         node, pose = waiting.pop()
         check_counts(0, visited := visited + 1)
         if isinstance(node, collada.scene.Node):
-            pose = pose @ node.matrix
+            pose = pose @ _matrix(node)
             waiting += [(child, pose) for child in reversed(node.children)]
         elif isinstance(node, collada.scene.GeometryNode):
             instances.append((node.geometry, {bound.symbol: bound.target for bound in node.materials}, pose))
@@ -57,7 +60,7 @@ def read(path: Path, content: bytes) -> Model:
     pieces = []
     for geometry, materials, pose in instances:
         primitives = [one for one in geometry.primitives if len(one) and not isinstance(one, collada.lineset.LineSet)]
-        pieces.append(make_piece([_surface(one, material(materials.get(one.material))) for one in primitives], pose))
+        pieces.append(make_piece([_surface(one, materials.get(one.material), material) for one in primitives], pose))
     return Model(pieces, metres, _UP_AXES.get(up_axis, "y"))
 
 
@@ -80,7 +83,7 @@ def _load(root: ElementTree.Element) -> collada.Collada:
     """
     with contextlib.suppress(collada.DaeError):
         return _load_without(root, _UNUSED)
-    return _load_without(root, _LOOKS)
+    return _load_without(root, _MATERIALS)
 
 
 def _load_without(root: ElementTree.Element, tags: tuple[str, ...]) -> collada.Collada:
@@ -89,23 +92,62 @@ def _load_without(root: ElementTree.Element, tags: tuple[str, ...]) -> collada.C
     return collada.Collada(io.BytesIO(ElementTree.tostring(root)))
 
 
-def _surface(primitive: Any, material: Material | None) -> Surface:
-    corners = primitive.vertex_index.ravel()
+def _matrix(node: Any) -> np.ndarray:
+    """A node's transform. pycollada reads in single precision, so a large offset is read again from its text."""
+    if np.abs(node.matrix[:3, 3]).max() < _FAR_OFFSET:
+        return node.matrix
+    matrix = np.eye(4)
+    for transform in getattr(node, "node", node).transforms:
+        step = transform.matrix.astype(float)
+        if isinstance(transform, collada.scene.MatrixTransform):
+            step = np.fromstring(transform.xmlnode.text, sep=" ").reshape(4, 4)
+        elif isinstance(transform, collada.scene.TranslateTransform):
+            step[:3, 3] = np.fromstring(transform.xmlnode.text, sep=" ")
+        matrix = matrix @ step
+    return matrix
+
+
+def _surface(primitive: Any, stated: Any, material: Callable[[Any], Material | None]) -> Surface:
+    corners, vertices = primitive.vertex_index.ravel(), primitive.vertex
+    if is_far_from_origin(vertices):  # Single precision has rounded them.
+        text = primitive.sources["VERTEX"][0][4].xmlnode.findtext("{*}float_array")
+        vertices = np.fromstring(text, sep=" ").reshape(vertices.shape)
     sizes = np.asarray(getattr(primitive, "vcounts", np.full(len(corners) // 3, 3)))
-    triangles, _ = triangulate(primitive.vertex, corners, sizes)
+    triangles, _ = triangulate(vertices, corners, sizes)
     uv = colours = None
     if primitive.texcoordset:
-        uv = primitive.texcoordset[0][:, :2], primitive.texcoord_indexset[0].ravel()[triangles]
+        uv = _placed(primitive.texcoordset[0][:, :2], stated), primitive.texcoord_indexset[0].ravel()[triangles]
     for offset, _, _, _, source in primitive.sources.get("COLOR", [])[:1]:
         colours = source.data, primitive.index[..., offset].ravel()[triangles]
-    return Surface.from_corners((primitive.vertex, corners[triangles]), uv, colours, material)
+    return Surface.from_corners((vertices, corners[triangles]), uv, colours, material(stated))
+
+
+def _placed(uv: np.ndarray, stated: Any) -> np.ndarray:
+    """UVs with the repeats and the offset that Maya and 3ds Max write beside a texture."""
+    if not stated or not isinstance(texture := stated.effect.diffuse, collada.material.Map):
+        return uv
+    repeats, offset = (
+        [float(texture.xmlnode.findtext(f".//{{*}}{name}{axis}", default)) for axis in "UV"]
+        for name, default in (("repeat", "1"), ("offset", "0"))
+    )
+    return uv * repeats + offset
 
 
 def _material(stated: Any, image: Callable[[str], Any]) -> Material:
-    diffuse = stated.effect.diffuse
-    if isinstance(diffuse, collada.material.Map):
-        return Material(name=stated.name, baseColorTexture=image(diffuse.sampler.surface.image.path or ""))
-    return Material(diffuse, name=stated.name)
+    effect, properties = stated.effect, {"name": stated.name}
+    if isinstance(effect.shininess, float) and isinstance(effect.specular, tuple) and any(effect.specular[:3]):
+        properties["roughnessFactor"] = phong_roughness(effect.shininess)
+    if isinstance(effect.transparent, collada.material.Map) and effect.opaque_mode == "A_ONE":
+        properties["alpha_image"] = image(effect.transparent.sampler.surface.image.path or "")
+    colour = effect.diffuse
+    # A surface that is shown unlit has its colour as emitted light.
+    if colour is None or (isinstance(colour, tuple) and not any(colour[:3])):
+        colour = effect.emission or colour
+    if not isinstance(colour, collada.material.Map):
+        return Material(colour, **properties)
+    modes = (colour.sampler.xmlnode.findtext(f".//{{*}}wrap_{axis}", "").strip() for axis in "st")
+    properties["wrap"] = tuple(_WRAPS.get(mode, "repeat") for mode in modes)
+    return Material(baseColorTexture=image(colour.sampler.surface.image.path or ""), **properties)
 
 
 def _find_image(path: Path, uri: str) -> Path | None:

@@ -14,14 +14,16 @@ from scipy.spatial.transform import Rotation
 
 from common.geometry.colours import linear_to_srgb
 from common.geometry.formats.gltf_buffers import Buffers, Json
+from common.geometry.materials import FAINT_ALPHA, Material, Wrap
 from common.geometry.mesh_files import open_image
-from common.geometry.model import Material, MeshError, Model, Surface, check_counts, make_piece
+from common.geometry.model import MeshError, Model, Surface, check_counts, check_precision, make_piece
 from common.geometry.polygons import fan, strip
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 _DRACO, _INSTANCING = "KHR_draco_mesh_compression", "EXT_mesh_gpu_instancing"
 _SHAPE_EXTENSIONS = (_DRACO, _INSTANCING, "KHR_mesh_quantization", "EXT_meshopt_compression", "KHR_meshopt_compression")
-_LOOK_EXTENSIONS = ("materials", "texture", "lights", "techniques")
+_APPEARANCE_EXTENSIONS = ("materials", "texture", "lights", "techniques")
+_WRAPS: dict[int | None, Wrap] = {33071: "clamp", 33648: "mirror"}
 
 
 def read(path: Path, content: bytes) -> Model:
@@ -29,7 +31,7 @@ def read(path: Path, content: bytes) -> Model:
     buffers = Buffers(path, content)
     document = buffers.document
     for name in document.get("extensionsRequired", []):
-        if name not in _SHAPE_EXTENSIONS and name.split("_")[1] not in _LOOK_EXTENSIONS:
+        if name not in _SHAPE_EXTENSIONS and name.split("_")[1] not in _APPEARANCE_EXTENSIONS:
             raise MeshError(f"needs the glTF extension {name}; export it without that")
     placed = _place_nodes(document)
     drawn = [(node, pose) for index, pose in placed if "mesh" in (node := document["nodes"][index])]
@@ -117,6 +119,7 @@ def _surface(
     mode = _TRIANGLES if _DRACO in primitive.get("extensions", {}) else primitive.get("mode", _TRIANGLES)
     faces = indices.reshape(-1, 3) if mode == _TRIANGLES else {_STRIP: strip, _FAN: fan}[mode](indices)
     vertices = attributes["POSITION"]
+    check_precision(vertices)
     weights = node.get("weights", document["meshes"][node["mesh"]].get("weights", []))
     for weight, target in zip(weights, primitive.get("targets", []), strict=False):
         if weight and "POSITION" in target:
@@ -124,12 +127,13 @@ def _surface(
     if "skin" in node:
         vertices = _skinned(buffers, document["skins"][node["skin"]], poses, vertices, attributes)
 
-    stated = _base_colour(document["materials"][primitive["material"]]) if "material" in primitive else {}
-    uv, colours = _uv(attributes, stated.get("baseColorTexture", {})), attributes.get("COLOR_0")
+    stated = _metallic_roughness(document["materials"][primitive["material"]]) if "material" in primitive else {}
+    uv = _uv(attributes, stated.get("baseColorTexture") or stated.get("metallicRoughnessTexture", {}))
+    colours = attributes.get("COLOR_0")
     if colours is not None:
         colours = linear_to_srgb(colours[:, :3] * stated.get("baseColorFactor", (1, 1, 1))[:3])
-    looks = [None if look is None else (look, faces) for look in (uv, colours)]
-    surface = Surface.from_corners((vertices, faces), looks[0], looks[1], None)
+    spots, tints = (None if values is None else (values, faces) for values in (uv, colours))
+    surface = Surface.from_corners((vertices, faces), spots, tints, None)
     return replace(surface, material=material(primitive["material"])) if "material" in primitive else surface
 
 
@@ -157,27 +161,43 @@ def _uv(attributes: dict[str, np.ndarray], texture: Json) -> np.ndarray | None:
     return uv * (1, -1) + (0, 1)
 
 
-def _base_colour(material: Json) -> Json:
-    """The material's metallic-roughness part, or what stands for it in the older specular-glossiness model."""
+def _metallic_roughness(material: Json) -> Json:
+    """The material's metallic-roughness part, or what stands for it in other kinds of material."""
     older = material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness", {})
-    renamed = {key.replace("diffuse", "baseColor"): value for key, value in older.items() if "diffuse" in key}
-    return renamed | material.get("pbrMetallicRoughness", {})
+    stated = {key.replace("diffuse", "baseColor"): value for key, value in older.items() if "diffuse" in key}
+    if older and "specularGlossinessTexture" not in older:
+        stated |= {"metallicFactor": 0.0, "roughnessFactor": 1 - older.get("glossinessFactor", 1)}
+        if _is_black(stated) and max(specular := older.get("specularFactor", (1, 1, 1))) > 0.3:
+            stated |= {"metallicFactor": 1.0, "baseColorFactor": [*specular, 1]}
+    stated |= material.get("pbrMetallicRoughness", {})
+    # Scans that are meant to be shown unlit have their colours as emitted light, on black.
+    if _is_black(stated) and any(emitted := material.get("emissiveFactor", ())):
+        texture = {"baseColorTexture": material["emissiveTexture"]} if "emissiveTexture" in material else {}
+        return {"baseColorFactor": [*emitted, 1]} | texture
+    return stated
+
+
+def _is_black(stated: Json) -> bool:
+    return max(stated.get("baseColorFactor", (1,))[:3]) < 0.01
 
 
 def _material(document: Json, index: int, image: Callable[[int], Image.Image | None]) -> Material:
-    stated = document["materials"][index] | _base_colour(document["materials"][index])
-    plain = ("name", "metallicFactor", "roughnessFactor", "emissiveFactor", "alphaMode", "alphaCutoff", "doubleSided")
-    properties = {"metallicFactor": 1.0} | {key: stated[key] for key in plain if key in stated}
-    for kind in ("baseColor", "metallicRoughness", "normal", "occlusion", "emissive"):
-        if f"{kind}Texture" in stated:
-            texture = document["textures"][stated[f"{kind}Texture"]["index"]]
-            sources = [
-                entry["source"] for entry in (texture, *texture.get("extensions", {}).values()) if "source" in entry
-            ]
-            properties[f"{kind}Texture"] = image(sources[0]) if sources else None
-    if factor := stated.get("baseColorFactor"):
-        return Material(linear_to_srgb(factor[:3]), factor[3], **properties)
-    return Material(**properties)
+    stated = document["materials"][index] | _metallic_roughness(document["materials"][index])
+    properties = {key: stated[key] for key in ("name", "metallicFactor", "roughnessFactor") if key in stated}
+    # Both default to 1, but an exporter that writes neither knows nothing of the finish.
+    if stated.keys() & {"metallicFactor", "roughnessFactor", "metallicRoughnessTexture"}:
+        properties = {"metallicFactor": 1.0, "roughnessFactor": 1.0} | properties
+    for key in stated.keys() & {"baseColorTexture", "metallicRoughnessTexture"}:
+        texture = document["textures"][stated[key]["index"]]
+        sources = [each["source"] for each in (texture, *texture.get("extensions", {}).values()) if "source" in each]
+        properties[key] = image(sources[0]) if sources else None
+        if key == "baseColorTexture" and "sampler" in texture:
+            sampler = document["samplers"][texture["sampler"]]
+            properties["wrap"] = tuple(_WRAPS.get(sampler.get(axis), "repeat") for axis in ("wrapS", "wrapT"))
+    cutoff = {"MASK": stated.get("alphaCutoff", 0.5), "BLEND": FAINT_ALPHA}.get(stated.get("alphaMode", ""), 0.0)
+    factor = stated.get("baseColorFactor")
+    colour, alpha = (linear_to_srgb(factor[:3]), factor[3]) if factor else (None, 1.0)
+    return Material(colour, alpha, cutoff, has_vertex_tint=True, **properties)
 
 
 def _image(buffers: Buffers, index: int) -> Image.Image | None:

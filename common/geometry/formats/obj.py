@@ -2,18 +2,18 @@
 
 import functools
 import re
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import numpy as np
 import tinyobjloader
 import trimesh
 
 from common.errors import notice
+from common.geometry.formats.mtl import MtlMaterial
 from common.geometry.mesh_files import decode, find_side_file, open_image, read_bytes
-from common.geometry.model import CUT_SHORT, NO_VERTEX, Material, MeshError, Model, Surface, check_counts, make_piece
+from common.geometry.model import CUT_SHORT, NO_VERTEX, MeshError, Model, Surface, check_counts, make_piece
 from common.geometry.polygons import lacks_last_digits, triangulate
 
 
@@ -22,7 +22,7 @@ def read(path: Path, content: bytes) -> Model:
     check_counts(content.count(b"\nf"), max(content.count(b"\no"), content.count(b"\ng")))
     text = _plain_lines(content)
     libraries = _libraries(path, text)
-    reader = _parse(text, libraries)
+    reader, stated = _parse(text, libraries)
     meshes = [shape.mesh for shape in reader.GetShapes() if shape.mesh.num_face_vertices]
     if not meshes:
         return Model([])
@@ -40,7 +40,9 @@ def read(path: Path, content: bytes) -> Model:
     _check_ending(path, text, trimesh.Trimesh(vertices, corners[triangles], process=False), corners, sizes)
 
     image = functools.cache(lambda name: open_image(_find_image(libraries, name)))
-    materials = [*(_material(stated, image) for stated in reader.GetMaterials()), None]
+    # Exporters confuse `d` with `Tr`, its opposite, so a file in which everything is invisible means that nothing is.
+    is_opaque = not any(parsed.dissolve for parsed in reader.GetMaterials())
+    materials = [*(each.material(image, is_opaque) for each in stated), None]
     piece_ids = np.repeat(np.arange(len(meshes)), [len(mesh.num_face_vertices) for mesh in meshes])
     keys = (piece_ids * len(materials) + material_ids % len(materials))[polygons]
     order = np.argsort(keys, kind="stable")
@@ -50,14 +52,18 @@ def read(path: Path, content: bytes) -> Model:
         uv = (uvs, uv_rows[chosen].clip(0)) if 0 <= uv_rows[chosen].max() < len(uvs) else None
         colour = None if colours is None else (colours, corners[chosen])
         piece, material = divmod(key, len(materials))
-        surfaces[piece].append(Surface.from_corners((vertices, corners[chosen]), uv, colour, materials[material]))
+        surface = Surface.from_corners((vertices, corners[chosen]), uv, colour, materials[material])
+        if surface.uv is not None and surface.material:
+            surface = replace(surface, uv=stated[material].mapped(surface.uv))
+        surfaces[piece].append(surface)
     # Last first, since stored scene folders know a pool by its vertices in that order.
     return Model([make_piece(group) for group in reversed(surfaces)])
 
 
 def side_files(path: Path, content: bytes) -> list[Path | None]:
     libraries = _libraries(path, _plain_lines(content))
-    return [*libraries, *(_find_image(libraries, m.diffuse_texname) for m in _parse("", libraries).GetMaterials())]
+    names = (name for m in _parse("", libraries)[0].GetMaterials() for name in (m.diffuse_texname, m.alpha_texname))
+    return [*libraries, *(_find_image(libraries, name) for name in names)]
 
 
 def _plain_lines(content: bytes) -> str:
@@ -68,9 +74,12 @@ def _plain_lines(content: bytes) -> str:
     return re.sub(r"\\ *\n", " ", re.sub(r" # .*", "\n", text))
 
 
-def _parse(text: str, libraries: list[Path]) -> tinyobjloader.ObjReader:
+def _parse(text: str, libraries: list[Path]) -> tuple[tinyobjloader.ObjReader, list[MtlMaterial]]:
     definitions = "".join(_plain_lines(read_bytes(library)) for library in libraries)
-    definitions = re.sub(r"\n(Kd|d) .*", lambda line: line[0].replace(",", "."), definitions)
+    # Some locales write a comma for the point. A name keeps its commas.
+    definitions = re.sub(r"(?:\n(?!newmtl|map_)\w+| -[so])(?: +[-\d,.]+(?=\s|$))+", _with_points, definitions)
+    # One number is a grey, which tinyobjloader would take for a red.
+    definitions = re.sub(r"\nKd +(\S+) *(?=\n|$)", r"\nKd \1 \1 \1", definitions)
     # tinyobjloader knows a material by the first word of its name.
     text, definitions = (
         re.sub(r"(usemtl|newmtl) (.*)", lambda line: f"{line[1]} {quote(line[2].strip())}", part)
@@ -78,9 +87,12 @@ def _parse(text: str, libraries: list[Path]) -> tinyobjloader.ObjReader:
     )
     reader, options = tinyobjloader.ObjReader(), tinyobjloader.ObjReaderConfig()
     options.triangulate = False
-    if not reader.ParseFromString("mtllib definitions" + text, definitions, options):
+    # It would take a texture's name for the third number of an option that gives two.
+    without_options = re.sub(r" -[sot]( +[-+\d.eE]+(?= ))+", "", definitions)
+    if not reader.ParseFromString("mtllib definitions" + text, without_options, options):
         raise MeshError(NO_VERTEX)
-    return reader
+    blocks = dict(reversed(re.findall(r"\nnewmtl (\S*)(.*?)(?=\nnewmtl |\Z)", definitions, re.DOTALL)))
+    return reader, [MtlMaterial(parsed, blocks.get(parsed.name, "")) for parsed in reader.GetMaterials()]
 
 
 def _coordinates(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -115,13 +127,8 @@ def _find_image(libraries: list[Path], name: str) -> Path | None:
     return next(filter(None, (find_side_file(library.parent, name) for library in libraries if name)), None)
 
 
-def _material(stated: tinyobjloader.material_t, image: Callable[[str], Any]) -> Material:
-    name, texture = unquote(stated.name), stated.diffuse_texname
-    if not texture:
-        return Material(stated.diffuse, stated.dissolve, name=name)
-    # Maya writes black under a texture, and means the texture alone.
-    tint = stated.diffuse if any(stated.diffuse) else None
-    return Material(tint, stated.dissolve, name=name, baseColorTexture=image(texture))
+def _with_points(numbers: re.Match[str]) -> str:
+    return numbers[0].replace(",", ".")
 
 
 def _check_ending(path: Path, text: str, whole: trimesh.Trimesh, corners: np.ndarray, sizes: np.ndarray) -> None:

@@ -11,11 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from common.geometry.materials import Material
 from common.geometry.mesh_files import decode, find_side_file, open_image
-from common.geometry.model import CUT_SHORT, Indexed, Material, MeshError, Model, Surface, check_counts, make_piece
+from common.geometry.model import (
+    CUT_SHORT,
+    Indexed,
+    MeshError,
+    Model,
+    Surface,
+    check_counts,
+    check_precision,
+    is_far_from_origin,
+    make_piece,
+)
 from common.geometry.polygons import lacks_last_digits, triangulate
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
+_RGB_NAMES = (("red", "green", "blue"), ("diffuse_red", "diffuse_green", "diffuse_blue"), ("r", "g", "b"))
 _UV_NAMES = (("s", "t"), ("u", "v"), ("texture_u", "texture_v"))
 
 
@@ -39,6 +51,9 @@ def read(path: Path, content: bytes) -> Model:
         stored = [_Property(p.name, double, None if p.length is None else double) for p in properties]
         table, at = _read_table(body, at, count, stored if isinstance(body, memoryview) else properties)
         tables[name] = table | {p.name: table[p.name].astype(p.value) for p in properties}
+        # Text keeps all its digits, whatever type the header gives them.
+        if name == "vertex" and is_far_from_origin(np.column_stack([table[axis] for axis in "xyz"])):
+            tables[name] |= {axis: table[axis] for axis in "xyz"}
     if isinstance(body, memoryview) and at < len(body):
         raise MeshError("has more numbers than its header states; export it again")
 
@@ -48,6 +63,7 @@ def read(path: Path, content: bytes) -> Model:
         return Model([])
     vertices, corners = np.column_stack([vertex[axis] for axis in "xyz"]), face[name].astype(np.int64)
     sizes = face[f"{name} lengths"]
+    check_precision(vertices)
     last_word = re.search(rb"\s(\d+)\Z", content[-20:]) if isinstance(body, memoryview) else None
     if last_word and lacks_last_digits(corners, sizes, last_word[1].decode()):
         raise MeshError(CUT_SHORT)
@@ -56,8 +72,10 @@ def read(path: Path, content: bytes) -> Model:
     uv: Indexed | None = next((found for names in _UV_NAMES if (found := _columns(vertex, names, faces))), None)
     if len(face.get("texcoord", ())) == 2 * len(corners):
         uv = face["texcoord"].reshape(-1, 2), triangles
-    rgb = ("red", "green", "blue")
-    colours = _columns(vertex, rgb, faces) or _columns(face, rgb, np.repeat(polygons, 3))
+    owners = (vertex, faces), (face, np.repeat(polygons, 3))
+    colours = next(
+        (found for table, rows in owners for rgb in _RGB_NAMES if (found := _columns(table, rgb, rows))), None
+    )
     if colours and (colours[0].dtype.kind != "f" or colours[0].max(initial=0) > 1):
         colours = colours[0] / (65535 if colours[0].dtype == np.uint16 else 255), colours[1]
 

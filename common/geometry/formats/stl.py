@@ -9,7 +9,7 @@ import numpy as np
 from trimesh.exchange.stl import load_stl_ascii
 
 from common.geometry.mesh_files import decode
-from common.geometry.model import CUT_SHORT, MeshError, Model, Surface, check_counts, make_piece
+from common.geometry.model import CUT_SHORT, MeshError, Model, Surface, check_counts, check_precision, make_piece
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
@@ -22,6 +22,7 @@ def read(path: Path, content: bytes) -> Model:
     if count <= room and not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         # Exporters that stream their facets leave the count at 0.
         solids = [np.frombuffer(content, _FACET, count or room, _HEADER_BYTES)["corners"].reshape(-1, 3)]
+        check_precision(solids[0])
     else:
         check_counts(0, content.count(b"endsolid"))
         solids = _ascii_solids(decode(content))

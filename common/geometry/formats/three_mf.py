@@ -15,10 +15,12 @@ from xml.parsers import expat
 
 import numpy as np
 
+from common.geometry.materials import Material, Wrap
 from common.geometry.mesh_files import open_image
-from common.geometry.model import MAX_MESH_BYTES, Material, MeshError, Model, Surface, check_counts, make_piece
+from common.geometry.model import MAX_MESH_BYTES, MeshError, Model, Surface, check_counts, make_piece
 
 _METRES = {"micron": 1e-6, "millimeter": 1e-3, "centimeter": 1e-2, "inch": 0.0254, "foot": 0.3048, "meter": 1.0}
+_WRAPS: dict[str | None, Wrap] = {"clamp": "clamp", "none": "clamp", "mirror": "mirror"}
 _PATH = "http://schemas.microsoft.com/3dmanufacturing/production/2015/06 path"
 
 _Attributes = dict[str, str]
@@ -69,8 +71,10 @@ class _Part:
             case "base" | "color":
                 code = (get("displaycolor") or get("color") or "#FFFFFF").lstrip("#")
                 resource.rows.append([channel / 255 for channel in bytes.fromhex(code[:6])])
-            case "object" | "basematerials" | "colorgroup" | "texture2d" | "texture2dgroup":
+            case "object" | "basematerials" | "colorgroup" | "texture2d" | "texture2dgroup" | "multiproperties":
                 self._open = self.resources[attributes["id"]] = _Resource(attributes)
+            case "multi":
+                resource.rows.append([float(row) for row in attributes["pindices"].split()])
             case "component":
                 resource.components.append(attributes)
             case "item":
@@ -124,14 +128,20 @@ def _surfaces(archive: zipfile.ZipFile, part: _Part, target: _Resource) -> list[
     surfaces = []
     for key in np.unique(triangles[:, 3]):
         chosen, group = triangles[triangles[:, 3] == key], part.resources.get(str(key), _Resource({}))
-        points = vertices, chosen[:, :3]
-        look = (np.array(group.rows), chosen[:, 4:]) if chosen[:, 4:].max() < len(group.rows) else None
+        points, rows = (vertices, chosen[:, :3]), chosen[:, 4:]
+        if layers := group.attributes.get("pids", "").split():  # Of several layers, the last is on top.
+            rows = np.array([[*row, *[0] * len(layers)][len(layers) - 1] for row in group.rows], int)[rows]
+            group = part.resources[layers[-1]]
+        values = (np.array(group.rows), rows) if rows.max() < len(group.rows) else None
         if texture := part.resources.get(group.attributes.get("texid", "")):
             try:
                 image = open_image(archive.read(_member(archive, texture.attributes["path"])))
             except KeyError:
                 image = None
-            surfaces.append(Surface.from_corners(points, look, None, Material(baseColorTexture=image)))
+            across, up = (_WRAPS.get(texture.attributes.get(f"tilestyle{axis}"), "repeat") for axis in "uv")
+            # In 3MF, alpha blends a layer with the one below, and never makes a hole.
+            material = Material(alpha_cutoff=0.0, wrap=(across, up), baseColorTexture=image)
+            surfaces.append(Surface.from_corners(points, values, None, material))
         else:
-            surfaces.append(Surface.from_corners(points, None, look, None))
+            surfaces.append(Surface.from_corners(points, None, values, None))
     return surfaces
