@@ -14,8 +14,10 @@ from common.errors import UserError
 _CHECKED = "TABLETOP_VULKAN_CHECKED"
 """Set once a driver has passed, so that worker processes do not try it again."""
 
+_PATIENCE_S = 120
 _PROBE = """
 import sapien, sys
+print("imported", flush=True)
 scene = sapien.Scene([sapien.render.RenderSystem(sapien.Device(sys.argv[1]))])
 sapien.render.RenderMaterial()
 """
@@ -59,10 +61,16 @@ def require_gpu_rendering(device: str) -> None:
 
 
 def _works(choice: dict[str, str], device: str = "cpu") -> bool:
+    """Whether SAPIEN renders with this driver. If it cannot even be imported, no driver is to blame."""
+    command = [sys.executable, "-c", _PROBE, device]
     try:
-        probe = subprocess.run(
-            [sys.executable, "-c", _PROBE, device], env=os.environ | choice, capture_output=True, timeout=120
-        )
-    except subprocess.TimeoutExpired:
+        probe = subprocess.run(command, env=os.environ | choice, capture_output=True, timeout=_PATIENCE_S)
+    except subprocess.TimeoutExpired as late:
+        if b"imported" not in (late.stdout or b""):
+            raise UserError(f"importing SAPIEN took over {_PATIENCE_S} s; try again on a less busy machine") from None
         return False
+    if b"imported" not in probe.stdout:
+        lines = probe.stderr.decode(errors="replace").strip().splitlines()
+        cause = lines[-1] if probe.returncode > 0 and lines else f"it ended with status {probe.returncode}"
+        raise UserError(f"SAPIEN cannot be imported ({cause}); install what it lacks, or reinstall sapien")
     return probe.returncode == 0
