@@ -17,7 +17,8 @@ from benchmarks import commands
 from common.checkpoint import load_checkpoint
 from common.errors import reporting_errors
 from common.run.seeds import Stream, derive_seed
-from stack_cube.config import PROJECT, DeployConfig, ExportConfig
+from stack_cube.config import PROJECT
+from stack_cube.config.deployment import DeployConfig, ExportConfig
 from stack_cube.deployment.controller import KEYS, Controller
 from stack_cube.deployment.onnx_export import export_onnx
 from stack_cube.deployment.rehearsal.robot import RehearsalRobot
@@ -74,10 +75,10 @@ def _checked(desks: int) -> dict[str, Any]:
     for seed in range(desks):
         with tempfile.TemporaryDirectory() as folder:
             tables.append(deploy(DeployConfig(rehearse=True, check_rig=True, seed=seed, out=folder)))
-            policy, controller = load_rig_policy(None, f"{folder}/rig.toml"), Controller(rig=f"{folder}/rig.toml")
+            controller = Controller(load_rig_policy(None, f"{folder}/rig.toml"))
         desk = derive_seed(Stream.EVALUATION, seed)
         with RehearsalRobot(given.rig, given.arm, desk, zero_error_deg=UNCHECKED_ZEROS_DEG) as robot:
-            towers += rehearse_attempt(robot, controller, policy)["success"]
+            towers += rehearse_attempt(robot, controller)["success"]
     _, fitted, true = np.array([[row.split()[1:] for row in table.splitlines()[2:8]] for table in tables], float).T
     errors = np.abs(fitted - true)
     return {

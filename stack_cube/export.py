@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from common.cli import commands
 from common.cli.flags import apply_flags
 from common.errors import reporting_errors
-from stack_cube.config import PROJECT, ExportConfig
+from stack_cube.config import PROJECT
+from stack_cube.config.deployment import ExportConfig
 
 
 def main(argv: Sequence[str] | None = None) -> None:

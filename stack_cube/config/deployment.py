@@ -25,12 +25,14 @@ class DeployConfig(Settings):
     """Use a MuJoCo model of the rig, with a real one's errors, and no hardware."""
     check_rig: bool = False
     """Or --check. Stack nothing: overlay the real and the simulated views, and fit the joints and the cameras."""
+    park: bool = False
+    """Stack nothing: fold the arm slowly, and turn its torque off. It needs no cameras."""
     checkpoint: str | None = None
     """A checkpoint file or a run folder that was trained with --rig. Default: the shipped one for the standard rig."""
     rig: str | None = None
     """A rig file, or `standard`. Default: the checkpoint's."""
     out: str | None = None
-    """A folder for videos and the rehearsal's table, or for what --check writes (default: rig_check)."""
+    """A folder for videos and the rehearsal's table, or for what --check writes (rig_check, or rehearsed_check)."""
     episodes: PositiveCount = 1
     """Attempts to rehearse, each on another desk."""
     seed: Count = 0

@@ -1,8 +1,7 @@
 """`deploy --check`: look at two cubes on known marks from many poses, and show and save the fitted rig."""
 
-import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,15 +9,17 @@ from PIL import Image, ImageDraw
 from scipy.optimize import least_squares
 from torch import Tensor
 
+from common.errors import UserError
 from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.assets.chain import Chain
-from stack_cube.deployment.controller import KEYS, Units, middle_square, read_images, read_positions
-from stack_cube.deployment.rig_fit import MARKS_M, View
+from stack_cube.deployment.controller import Units, middle_square, read_images, read_positions
+from stack_cube.deployment.motion import Mover
+from stack_cube.deployment.rig_fit import MARKS_M, Capture, find_roll_offset_deg, fit_rig
 from stack_cube.deployment.safety import Robot
 from stack_cube.deployment.silhouettes import seen_silhouette
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.sim.desk.webcams import Webcams
-from stack_cube.task.rig import Rig
+from stack_cube.task.rig import RECALIBRATE_ROLL, Rig
 
 # The tool's place, the hand's lean and the wrist's roll. The first round stays high, since its zeros may be far off.
 _ROUNDS = (
@@ -46,29 +47,45 @@ _ROUNDS = (
         (0.22, -0.05, 0.06, 0, 0),
     ],
 )
-_STEP_RAD, _SETTLING_STEPS, _JAW_RAD = 0.03, 12, 0.5
+_JAW_RAD, _LARGEST_ROLL_OFFSET_DEG = 0.5, 120
 _TILE, _OUTLINE_PIXELS = 288, 128
 
 
-def look(robot: Robot, policy: RigPolicy, rig: Rig, round_index: int) -> list[View]:
-    """Move the arm through a round of poses, by the zeros of `rig`, and keep what it sees at each."""
-    chain, units, views = Chain(policy.arm), Units(rig), []
-    command = units.to_angles(read_positions(robot.get_observation()))
-    poses = [_reach(chain, *pose) for pose in _ROUNDS[round_index]]
-    for index, pose in enumerate([torch.tensor(REST_POSE), *poses]):
-        goal = pose + chain.holding_torques(chain(pose[None]))[0] / rig.joints.gain_nm_per_rad
-        steps = int((goal - command).abs().max() / _STEP_RAD) + 1
-        for share in (torch.arange(1, steps + _SETTLING_STEPS * bool(index) + 1) / steps).clamp(max=1):
-            robot.send_action(dict(zip(KEYS, units.to_positions(command.lerp(goal, share)).tolist(), strict=True)))
-            robot.wait()
-            observation = robot.get_observation()
-        command = goal
-        if index:
-            views.append(see(policy, read_positions(observation), read_images(observation, rig)))
-    return views
+class RigCheck:
+    """`rigs` and `captures` hold what has been found so far, so that a check that fails still has its overlay."""
+
+    def __init__(self, policy: RigPolicy) -> None:
+        self._policy, self.rigs = policy, {"as given": policy.rig}
+        self.captures: list[Capture] = []
+
+    def run(self, robot: Robot) -> Rig:
+        # A roll whose zero is far off would be driven into its stop, so it stays still until its zero has been seen.
+        arm, rig = self._policy.arm, self._policy.rig
+        self._look(robot, rig, _ROUNDS[0][:3], hold_roll=True)
+        offset_deg = find_roll_offset_deg(arm, rig, self.captures)
+        if abs(offset_deg) > _LARGEST_ROLL_OFFSET_DEG:
+            raise UserError(f"wrist_roll's zero is about {abs(offset_deg):.0f}° off; {RECALIBRATE_ROLL}")
+        fitted = rig = rig.changed(joints={"offsets_deg": {"wrist_roll": offset_deg}})
+        Units(rig).require_unwrapped(self.captures[-1].positions)
+        for poses in _ROUNDS:
+            self._look(robot, fitted, poses)
+            self.rigs["as fitted"] = fitted = fit_rig(arm, rig, self.captures)
+        return fitted
+
+    def _look(self, robot: Robot, rig: Rig, poses: Sequence[tuple[float, ...]], hold_roll: bool = False) -> None:
+        """Move the arm through `poses`, by the zeros of `rig`, and keep what it sees at each."""
+        mover, chain = Mover(robot, rig, self._policy.arm), Chain(self._policy.arm)
+        targets = torch.stack([torch.tensor(REST_POSE), *(_reach(chain, *pose) for pose in poses)])
+        targets[:, 4] = mover.pose[4] if hold_roll else targets[:, 4].clamp(*rig.joints.roll_range_rad)
+        mover.move_to(targets[0], settle=False)
+        for target in targets[1:]:
+            mover.move_to(target)
+            self.captures.append(
+                see(self._policy, read_positions(mover.observation), read_images(mover.observation, rig))
+            )
 
 
-def see(policy: RigPolicy, positions: Tensor, images: list[Tensor]) -> View:
+def see(policy: RigPolicy, positions: Tensor, images: list[Tensor]) -> Capture:
     with torch.no_grad():
         detections = policy.detect(torch.stack([middle_square(image, policy.image_size) for image in images])[None])[0]
     squares = [middle_square(image, _OUTLINE_PIXELS).numpy() for image in images]
@@ -76,37 +93,23 @@ def see(policy: RigPolicy, positions: Tensor, images: list[Tensor]) -> View:
         [seen_silhouette(square, cube) for cube in cubes]
         for square, cubes in zip(squares, detections[:, :2].numpy(), strict=True)
     ]
-    return View(positions, images, detections, np.array(silhouettes))
+    return Capture(positions, images, detections, np.array(silhouettes))
 
 
-def draw_overlay(policy: RigPolicy, rigs: dict[str, Rig], view: View, path: Path) -> None:
+def draw_overlay(policy: RigPolicy, rigs: dict[str, Rig], capture: Capture, path: Path) -> None:
     """A row for each camera: its image, and that blended with the simulated view by each of `rigs`."""
-    real = [middle_square(image, _TILE).numpy() for image in view.images]
+    real = [middle_square(image, _TILE).numpy() for image in capture.images]
     columns = {"camera": np.vstack(real)}
     for name, rig in rigs.items():
         webcams, side_m = Webcams(rig, policy.arm, _TILE), rig.cubes.side_m
         cubes = [(*mark, side_m / 2, 1, 0, 0, 0, side_m) for mark in MARKS_M]
-        scene = np.concatenate([Units(rig).to_angles(view.positions).numpy(), *cubes])[None]
+        scene = np.concatenate([Units(rig).to_angles(capture.positions).numpy(), *cubes])[None]
         simulated = webcams.images(scene, webcams.nominal_desk(), np.random.default_rng(0))[0].flatten(0, 1).numpy()
         columns[name] = columns["camera"] // 2 + simulated // 2
     sheet = Image.fromarray(np.hstack(list(columns.values())))
     for index, name in enumerate(columns):
         ImageDraw.Draw(sheet).text((index * _TILE + 6, 4), name, "white", font_size=16, stroke_width=2, stroke_fill=0)
     sheet.save(path)
-
-
-def rig_as_toml(rig: Rig) -> str:
-    tables = rig.model_dump()
-    tables = {f"cameras.{name}": camera for name, camera in tables.pop("cameras").items()} | tables
-    tables["joints.offsets_deg"] = tables["joints"].pop("offsets_deg")
-    return "\n".join(
-        f"[{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
-        for name, table in tables.items()
-    )
-
-
-def _toml(value: Any) -> str:
-    return json.dumps(value if isinstance(value, str) else np.round(value, 4).tolist(), ensure_ascii=False)
 
 
 def _reach(chain: Chain, x_m: float, y_m: float, z_m: float, lean: float, roll: float) -> Tensor:

@@ -18,12 +18,14 @@ from stack_cube.assets.chain import register_constants
 from stack_cube.models.rig.planner import DONE, MEMORY_SIZE, PHASES, Memory
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.policy import load_rig_policy
-from stack_cube.task.rig import Rig
+from stack_cube.task.rig import RECALIBRATE_ROLL, Rig, require_real
 from stack_cube.task.rules import CONTROL_HZ
 
 KEYS = tuple(f"{joint}.pos" for joint in JOINTS)
 """LeRobot's names for the joints' positions: degrees for the arm, and 0 to 100 for the gripper."""
-_GRIPPER_RANGE_DEG = (-10, 100)
+_CLOSED_JAW_DEG = -10
+_WRAPPED_ROLL_RAD = math.radians(185)
+"""The roll's stops are at about 160°, so a larger angle means that its encoder has wrapped."""
 
 
 class Controller:
@@ -35,16 +37,21 @@ class Controller:
 
     hz = CONTROL_HZ
 
-    def __init__(self, checkpoint: str | Path | None = None, rig: str | Path | None = None) -> None:
-        policy = load_rig_policy(checkpoint, rig)
-        self._rig, self._image_size = policy.rig, policy.image_size
+    def __init__(self, checkpoint: str | Path | RigPolicy | None = None, rig: str | Path | None = None) -> None:
+        if not isinstance(checkpoint, RigPolicy):
+            checkpoint = load_rig_policy(checkpoint, rig)
+            require_real(checkpoint.rig)
+        self.policy = policy = checkpoint
+        self._units = Units(policy.rig)
         # A step is a thousand tiny operations, which take half as long without Python between them.
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             step, sizes = ControlStep(policy).eval(), [(policy.image_size, policy.image_size)] * 2
             self._step = torch.jit.freeze(torch.jit.trace(step, step.example_inputs(sizes), check_trace=False))
         self.reset()
         # The first calls prepare the graph and the scaling, which takes longer than a control step.
-        images = {camera.key: np.zeros((camera.height, camera.width, 3), np.uint8) for camera in self._rig.cameras.both}
+        images = {
+            camera.key: np.zeros((camera.height, camera.width, 3), np.uint8) for camera in policy.rig.cameras.both
+        }
         for _ in range(2):
             self(images | dict.fromkeys(KEYS, 0.0))
         self.reset()
@@ -65,9 +72,10 @@ class Controller:
 
     def __call__(self, observation: Mapping[str, Any]) -> dict[str, float]:
         """The action for `send_action`, from what `get_observation` returned."""
-        positions = read_positions(observation)
+        positions, policy = read_positions(observation), self.policy
+        self._units.require_unwrapped(positions)
         with torch.inference_mode(), torch_threads(1), torch.jit.optimized_execution(False):
-            images = [middle_square(image, self._image_size) for image in read_images(observation, self._rig)]
+            images = [middle_square(image, policy.image_size) for image in read_images(observation, policy.rig)]
             action, _, self._memory = self._step(*images, positions, self._memory)
         return dict(zip(KEYS, action.tolist(), strict=True))
 
@@ -80,9 +88,8 @@ class Units(nn.Module):
 
     def __init__(self, rig: Rig) -> None:
         super().__init__()
-        closed, opened = np.radians(_GRIPPER_RANGE_DEG)
-        scales, zeros = [math.radians(1)] * 5 + [(opened - closed) / 100], [0] * 5 + [closed] - rig.joints.offsets_rad
-        register_constants(self, scales=scales, zeros=zeros)
+        scales, zeros = np.radians([(1, 1, 1, 1, 1, rig.joints.travel_deg / 100), (0, 0, 0, 0, 0, _CLOSED_JAW_DEG)])
+        register_constants(self, scales=scales, zeros=zeros - rig.joints.offsets_rad)
 
     def to_angles(self, positions: Tensor) -> Tensor:
         return self.zeros + self.scales * positions
@@ -90,6 +97,17 @@ class Units(nn.Module):
     def to_positions(self, angles: Tensor) -> Tensor:
         arm, gripper = ((angles - self.zeros) / self.scales).split([5, 1], -1)
         return torch.cat([arm, gripper.clamp(0.0, 100.0)], -1)
+
+    def is_wrapped(self, positions: Tensor) -> Tensor:
+        """Whether the wrist has rolled past its encoder's wrap. From there its servo would go the long way round."""
+        return self.to_angles(positions)[4].abs() > _WRAPPED_ROLL_RAD
+
+    def require_unwrapped(self, positions: Tensor) -> None:
+        if self.is_wrapped(positions):
+            raise UserError(
+                f"wrist_roll reads {positions[4]:.0f}°, which is past its encoder's wrap, and its servo cannot come "
+                f"back from there; switch the arm off and turn the wrist back by hand, or {RECALIBRATE_ROLL}"
+            )
 
 
 class ControlStep(nn.Module):
@@ -103,7 +121,8 @@ class ControlStep(nn.Module):
         """The action, whether it is done, and the next memory."""
         images = torch.stack([middle_square(image, self.policy.image_size) for image in (base_rgb, wrist_rgb)])
         result = self.policy(images[None], self.units.to_angles(positions)[None], memory[None])
-        return self.units.to_positions(result.command[0]), result.phase[0] == DONE, result.pack()[0]
+        action = torch.where(self.units.is_wrapped(positions), positions, self.units.to_positions(result.command[0]))
+        return action, result.phase[0] == DONE, result.pack()[0]
 
     def example_inputs(self, image_sizes: Iterable[tuple[int, int]]) -> tuple[Tensor, ...]:
         images = (torch.zeros(*size, 3, dtype=torch.uint8) for size in image_sizes)

@@ -13,12 +13,14 @@ from common.errors import UserError, notice
 from common.storage.files import atomic_write, make_folder
 from common.storage.outputs import set_aside
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
-from stack_cube.config import FAST, PROJECT, Config, ExportConfig
+from stack_cube.config import FAST, PROJECT, Config
+from stack_cube.config.deployment import ExportConfig
 from stack_cube.deployment.controller import KEYS, ControlStep
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.policy import Policy, is_for_rig, load_rig_policy
 from stack_cube.task.control import ACTIONS
+from stack_cube.task.rig import require_real
 from stack_cube.task.rules import CONTROL_HZ, STATE_PARTS, STATE_SIZE
 
 
@@ -96,6 +98,7 @@ def _policy_graph(model: CameraPolicy, config: Config) -> _Graph:
 
 def _controller_graph(policy: RigPolicy) -> _Graph:
     """The inputs are the cameras' whole images, LeRobot's positions, and the last step's `next_memory`."""
+    require_real(policy.rig)
     step, cameras = ControlStep(policy), policy.rig.cameras.both
     examples = step.example_inputs((camera.height, camera.width) for camera in cameras)
     inputs = dict(zip(("base_rgb", "wrist_rgb", "positions", "memory"), examples, strict=True))

@@ -20,10 +20,13 @@ MARKS_M = np.array([(0.2, 0.04), (0.27, -0.04)])
 """Where the centres of the red cube and the green one go."""
 
 _KEYPOINT_ERROR, _SILHOUETTE_ERRORS = 0.02, np.array([0.004, 0.004, 0.006])
-_LEAST_SIGHTINGS, _WORST_FIT = 4, 3.0
+_LEAST_DETECTIONS, _WORST_FIT = 4, 3.0
+_NO_FIT = "the views fit no rig near this one; check the cubes' marks, and which camera has which key"
 
 
-class View(NamedTuple):
+class Capture(NamedTuple):
+    """What the arm reported and saw at one pose."""
+
     positions: Tensor
     """As LeRobot reported them."""
     images: list[Tensor]
@@ -60,24 +63,39 @@ _SPREADS = _Unknowns(
 _ENDS = np.cumsum([spread.size for spread in _SPREADS])
 
 
-def fit_rig(arm: ArmModel, rig: Rig, views: list[View]) -> Rig:
+def find_roll_offset_deg(arm: ArmModel, rig: Rig, captures: list[Capture]) -> float:
+    """The roll's offset to about 10°, wherever in the full turn it lies. The roll need not have moved.
+
+    The cubes' bearing in the wrist camera shows which way the hand is turned.
+    """
+    chain, angles, detections, found = _observed(arm, rig, captures, least=2)
+    changes, seen, costs = np.radians(np.arange(-180, 180, 3)), found[:, 1, :2], []
+    for change in changes:
+        unknowns = _unknowns(np.zeros(_ENDS[-1]))._replace(zeros=change * np.eye(6)[4])
+        misses = (_expected(chain, rig, angles, unknowns)[0] - detections[..., PLACE])[:, 1, :2] * seen[..., None]
+        # The other joints' errors shift both cubes alike, so what the two misses share counts for less.
+        misses -= 0.8 * misses.sum(1, keepdims=True) / seen.sum(1).clip(1)[:, None, None]
+        costs.append(np.linalg.norm(misses[seen], axis=1).clip(max=1).mean())
+    best = changes[np.argmin(costs)]
+    if min(costs) > 0.75 * np.min(costs, where=np.cos(changes - best) < 0, initial=1):
+        raise UserError(_NO_FIT)
+    return float(np.degrees(rig.joints.offsets_rad[4] + best) + 180) % 360 - 180
+
+
+def fit_rig(arm: ArmModel, rig: Rig, captures: list[Capture]) -> Rig:
     """`rig`, with fitted offsets and cameras. Keypoints give a first fit, and silhouettes refine it."""
-    chain, detections = Chain(arm).double(), torch.stack([view.detections for view in views]).numpy()
-    angles = Units(rig).to_angles(torch.stack([view.positions for view in views])).double()
-    silhouettes, found = np.stack([view.silhouettes for view in views]), detections[..., CONFIDENCE] > 0.7
+    chain, angles, detections, found = _observed(arm, rig, captures, _LEAST_DETECTIONS)
+    silhouettes = np.stack([capture.silhouettes for capture in captures])
     outlined = found[:, :, :2] & np.isfinite(silhouettes).all(3)
-    for camera, counts in zip(rig.cameras.both, found[:, :, :2].sum((0, 2)), strict=True):
-        if counts < _LEAST_SIGHTINGS:
-            raise UserError(f"the camera {camera.key!r} hardly sees the cubes; aim it as the simulated view shows")
 
     def errors(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the keypoints and of the silhouettes, with a row for each sighting."""
+        """Of the keypoints and of the silhouettes, with a row for each detection."""
         keypoints, outlines = _expected(chain, rig, angles, _unknowns(scores))
         keypoints = (keypoints - detections[..., PLACE]) / _KEYPOINT_ERROR
         outlines = (outlines - silhouettes) / _SILHOUETTE_ERRORS
-        # What looks the same in every pose counts as few sightings: fingertips from the wrist, and cubes from afar.
+        # What looks the same in every pose counts as few detections: fingertips from the wrist, and cubes from afar.
         for repeated in (keypoints[:, 1, 2:], keypoints[:, 0, :2], outlines[:, 0]):
-            repeated /= np.sqrt(len(views)) / 2
+            repeated /= np.sqrt(len(captures)) / 2
         return keypoints[found], outlines[outlined]
 
     def residuals(scores: np.ndarray) -> np.ndarray:
@@ -86,12 +104,30 @@ def fit_rig(arm: ArmModel, rig: Rig, views: list[View]) -> Rig:
     start = least_squares(lambda x: np.append(errors(x)[0], x), np.zeros(_ENDS[-1]), loss="soft_l1", ftol=1e-2).x
     best = least_squares(residuals, start, ftol=1e-4).x
     if np.percentile(np.abs(errors(best)[0]), 75) > _WORST_FIT:
-        raise UserError("the views fit no rig near this one; check the cubes' marks, and which camera has which key")
-    unknowns, fitted = _unknowns(best), rig.model_dump()
+        raise UserError(_NO_FIT)
+    unknowns = _unknowns(best)
     offsets_deg = np.degrees(rig.joints.offsets_rad + unknowns.zeros).round(1).tolist()
-    fitted["cameras"] = dict(zip(("base", "wrist"), _moved_cameras(rig, unknowns.cameras), strict=True))
-    fitted["joints"]["offsets_deg"] = dict(zip(JOINTS, offsets_deg, strict=True))
-    return Rig.model_validate(fitted)
+    base, wrist = (
+        {name: np.round(getattr(camera, name), 4).tolist() for name in ("eye_m", "target_m", "up", "fov_deg")}
+        for camera in _moved_cameras(rig, unknowns.cameras)
+    )
+    return rig.changed(
+        cameras={"base": base, "wrist": wrist},
+        joints={"offsets_deg": dict(zip(JOINTS, offsets_deg, strict=True))},
+    )
+
+
+def _observed(
+    arm: ArmModel, rig: Rig, captures: list[Capture], least: int
+) -> tuple[Chain, Tensor, np.ndarray, np.ndarray]:
+    """The angles, the detections, and which of those are sure. Each camera must have `least` of the cubes."""
+    detections = torch.stack([capture.detections for capture in captures]).numpy()
+    found = detections[..., CONFIDENCE] > 0.7
+    for camera, count in zip(rig.cameras.both, found[:, :, :2].sum((0, 2)), strict=True):
+        if count < least:
+            raise UserError(f"the camera {camera.key!r} hardly sees the cubes; aim it as the simulated view shows")
+    angles = Units(rig).to_angles(torch.stack([capture.positions for capture in captures]))
+    return Chain(arm).double(), angles.double(), detections, found
 
 
 def _unknowns(scores: np.ndarray) -> _Unknowns:

@@ -34,9 +34,13 @@ class Robot(Protocol):
 
 class SafeRobot:
     """Limits the joints' speed, and raises `RunError` at a frozen camera, a blocked joint or a command to leave the
-    workspace. If its `with` block ends by any exception, Ctrl-C included, the arm holds where it is."""
+    workspace. If its `with` block ends by any exception, Ctrl-C included, the arm holds where it is.
 
-    def __init__(self, robot: Robot, rig: Rig, arm: ArmModel) -> None:
+    With `joints_only` it needs no cameras, and the hand may leave the workspace, as it must to fold.
+    """
+
+    def __init__(self, robot: Robot, rig: Rig, arm: ArmModel, joints_only: bool = False) -> None:
+        self._joints_only = joints_only
         self._robot, self._rig, self._chain, self._units = robot, rig, Chain(arm), Units(rig)
         self._largest_step_rad = math.radians(rig.limits.speed_deg_s) / CONTROL_HZ
         self._commands: list[Tensor] = []
@@ -59,7 +63,8 @@ class SafeRobot:
         observation = self._robot.get_observation()
         self._angles = self._units.to_angles(read_positions(observation))
         self._commands = self._commands or [self._angles]
-        self._check_cameras(read_images(observation, self._rig))
+        if not self._joints_only:
+            self._check_cameras(read_images(observation, self._rig))
         self._check_joints()
         return observation
 
@@ -68,7 +73,8 @@ class SafeRobot:
         if not wanted.isfinite().all():
             raise RunError("a joint's command is not a number; the checkpoint may be damaged")
         command = wanted.clamp(last - self._largest_step_rad, last + self._largest_step_rad)
-        self._check_workspace(command)
+        if not self._joints_only:
+            self._check_workspace(command)
         self._send(command)
 
     def wait(self) -> None:
@@ -84,7 +90,9 @@ class SafeRobot:
             self._unchanged[view] = self._unchanged[view] + 1 if torch.equal(before, images[view]) else 0
             if self._unchanged[view] >= _STALE_STEPS:
                 key = self._rig.cameras.both[view].key
-                raise RunError(f"the camera {key!r} has shown the same image for half a second; check its cable")
+                raise RunError(
+                    f"the camera {key!r} has shown the same image for half a second; uncover it, or check its cable"
+                )
         self._images = [image.clone() for image in images]
 
     def _check_joints(self) -> None:

@@ -7,19 +7,29 @@ from typing import Annotated, Any, Literal, Self
 
 import charset_normalizer
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from common.errors import UserError
+from common.storage.files import user_path
 from stack_cube.assets.arm_model import JOINTS
 
 STANDARD = "standard"
 ATTEMPT_S = 30
 """An attempt counts if the policy says within this time that it is done, and a second later the tower stands."""
 
+RECALIBRATE_ROLL = "run lerobot-calibrate again, with the wrist turned as the picture in docs/real_arm.md shows"
+
+_MODEL_TRAVEL_DEG = 110.0
+_FARTHEST_ROLL_READING_DEG = 170
 _LARGEST_FILE_BYTES = 100_000
 _Coordinate = Annotated[float, Field(ge=-2, le=2)]
 _Point = tuple[_Coordinate, _Coordinate, _Coordinate]
 _Joint = Literal["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
+
+
+def _digits_as_number(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
 
 
 class _Table(BaseModel):
@@ -34,10 +44,12 @@ class Camera(_Table):
     up: tuple[float, float, float]
     fov_deg: Annotated[float, Field(ge=15, le=130)]
     """Vertical. The policy sees the middle square of the image."""
-    index_or_path: int | str
+    index_or_path: Annotated[int | str, BeforeValidator(_digits_as_number)]
     width: Annotated[int, Field(ge=96, le=4096)] = 640
     height: Annotated[int, Field(ge=96, le=4096)] = 480
     fps: Annotated[int, Field(ge=10, le=240)] = 30
+    fourcc: Annotated[str, Field(pattern="^([ -~]{4})?$")] = "MJPG"
+    """The video format, or "" for the camera's own. Two uncompressed streams do not fit through one USB 2 hub."""
 
     @model_validator(mode="after")
     def _has_a_direction(self) -> Self:
@@ -102,6 +114,19 @@ class Joints(_Table):
     """What each joint reports at its true zero."""
     gain_nm_per_rad: Annotated[float, Field(ge=4, le=1000)] = 11.9
     """The servos' stiffness. The default's sag is midway between that of LeRobot's gain and that of the factory's."""
+    gripper_travel_deg: Annotated[float, Field(ge=60, le=200)] | None = None
+    """The jaw's turn from LeRobot's position 0 to 100. Unless it is known, it is taken to be the URDF's."""
+
+    @property
+    def travel_deg(self) -> float:
+        return self.gripper_travel_deg or _MODEL_TRAVEL_DEG
+
+    @property
+    def roll_range_rad(self) -> tuple[float, float]:
+        """The true angles that the wrist's roll can have. Its servo cannot cross the reading of 180°."""
+        offset_deg = self.offsets_deg.get("wrist_roll", 0.0)
+        lowest, highest = np.radians(np.array([-1, 1]) * _FARTHEST_ROLL_READING_DEG - offset_deg).tolist()
+        return lowest, highest
 
     @property
     def offsets_rad(self) -> np.ndarray:
@@ -126,11 +151,28 @@ class Limits(_Table):
 class Rig(_Table):
     """The defaults are the standard rig."""
 
+    rehearsed: bool = False
+    """Whether it was fitted to a simulated desk, and so describes no real arm."""
     cameras: Cameras = Cameras()
     cubes: Cubes = Cubes()
     delays: Delays = Delays()
     joints: Joints = Joints()
     limits: Limits = Limits()
+
+    def changed(self, /, **entries: Any) -> "Rig":
+        """A copy with these entries, which are nested as in a rig file."""
+        return Rig.model_validate(_merged(self.model_dump(), entries))
+
+    def as_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(exclude_none=True))
+
+
+def require_real(rig: Rig) -> None:
+    if rig.rehearsed:
+        raise UserError(
+            "this rig was fitted by --rehearse --check, so its zeros and cameras are a simulated desk's; "
+            "run --check on the real arm, from your own rig file"
+        )
 
 
 def require_similar(rig: Rig, trained: Rig) -> None:
@@ -154,12 +196,12 @@ def load_rig(source: str | Path) -> Rig:
     """The standard rig, or a TOML file that gives what differs from it."""
     if source == STANDARD:
         return Rig()
-    path = Path(source)
+    path = user_path(source)
     if not path.is_file() or path.stat().st_size > _LARGEST_FILE_BYTES:
         raise UserError(f"there is no rig file at {path}; give --rig a TOML file under 100 kB, or `{STANDARD}`")
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9).best()
     try:
-        return Rig.model_validate(_merged(Rig().model_dump(), tomllib.loads(str(text))))
+        return Rig().changed(**tomllib.loads(str(text)))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not TOML: {error}") from None
     except ValidationError as error:

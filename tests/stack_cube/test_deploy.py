@@ -13,14 +13,15 @@ import torch
 import stack_cube
 from common.errors import RunError, UserError
 from stack_cube import deploy, export
+from stack_cube.assets.arm_model import JOINTS
 from stack_cube.assets.built_in import built_in_arm
-from stack_cube.assets.chain import HAND, Chain
-from stack_cube.deployment import Controller, calibration
+from stack_cube.assets.chain import Chain
+from stack_cube.deployment import Controller, calibration, motion
 from stack_cube.deployment.controller import KEYS, Units, middle_square
-from stack_cube.deployment.rig_fit import MARKS_M, fit_rig
+from stack_cube.deployment.rig_fit import MARKS_M
 from stack_cube.deployment.safety import SafeRobot
 from stack_cube.deployment.silhouettes import CORNERS, expected_silhouettes, seen_silhouette
-from stack_cube.policy import load_rig_policy
+from stack_cube.sim import vulkan
 from stack_cube.sim.desk.webcams import Webcams
 from stack_cube.task.rig import Joints, Rig
 
@@ -44,6 +45,25 @@ class IdealRobot:
 
     def wait(self):
         pass
+
+
+class MarkedDesk(IdealRobot):
+    """The cubes lie on the marks of `--check`, and the joints read `offsets_deg` at their true zeros."""
+
+    def __init__(self, offsets_deg):
+        super().__init__(np.add(RAISED, offsets_deg).tolist())
+        self.units = Units(Rig().changed(joints={"offsets_deg": dict(zip(JOINTS, offsets_deg, strict=True))}))
+        self._webcams = Webcams(Rig(), built_in_arm(), 128)
+        self._desk = self._webcams.random_desks(self._rng, 1)
+
+    def get_observation(self):
+        # Only the images of an arm that stands still are used, so the others are not drawn.
+        if len(self.sent) < 12 or self.sent[-12] != self.sent[-1]:
+            return super().get_observation()
+        cubes = [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in MARKS_M]
+        scene = np.concatenate([self.units.to_angles(torch.tensor(self.sent[-1])).numpy(), *cubes])
+        front, wrist = self._webcams.images(scene[None], self._desk, self._rng)[0].numpy()
+        return self.positions | {"front": front, "wrist": wrist}
 
 
 @pytest.fixture(scope="module")
@@ -133,17 +153,59 @@ def test_a_frozen_camera_or_a_command_that_is_no_number_stops_it():
         drive(robot, RAISED, 11)
 
 
-def test_the_fit_finds_the_joints_zeros_from_images():
-    policy, rng = load_rig_policy(None), np.random.default_rng(0)
-    webcams, true_deg, views = Webcams(Rig(), policy.arm, 128), np.array([5, -6, 4, 7, -11, 0]), []
-    desk, cubes = webcams.random_desks(rng, 1), [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in MARKS_M]
-    for pose in calibration._ROUNDS[0] + calibration._ROUNDS[1]:
-        angles = calibration._reach(webcams.chain, *pose)
-        assert Chain(policy.arm)(angles[None])[0, HAND, 2, 3] > 0.12
-        images = webcams.images(np.concatenate([angles.numpy(), *cubes])[None], desk, rng)[0]
-        positions = Units(Rig()).to_positions(angles + torch.tensor(true_deg).deg2rad())
-        views.append(calibration.see(policy, positions, list(images)))
-    assert np.degrees(fit_rig(policy.arm, Rig(), views).joints.offsets_rad) == pytest.approx(true_deg, abs=2)
+@pytest.mark.parametrize("roll_deg", [-11, 95])
+def test_the_check_finds_the_joints_zeros_and_keeps_the_roll_from_its_stops(controller, roll_deg):
+    robot = MarkedDesk(true_deg := [5, -6, 4, 7, roll_deg, 0])
+    fitted = calibration.RigCheck(controller.policy).run(robot)
+    assert np.degrees(fitted.joints.offsets_rad) == pytest.approx(true_deg, abs=2)
+    sent, chain = torch.tensor(robot.sent), Chain(built_in_arm())
+    assert (sent[:, 4] - roll_deg).abs().max() < 100
+    assert sent[:, 4].abs().max() <= 170.01
+    assert chain.tool(chain(robot.units.to_angles(sent)))[:, 2].min() > 0.04
+
+
+def test_the_check_refuses_a_roll_that_is_half_a_turn_off_without_turning_it(controller):
+    robot = MarkedDesk([0, 0, 0, 0, 160, 0])
+    with pytest.raises(UserError, match=r"wrist_roll's zero is about 1[56]\d° off"):
+        calibration.RigCheck(controller.policy).run(robot)
+    assert np.ptp(np.array(robot.sent)[:, 4]) < 1
+
+
+def test_the_roll_is_never_sent_across_its_encoders_wrap(controller):
+    near_the_wrap = Controller(controller.policy.on_rig(Rig().changed(joints={"offsets_deg": {"wrist_roll": 175}})))
+    with pytest.raises(UserError, match="wrist_roll reads -175°"):
+        near_the_wrap(IdealRobot((*RAISED[:4], -175, 36)).get_observation())
+    robot = IdealRobot((*RAISED[:4], 150, 36))
+    for _ in range(20):
+        robot.send_action(near_the_wrap(robot.get_observation()))
+    assert robot.sent[-1][4] == pytest.approx(170, abs=0.5)
+
+
+@pytest.mark.parametrize("start", [FOLDED, RAISED, (15, 0, 15, 75, 60, 20), (-15, 25, -18, 78, 0, 20)])
+def test_folding_lifts_the_hand_before_it_draws_it_in(start):
+    robot, chain = IdealRobot(start), Chain(built_in_arm())
+    motion.fold(robot, Rig(), built_in_arm())
+    tool = chain.tool(chain(Units(Rig()).to_angles(torch.tensor([start, *robot.sent]))))
+    heights, drawn_in = tool[:, 2], (tool - tool[0])[:, :2].norm(dim=1) > 0.02
+    assert (heights[drawn_in] > 0.05).all()
+    assert heights.min() >= min(heights[0] - 0.001, 0.05)
+    assert robot.sent[-1] == pytest.approx([start[0], -97, 90, 54, *start[4:]], abs=3)
+
+
+def test_a_rehearsed_rig_drives_no_real_arm(tmp_path, mistake):
+    (path := tmp_path / "rig.toml").write_text(Rig(rehearsed=True).as_toml())
+    assert "simulated desk" in mistake(deploy.main, "--port", tmp_path / "port", "--rig", path)
+    assert "simulated desk" in mistake(export.main, "--rig", path, "--out", tmp_path / "controller.onnx")
+    with pytest.raises(UserError, match="simulated desk"):
+        Controller(rig=path)
+
+
+def test_a_broken_sapien_is_not_blamed_on_vulkan(monkeypatch, tmp_path):
+    (tmp_path / "sapien.py").write_text("raise ImportError('libX11.so.6: cannot open shared object file')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.delenv(vulkan._CHECKED, raising=False)
+    with pytest.raises(UserError, match=r"SAPIEN cannot be imported .*libX11"):
+        vulkan.require_vulkan()
 
 
 def test_a_silhouette_spans_a_cubes_shaded_faces_but_not_the_images_edge():

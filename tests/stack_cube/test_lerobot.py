@@ -1,105 +1,159 @@
-"""`deploy` against LeRobot's own robot, bus and camera classes. Only the registers and the sensors are mocks."""
+"""`deploy` against LeRobot's own robot, bus and camera classes. `./run test-lerobot` has the environment for these."""
 
+import importlib.util
 import json
+import os
+import signal
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+if not os.environ.get("CI") and importlib.util.find_spec("lerobot") is None:
+    pytest.skip("LeRobot is not installed; run ./run test-lerobot", allow_module_level=True)
+
+from lerobot.cameras.opencv.camera_opencv import cv2
+
 from stack_cube import deploy
 from stack_cube.assets.arm_model import JOINTS
+from stack_cube.deployment import session
+from stack_cube.task.rig import Rig
+from tests.stack_cube.feetech_servos import GAIN, GOAL, TORQUE, Servos
 
-feetech = pytest.importorskip("lerobot.motors.feetech", reason="LeRobot needs Python 3.12 and the lerobot extra")
-opencv = pytest.importorskip("lerobot.cameras.opencv.camera_opencv")
+COUNTS_PER_DEG = 4095 / 360
+RANGES = [(848, 3248)] * 4 + [(0, 4095), (2000, 3456)]
+"""The gripper has 128° of travel, as owners' calibrations do."""
+FOLDED = (10, -100, 92, 55, -30, -5)
 
-TORQUE, GOAL, PRESENT, LOWEST, HIGHEST = 40, 42, 56, 9, 11
-"""Addresses in an STS3215."""
+
+def counts(degrees):
+    return [round(2048 + COUNTS_PER_DEG * angle) for angle in degrees[:5]] + [
+        round(2000 + COUNTS_PER_DEG * (degrees[5] + 10))
+    ]
 
 
-class Desk:
-    """Six servos that reach their goals at once, and two webcams. `fault` is called after each command."""
-
-    def __init__(self):
-        self.registers = {motor: {LOWEST: 1048, HIGHEST: 3048, PRESENT: 2048} for motor in range(1, 7)}
-        self.commands, self.fault, self.cameras_work = [], lambda: None, True
-
-    def read(self, address, length, motor, **_):
-        return self.registers[motor].get(address, 0), 0, 0
-
-    def write(self, address, length, motor, value, **_):
-        self.registers[motor][address] = value
-        return 0, 0
-
-    def sync_read(self, address, length, motors, **_):
-        return {motor: self.registers[motor][address] for motor in motors}, 0
-
-    def sync_write(self, address, length, values, **_):
-        assert address == GOAL
-        for motor, value in values.items():
-            self.registers[motor][PRESENT] = value
-        self.commands.append(list(values.values()))
-        self.fault()
-        return 0
+def degrees(positions):
+    return (np.array(positions) - counts([0] * 6)) / COUNTS_PER_DEG
 
 
 @pytest.fixture
-def desk(monkeypatch, tmp_path):
-    desk, rng = Desk(), np.random.default_rng(0)
-    for name in ("read", "write", "sync_read", "sync_write"):
-        monkeypatch.setattr(feetech.FeetechMotorsBus, f"_{name}", staticmethod(getattr(desk, name)))
-    monkeypatch.setattr(feetech.FeetechMotorsBus, "_handshake", lambda bus: None)
-    monkeypatch.setattr("scservo_sdk.PortHandler.openPort", lambda port: setattr(port, "is_open", True) or True)
-    monkeypatch.setattr("scservo_sdk.PortHandler.closePort", lambda port: setattr(port, "is_open", False))
-
+def webcam(monkeypatch):
     class Webcam:
-        def __init__(self, *_):
-            self.settings = {}
+        """Shows noise. `opened` has every instance, and `frame_s` is the time that an image takes."""
+
+        opened, frame_s = [], 0.03
+
+        def __init__(self, source, backend):
+            self.source, self.backend, self.settings, self._rng = source, backend, {}, np.random.default_rng(0)
             self.set = lambda name, value: self.settings.update({name: value}) or True
             self.get = lambda name: self.settings.get(name, 0)
             self.isOpened, self.release = lambda: True, lambda: None
+            self.opened.append(self)
 
         def read(self):
-            time.sleep(0.03 if desk.cameras_work else 1.5)
-            return True, np.full((480, 640, 3), rng.integers(100, 140), np.uint8)
+            time.sleep(self.frame_s)
+            return True, np.full((480, 640, 3), self._rng.integers(100, 140), np.uint8)
 
-    monkeypatch.setattr(opencv.cv2, "VideoCapture", Webcam)
+    monkeypatch.setattr(cv2, "VideoCapture", Webcam)
+    return Webcam
+
+
+@pytest.fixture
+def servos(monkeypatch, tmp_path, webcam, request):
+    """A folded arm that has just been switched on. Its goals are zero, so it jumps if its torque comes on too soon."""
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("lerobot.robots.robot.HF_LEROBOT_CALIBRATION", tmp_path)
-    limits = {"drive_mode": 0, "homing_offset": 0, "range_min": 1048, "range_max": 3048}
+    # On a busy machine the servos' thread can take longer to answer than real servos may.
+    monkeypatch.setattr("scservo_sdk.PortHandler.isPacketTimeout", lambda port: port.getTimeSinceStart() > 2000)
     (folder := tmp_path / "robots/so_follower").mkdir(parents=True)
-    (folder / "follower.json").write_text(json.dumps({name: {"id": n} | limits for n, name in enumerate(JOINTS, 1)}))
-    return desk
+    motors = {
+        name: {"id": number, "drive_mode": 0, "homing_offset": 0, "range_min": lowest, "range_max": highest}
+        for number, (name, (lowest, highest)) in enumerate(zip(JOINTS, RANGES, strict=True), 1)
+    }
+    (folder / "follower.json").write_text(json.dumps(motors))
+    motors["elbow_flex"]["homing_offset"] = 300
+    (folder / "another_arm.json").write_text(json.dumps(motors))
+    servos = Servos(counts(getattr(request, "param", FOLDED)), RANGES)
+    yield servos
+    servos.close()
 
 
-def run(*flags):
+def run(servos, *flags):
     with pytest.raises(SystemExit) as stop:
-        deploy.main(["--port", "mock", *flags])
+        deploy.main(["--port", servos.port, *flags])
+    servos.close()
     return stop.value.code
 
 
-def test_it_goes_to_the_rest_pose_and_holds_there_at_ctrl_c(desk):
+def signal_during_a_read(servos, after_commands, number=signal.SIGINT):
     def interrupt():
-        if len(desk.commands) == 45:
-            raise KeyboardInterrupt
+        if len(servos.commands) == after_commands:
+            time.sleep(0.05)
+            signal.pthread_kill(threading.main_thread().ident, number)
+            time.sleep(0.1)
 
-    desk.fault = interrupt
-    assert run() == 130
-    degrees = (np.array(desk.commands) - 2048) * 360 / 4095
-    assert degrees[-1, :5] == pytest.approx([0, -46, 46, 52, 0], abs=3.5)
-    assert (desk.commands[-1][5] - 1048) / 2000 * 110 - 10 == pytest.approx(29.5, abs=1)
-    assert np.abs(np.diff(degrees[:, :5], axis=0)).max() < 4.6
-    assert len(desk.commands) == 46
-    assert all(servo[TORQUE] == 1 for servo in desk.registers.values())
+    servos.before_answer = interrupt
 
 
-def test_it_stops_when_a_camera_does(desk, capsys):
-    desk.fault = lambda: setattr(desk, "cameras_work", False)
-    assert run() == 1
+@pytest.mark.parametrize(("number", "commands"), [(signal.SIGINT, 45), (signal.SIGTERM, 2)])
+def test_it_unfolds_without_a_jump_and_holds_at_a_signal(servos, number, commands, caplog):
+    signal_during_a_read(servos, commands, number)
+    assert run(servos) == 130
+    assert np.abs(np.diff(degrees(servos.path), axis=0)).max() < 4.7
+    assert len(servos.commands) == commands + 1
+    assert "The arm holds" in caplog.text
+    assert (servos.bytes(TORQUE), servos.bytes(GAIN)) == ([1] * 6, [16] * 6)
+    if commands == 45:
+        assert degrees(servos.path[-1])[:5] == pytest.approx([0, -46, 46, 52, 0], abs=3.5)
+        assert degrees(servos.path[-1])[5] == pytest.approx(29.5, abs=0.5)
+
+
+@pytest.mark.parametrize("servos", [(20, 10, 10, 70, 40, 20)], indirect=True)
+def test_parking_needs_no_camera_and_keeps_the_torque_until_the_arm_is_folded(servos, webcam):
+    for servo, position in enumerate(servos.path[0], 1):
+        for address, value in {GOAL: position, GAIN: 16, TORQUE: 1}.items():
+            servos.set(servo, address, value)
+    deploy.main(["--port", servos.port, "--park"])
+    assert degrees(servos.path[-1]) == pytest.approx([20, -97, 90, 54, 40, 20], abs=3)
+    assert np.abs(np.diff(degrees(servos.path), axis=0)).max() < 2
+    assert (servos.bytes(TORQUE), servos.torque_drops, webcam.opened) == ([0] * 6, 6, [])
+
+
+def test_it_stops_when_a_camera_does(servos, webcam, capsys):
+    Path("rig.toml").write_text('cameras.base.index_or_path = "/dev/video4"\ncameras.wrist.index_or_path = "2"')
+    servos.before_answer = lambda: servos.commands and setattr(webcam, "frame_s", 1.5)
+    assert run(servos, "--rig", "rig.toml") == 1
     assert "camera" in capsys.readouterr().err.splitlines()[-1]
-    assert len(desk.commands) < 16
-    assert all(servo[TORQUE] == 1 for servo in desk.registers.values())
+    assert len(servos.commands) < 16
+    assert servos.bytes(TORQUE) == [1] * 6
+    opened = [(camera.source, camera.backend, camera.settings[cv2.CAP_PROP_FOURCC]) for camera in webcam.opened]
+    assert opened == [(source, cv2.CAP_V4L2, cv2.VideoWriter_fourcc(*"MJPG")) for source in (Path("/dev/video4"), 2)]
 
 
-def test_an_arm_with_no_calibration_is_not_moved(desk, capsys):
-    assert run("--id", "another") == 2
-    assert "lerobot-calibrate" in capsys.readouterr().err
-    assert not desk.commands
+@pytest.mark.parametrize(
+    ("servos", "flags", "frame_s", "message"),
+    [
+        (FOLDED, "--id absent", 0.03, "no calibration named 'absent'"),
+        (FOLDED, "--id another_arm", 0.03, "do not have the calibration"),
+        (FOLDED, "--rig rehearsed.toml", 0.03, "simulated desk"),
+        (FOLDED, "--rig one_camera.toml", 0.03, "both cameras"),
+        (FOLDED, "", 1.5, "the camera 'front' gives no image"),
+        ((*FOLDED[:4], 178, 0), "--park", 0.03, "wrist_roll is half a turn"),
+    ],
+    indirect=["servos"],
+)
+def test_the_torque_stays_off_when_something_is_wrong(servos, webcam, flags, frame_s, message, mistake):
+    Path("rehearsed.toml").write_text("rehearsed = true")
+    Path("one_camera.toml").write_text("cameras.base.index_or_path = 1")
+    webcam.frame_s = frame_s
+    assert message in mistake(deploy.main, "--port", servos.port, *flags.split())
+    assert (len(servos.path), servos.bytes(TORQUE)) == (1, [0] * 6)
+
+
+def test_a_gripper_offset_stays_with_the_travel_that_it_was_fitted_with():
+    fitted = Rig().changed(joints={"offsets_deg": {"gripper": -4}})
+    assert session._with_gripper_travel(fitted, 128, refitting=False) == fitted
+    refitted = session._with_gripper_travel(fitted, 128, refitting=True).joints
+    assert (refitted.travel_deg, refitted.offsets_deg) == (128, {"gripper": 0})

@@ -1,5 +1,7 @@
 """The rig file, the simulated desks, and training for a rig."""
 
+import tarfile
+
 import numpy as np
 import pytest
 import torch
@@ -14,13 +16,17 @@ from stack_cube.assets.chain import Chain
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.deployment import Controller
-from stack_cube.deployment.calibration import rig_as_toml
+from stack_cube.deployment.controller import KEYS, Units
 from stack_cube.evaluation import evaluate as run_evaluation
+from stack_cube.models.rig.planner import DONE, MEMORY_SIZE
+from stack_cube.policy import load_rig_policy
 from stack_cube.sim.desk.webcams import Webcams
 from stack_cube.task.rig import Rig, load_rig
+from tests.fixtures.make import FOLDER
 
 OWN = (
-    '# Über den Tisch\n[cameras.base]\nkey = "side"\neye_m = [0.43, -0.1, 0.2]\n[joints.offsets_deg]\nelbow_flex = 4\n'
+    '# Über den Tisch\n[cameras.base]\nkey = "side"\nindex_or_path = "2"\neye_m = [0.43, -0.1, 0.2]\n'
+    "[joints.offsets_deg]\nelbow_flex = 4\n"
 )
 
 
@@ -30,10 +36,11 @@ def test_a_rig_file_gives_only_what_differs(tmp_path, encoding):
     path.write_text(OWN, encoding, newline="\r\n")
     rig = load_rig(path)
     assert (rig.cameras.base.key, rig.cameras.base.eye_m, rig.cameras.base.fov_deg) == ("side", (0.43, -0.1, 0.2), 48)
+    assert rig.cameras.base.index_or_path == 2
     assert rig.cameras.wrist == Rig().cameras.wrist
     assert np.degrees(rig.joints.offsets_rad) == pytest.approx([0, 0, 4, 0, 0, 0])
-    path.write_text(rig_as_toml(rig), "utf-8")
-    assert load_rig(path).cameras == rig.cameras
+    path.write_text(rig.as_toml(), "utf-8")
+    assert load_rig(path) == rig
 
 
 @pytest.mark.parametrize(
@@ -44,6 +51,7 @@ def test_a_rig_file_gives_only_what_differs(tmp_path, encoding):
         ("[cameras.base]\neye_m = [0.235, 0, 0.4]", "up must not lie along"),
         ("[cameras.wrist]\nkey = 'front'", "different keys"),
         ("[joints.offsets_deg]\nelbow = 1", "elbow_flex"),
+        ("[cameras.wrist]\nfourcc = 'MJPEG'", "cameras.wrist.fourcc"),
         ("[delays]\nimage_s = nan", "delays.image_s"),
         ("[cubes]\nside_m = 0,03", "line 2"),
     ],
@@ -52,6 +60,44 @@ def test_a_mistake_in_a_rig_file_is_named(tmp_path, text, message):
     (tmp_path / "rig.toml").write_text(text)
     with pytest.raises(UserError, match=message):
         load_rig(tmp_path / "rig.toml")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """What format 1 wrote: a tiny run for `my_rig.toml`, a rig file from --check, and how their policies acted."""
+    with tarfile.open(FOLDER / "format_1_rig.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return torch.load(tmp_path / "probe.pt")
+
+
+@torch.no_grad()
+def test_a_stored_rig_file_gives_the_commands_that_it_did(stored, tmp_path):
+    policy, attempt = load_rig_policy(None, tmp_path / "rig_check/rig.toml"), stored["shipped"]
+    units, planner, packed, actions = Units(policy.rig), policy.planner, torch.zeros(1, MEMORY_SIZE), []
+    for detections, positions in zip(attempt["detections"], attempt["positions"], strict=True):
+        memory = planner.remember(packed, units.to_angles(positions)[None])
+        memory = planner(memory, policy.triangulation(detections[None], planner.angles_when_seen(memory)))
+        packed = memory.pack()
+        actions.append(units.to_positions(memory.command[0]))
+    torch.testing.assert_close(torch.stack(actions), attempt["actions"], atol=0.05, rtol=0)
+    assert (memory.phase, policy.rig.rehearsed) == (DONE, False)
+
+
+def test_a_stored_rig_policy_acts_as_it_did_and_resumes(stored, tmp_path, vulkan, no_curves, monkeypatch):
+    controller, probe = Controller(tmp_path / "run"), stored["run"]
+    policy, images = controller.policy, dict(zip(("side", "wrist"), probe["images"].numpy(), strict=True))
+    assert policy.rig == load_rig(tmp_path / "my_rig.toml")
+    angles = Units(policy.rig).to_angles(probe["positions"])[None]
+    places = policy.triangulation(policy.detect(probe["images"][None]), angles).places
+    torch.testing.assert_close(places, probe["places"], atol=1e-4, rtol=0)
+    positions = dict(zip(KEYS, probe["positions"].tolist(), strict=True))
+    for action in probe["actions"].tolist():
+        positions = controller(positions | images)
+        assert list(positions.values()) == pytest.approx(action, abs=0.01)
+    monkeypatch.setattr("stack_cube.sim.desk.env.ATTEMPT_S", 1)
+    monkeypatch.setattr("stack_cube.training.rig_trainer._FIRST_STEPS", 4)
+    train.main(["--resume", str(tmp_path / "run"), "--total-timesteps", "48"])
+    assert [row["global_step"] for row in read_rows(tmp_path / "run/progress.csv")] == [16, 32, 48]
 
 
 def test_the_chain_agrees_with_the_kinematics_and_with_potential_energy():

@@ -73,8 +73,8 @@ class RehearsalRobot:
     def get_observation(self) -> dict[str, Any]:
         # The encoder is on the output shaft, so it reads the backlash too.
         degrees = np.degrees(self._data.qpos[self._motors] + self._data.qpos[self._motors + 1]) + self._zeros_deg
-        degrees = _COUNT_DEG * np.round(degrees / _COUNT_DEG)
-        positions = [*degrees[:5], np.clip((degrees[5] + 10) / 1.1, 0, 100)]
+        degrees = _COUNT_DEG * np.round((degrees - self._wraps_deg()) / _COUNT_DEG)
+        positions = [*degrees[:5], np.clip(100 * (degrees[5] + 10) / self._rig.joints.travel_deg, 0, 100)]
         self._past.qpos = self._poses[0]
         mujoco.mj_fwdKinematics(self._model, self._past)
         images = {camera.key: self._image(view) for view, camera in enumerate(self._rig.cameras.both)}
@@ -82,7 +82,8 @@ class RehearsalRobot:
 
     def send_action(self, action: dict[str, float]) -> None:
         *arm, gripper = (action[f"{joint}.pos"] for joint in JOINTS)
-        self._command = np.radians([*arm, 1.1 * np.clip(gripper, 0, 100) - 10] - self._zeros_deg)
+        jaw_deg = self._rig.joints.travel_deg * np.clip(gripper, 0, 100) / 100 - 10
+        self._command = np.radians([*np.clip(arm, -180, 180), jaw_deg] - self._zeros_deg + self._wraps_deg())
 
     def wait(self) -> None:
         for _ in range(round(1 / CONTROL_HZ / TIMESTEP_S)):
@@ -104,6 +105,10 @@ class RehearsalRobot:
             "hand_clear": not any(pair & hand and pair & {red.id, green.id} for pair in pairs),
             "off_centre_m": float(np.hypot(*apart[:2])),
         }
+
+    def _wraps_deg(self) -> np.ndarray:
+        """The whole turns that each encoder drops, to read from -180° to 180°."""
+        return 360 * np.round((np.degrees(self._data.qpos[self._motors]) + self._zeros_deg) / 360)
 
     def _place_everything(self, cubes_m: np.ndarray | None) -> np.ndarray:
         """Put the arm anywhere from folded to raised, and the cubes on the table. Returns the arm's angles."""

@@ -80,6 +80,8 @@ class _Arm(NamedTuple):
 class Planner(nn.Module):
     rest: Tensor
     steps_m: Tensor
+    lower_rad: Tensor
+    upper_rad: Tensor
     lower_m: Tensor
     upper_m: Tensor
     identity: Tensor
@@ -96,9 +98,16 @@ class Planner(nn.Module):
         self._open_rad = self._holding_rad + 0.33
         self._eye_m = rig.cameras.base.eye_m
         self._wrist_camera_rad = math.atan2(rig.cameras.wrist.eye_m[1], rig.cameras.wrist.eye_m[0])
+        lower_rad, upper_rad = chain.lower.tolist(), chain.upper.tolist()
+        lowest, highest = rig.joints.roll_range_rad
+        lower_rad[4], upper_rad[4] = max(lower_rad[4], lowest), min(upper_rad[4], highest)
+        # A grasp leaves the roll some room, since it turns with the pan while the cube is carried.
+        self._grasp_rolls_rad = max(-2.3, lowest + 0.3), min(2.3, highest - 0.3)
         register_constants(
             self,
-            rest=(*REST_POSE[:5], self._open_rad),
+            rest=(*REST_POSE[:4], min(max(REST_POSE[4], lowest), highest), self._open_rad),
+            lower_rad=lower_rad,
+            upper_rad=upper_rad,
             steps_m=[(across / 1000, up / 1000) for across, up in _STEPS_MM],
             lower_m=rig.limits.lower_m,
             upper_m=rig.limits.upper_m,
@@ -164,7 +173,8 @@ class Planner(nn.Module):
         # Turned towards the fixed camera, the wrist's would hide the cubes from it, and add no second point of view.
         to_camera = torch.atan2(self._eye_m[1] - red[:, 1:2], self._eye_m[0] - red[:, :1])
         hiding = ((headings + self._wrist_camera_rad - to_camera).cos() - 0.3).clamp(min=0.0)
-        cost = turns.abs() + 200 * overlap_m + 3 * hiding + 0.2 * rolls.abs() + 30 * (rolls.abs() - 2.3).clamp(min=0.0)
+        beyond = (rolls - rolls.clamp(*self._grasp_rolls_rad)).abs()
+        cost = turns.abs() + 200 * overlap_m + 3 * hiding + 0.2 * rolls.abs() + 30 * beyond
         best = turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
         return torch.where(memory.phase == HOVER, best, nearest * (memory.phase == DESCEND))
 
@@ -223,7 +233,7 @@ class Planner(nn.Module):
         homing = _at_most(self.rest - plan, _HOMING_RAD) * (1 - left[:, 2:] / 0.04).clamp(0.25, 1.0)
         change = _at_most(change + wrist + (phase == HOME)[:, None] * homing, 0.9 * self._largest_step_rad)
         plan = torch.cat([(plan + change)[:, :5], self._grip(memory)[:, None]], 1)
-        plan = plan.clamp(self.chain.lower.minimum(memory.plans[:, 0]), self.chain.upper.maximum(memory.plans[:, 0]))
+        plan = plan.clamp(self.lower_rad.minimum(memory.plans[:, 0]), self.upper_rad.maximum(memory.plans[:, 0]))
         wanted = plan + trimming + self.chain.holding_torques(arm.frames) / self._gain
         step = (wanted - memory.command).clamp(-self._largest_step_rad, self._largest_step_rad)
         return plan, trim, memory.command + step

@@ -21,6 +21,12 @@ class RigPolicy(nn.Module):
         self.detectors = nn.ModuleList(KeypointDetector(image_size) for _ in rig.cameras.both)
         self.triangulation, self.planner = Triangulation(rig, chain), Planner(rig, chain)
 
+    def on_rig(self, rig: Rig) -> "RigPolicy":
+        """The same weights, for another rig."""
+        policy = RigPolicy(rig, self.arm, self.image_size)
+        policy.load_state_dict(self.state_dict())
+        return policy.eval()
+
     def forward(self, images: Tensor, angles: Tensor, memory: Tensor) -> Memory:
         """`images` are bytes [B, 2, side, side, 3], `angles` are radians, and `memory` is the last result, packed."""
         remembered = self.planner.remember(memory, angles)
