@@ -42,6 +42,11 @@ class AgentConfig(Settings):
 
 @dataclass(frozen=True)
 class Config(TrainConfig):
+    main_flags = (
+        *("env_id", "total_timesteps", "minutes", "run_dir", "seed", "checkpoint"),
+        *("recurrent", "hidden_sizes", "num_envs", "learning_rate", "gamma", "track"),
+    )
+
     agent: AgentConfig = field(default_factory=AgentConfig)
 
 

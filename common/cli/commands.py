@@ -22,8 +22,8 @@ _CHANGEABLE_ON_RESUME = {"minutes", "total_timesteps", "cuda", "cpus", "num_work
 
 _TRAIN_HELP = """
 
-Beside the flags below: --preset {presets} picks their defaults (fast, tuned for two cores, unless you say
-otherwise), --config FILE takes them from a run's config.json, and --resume DIR carries on a stopped run."""
+--resume DIR carries on a stopped run. --config FILE takes the settings from another run's config.json.
+--preset {presets} chooses the defaults below; without it you get fast, which is tuned for two cores."""
 
 
 def arguments(argv: Sequence[str] | None, old_flags: OldFlags | None = None) -> Flags:

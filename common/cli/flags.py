@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args, get_origin
 
-import tyro
-
+from common.cli.help import print_help
 from common.cli.settings import Settings, flag, validated
 from common.errors import UserError
 
@@ -78,8 +77,8 @@ def take(flags: Flags, name: str) -> str | None:
 def apply_flags(defaults: S, flags: Flags, program: str, description: str = "") -> S:
     """`defaults` with `flags` applied. With `--help` among them, print the help and exit."""
     if "help" in flags:
-        markers: Any = (tyro.conf.OmitArgPrefixes, tyro.conf.AvoidSubcommands)
-        tyro.cli(type(defaults), default=defaults, args=["-h"], prog=program, description=description, config=markers)
+        print_help(defaults, program, description)
+        raise SystemExit(0)
     hints = defaults.hints()
     return defaults.replace(**{name: _value(name, words, hints.get(name, bool)) for name, words in flags.items()})
 

@@ -7,7 +7,7 @@ import os
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -36,6 +36,9 @@ class Settings:
     Settings nest in groups, but a field's name is unique in the whole tree, since it is also its flag.
     """
 
+    main_flags: ClassVar[tuple[str, ...]] = ()
+    """The settings that most people need, which a command's `--help` shows first."""
+
     def __post_init__(self) -> None:
         for name, hint in self._annotations().items():
             if not isinstance(value := getattr(self, name), Settings):
@@ -45,7 +48,8 @@ class Settings:
     @classmethod
     @functools.cache
     def _annotations(cls) -> dict[str, Any]:
-        return typing.get_type_hints(cls, include_extras=True)
+        hints = typing.get_type_hints(cls, include_extras=True)
+        return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
     def check(self) -> None:
         """Raise `UserError` if the fields contradict each other."""

@@ -1,9 +1,12 @@
 import json
+import re
 
 import numpy as np
 import pytest
 import torch
 
+from common import train
+from common.agent.config import DEFAULTS
 from common.cli import commands
 from common.cli.flags import Ignored, read_flags, switch
 from common.config import TrainConfig
@@ -80,3 +83,14 @@ def test_settings_take_paths_and_array_scalars_as_plain_values(tmp_path):
     assert (
         json.dumps([values[name] for name in (*changes, "total_timesteps")]) == f'["{tmp_path}", 3, 0.5, [1], 1000000]'
     )
+
+
+def test_help_shows_the_main_flags_first_and_every_flag_once(capsys):
+    with pytest.raises(SystemExit) as stop:
+        train.main(["--help"])
+    text = capsys.readouterr().out
+    shown = [name.replace("-", "_") for name in re.findall(r"^  --([\w-]+)", text, re.MULTILINE)]
+    assert stop.value.code == 0
+    assert tuple(shown[: len(DEFAULTS.main_flags)]) == DEFAULTS.main_flags
+    assert sorted(shown) == sorted(DEFAULTS.flat())
+    assert "--gamma <float ≥ 0, ≤ 1> Discount factor. Default: 0.99." in " ".join(text.split())
