@@ -15,7 +15,7 @@ from common.errors import UserError
 from common.parallel.hardware import torch_threads
 from stack_cube.assets.arm_model import JOINTS
 from stack_cube.assets.chain import register_constants
-from stack_cube.models.rig.planner import DONE, MEMORY_SIZE, PHASES, Memory
+from stack_cube.models.rig.planner import DONE, MEMORY_SIZE, PHASES, PlannerState
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import RECALIBRATE_ROLL, Rig, require_real
@@ -63,7 +63,7 @@ class Controller:
     @property
     def phase(self) -> str:
         """What it is doing, such as `hover` or `carry`."""
-        return PHASES[int(Memory.unpack(self._memory[None]).phase)]
+        return PHASES[int(PlannerState.unpack(self._memory[None]).phase)]
 
     @property
     def done(self) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from common.errors import RunError, UserError
-from stack_cube.task.rig import RECALIBRATE_ROLL, Camera, Rig
+from stack_cube.task.rig import RECALIBRATE_ROLL, Webcam, Rig
 from stack_cube.task.rules import CONTROL_HZ
 
 _FULL_TURN_COUNTS = 4095
@@ -127,7 +127,7 @@ class Follower:
             self._robot.configure()
 
 
-def _camera_config(camera: Camera) -> Any:
+def _camera_config(camera: Webcam) -> Any:
     from lerobot.cameras.configs import Cv2Backends
     from lerobot.cameras.opencv import OpenCVCameraConfig
 

@@ -14,7 +14,8 @@ from stack_cube.assets.chain import HAND, Chain
 from stack_cube.deployment.controller import Units
 from stack_cube.deployment.silhouettes import CORNERS, expected_silhouettes
 from stack_cube.models.rig.keypoints import CONFIDENCE, PLACE
-from stack_cube.task.rig import Camera, Rig
+from stack_cube.task.camera_views import View
+from stack_cube.task.rig import Rig
 
 MARKS_M = np.array([(0.2, 0.04), (0.27, -0.04)])
 """Where the centres of the red cube and the green one go."""
@@ -36,7 +37,7 @@ class Capture(NamedTuple):
 
 
 class _Unknowns(NamedTuple):
-    """Differences from the given rig. Only zeros and cameras are kept, but the rest would pass for errors in them."""
+    """Differences from the given rig. Only zeros and cameras are kept. The rest are fitted so as not to bias them."""
 
     zeros: np.ndarray
     cameras: np.ndarray
@@ -99,7 +100,7 @@ def fit_rig(arm: ArmModel, rig: Rig, captures: list[Capture]) -> Rig:
         return keypoints[found], outlines[outlined]
 
     def residuals(scores: np.ndarray) -> np.ndarray:
-        return np.concatenate([*map(_forgiving, errors(scores)), scores], None)
+        return np.concatenate([*map(_cauchy_residuals, errors(scores)), scores], None)
 
     start = least_squares(lambda x: np.append(errors(x)[0], x), np.zeros(_ENDS[-1]), loss="soft_l1", ftol=1e-2).x
     best = least_squares(residuals, start, ftol=1e-4).x
@@ -136,8 +137,8 @@ def _unknowns(scores: np.ndarray) -> _Unknowns:
     return _Unknowns(*(part.reshape(spread.shape) * spread for part, spread in parts))
 
 
-def _forgiving(errors: np.ndarray) -> np.ndarray:
-    """Rows whose squares sum to the Cauchy loss, which forgives a wrong detection or a half-hidden cube."""
+def _cauchy_residuals(errors: np.ndarray) -> np.ndarray:
+    """Rows whose squares sum to the Cauchy loss, which discounts a wrong detection or a half-hidden cube."""
     squares = (errors**2).sum(1, keepdims=True) / 4 + 1e-12
     return errors * np.sqrt(np.log1p(squares) / squares)
 
@@ -161,11 +162,10 @@ def _expected(chain: Chain, rig: Rig, angles: Tensor, unknowns: _Unknowns) -> tu
     return places[:, :, -4:], outlines
 
 
-def _moved_cameras(rig: Rig, changes: np.ndarray) -> list[Camera]:
+def _moved_cameras(rig: Rig, changes: np.ndarray) -> list[View]:
     cameras = []
-    for camera, change in zip(rig.cameras.both, changes, strict=True):
+    for camera, change in zip(rig.cameras.views, changes, strict=True):
         ahead, up = Rotation.from_rotvec(change[3:6]).apply([np.subtract(camera.target_m, camera.eye_m), camera.up])
-        points = {"eye_m": camera.eye_m + change[:3], "target_m": camera.eye_m + change[:3] + ahead, "up": up}
-        fields = {name: tuple(point.tolist()) for name, point in points.items()}
-        cameras.append(camera.model_copy(update=fields | {"fov_deg": float(camera.fov_deg + np.degrees(change[6]))}))
+        eye_m = camera.eye_m + change[:3]
+        cameras.append(View(eye_m, eye_m + ahead, camera.fov_deg + np.degrees(change[6]), up, camera.frame))
     return cameras

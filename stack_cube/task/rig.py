@@ -1,6 +1,5 @@
 """The rig file, which describes a real arm's cameras, cubes, delays and calibration."""
 
-import math
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from common.errors import UserError
 from common.storage.files import user_path
 from stack_cube.assets.arm_model import JOINTS
+from stack_cube.task.camera_views import View
 
 STANDARD = "standard"
 ATTEMPT_S = 30
@@ -36,7 +36,7 @@ class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Camera(_Table):
+class Webcam(_Table):
     key: Annotated[str, Field(min_length=1)]
     """Its name in LeRobot's observation."""
     eye_m: _Point
@@ -57,26 +57,13 @@ class Camera(_Table):
             raise ValueError("target_m must differ from eye_m, and up must not lie along the line between them")
         return self
 
-    @property
-    def pose(self) -> np.ndarray:
-        """`mount_from_camera` [4, 4]. The camera's x points right, its y down and its z ahead."""
-        ahead = np.subtract(self.target_m, self.eye_m)
-        right = np.cross(ahead, self.up)
-        axes = np.column_stack([right, np.cross(ahead, right), ahead])
-        return np.vstack([np.column_stack([axes / np.linalg.norm(axes, axis=0), self.eye_m]), (0, 0, 0, 1)])
-
-    @property
-    def half_height(self) -> float:
-        """Half of the image's height, at a distance of 1."""
-        return math.tan(math.radians(self.fov_deg) / 2)
-
 
 class Cameras(_Table):
-    base: Camera = Camera(
+    base: Webcam = Webcam(
         key="front", eye_m=(0.43, 0.1, 0.2), target_m=(0.235, 0, 0.025), up=(0, 0, 1), fov_deg=48, index_or_path=0
     )
     """Fixed, in `base_link`."""
-    wrist: Camera = Camera(
+    wrist: Webcam = Webcam(
         key="wrist",
         eye_m=(0.0025, 0.065, -0.011),
         target_m=(0.0025, 0.0227, -0.1016),
@@ -93,8 +80,13 @@ class Cameras(_Table):
         return self
 
     @property
-    def both(self) -> tuple[Camera, Camera]:
+    def both(self) -> tuple[Webcam, Webcam]:
         return self.base, self.wrist
+
+    @property
+    def views(self) -> list[View]:
+        mounted = zip(self.both, ("base_link", "gripper_link"), strict=True)
+        return [View(camera.eye_m, camera.target_m, camera.fov_deg, camera.up, link) for camera, link in mounted]
 
 
 class Cubes(_Table):
@@ -178,8 +170,8 @@ def require_real(rig: Rig) -> None:
 def require_similar(rig: Rig, trained: Rig) -> None:
     """Refuse a rig whose images would be unlike those that a policy has learned from."""
     cure = "so train one for this rig with `python -m stack_cube.train --rig FILE`"
-    for name, farthest_m in (("base", 0.06), ("wrist", 0.02)):
-        new, old = getattr(rig.cameras, name), getattr(trained.cameras, name)
+    pairs = zip(("base", "wrist"), (0.06, 0.02), rig.cameras.views, trained.cameras.views, strict=True)
+    for name, farthest_m, new, old in pairs:
         change = np.linalg.inv(old.pose) @ new.pose
         shift_m, turn_deg = np.linalg.norm(change[:3, 3]), np.degrees(np.arccos(np.clip(change.trace() / 2 - 1, -1, 1)))
         wider_deg = abs(new.fov_deg - old.fov_deg)

@@ -25,9 +25,9 @@ from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.chain import HAND, Chain, heading
 from stack_cube.config import Config
 from stack_cube.evaluation.rig_episodes import rig_report
-from stack_cube.models.rig.planner import Memory
+from stack_cube.models.rig.planner import PlannerState
 from stack_cube.models.rig.policy import Actor, RigPolicy
-from stack_cube.models.rig.triangulation import Sighting
+from stack_cube.models.rig.triangulation import CubeEstimate
 from stack_cube.sim.desk.env import DeskEnv
 from stack_cube.sim.desk.webcams import ANGLES, CUBES, cube_poses, cube_yaws, random_zero_errors
 from stack_cube.task.rig import Rig
@@ -111,17 +111,17 @@ class _PartlyToldActor(Actor):
         super().__init__(policy)
         self._seeing, self._chain, self._bias = env.num_seeing, env.webcams.chain, torch.zeros(env.num_envs, 7)
 
-    def _sight(self, obs: Observation, memory: Memory) -> Sighting:
+    def _estimate(self, obs: Observation, memory: PlannerState) -> CubeEstimate:
         # An error that drifts slowly brings the near misses and the recoveries that the cameras will bring.
         self._bias = 0.98 * self._bias + 0.2 * torch.randn_like(self._bias)
         truth = _relative_to_hand(obs["scene"].numpy(), self._chain)
         truth["offsets"] += _TOLD_ERROR_M * self._bias[:, :6].view(-1, 2, 3)
         truth["turn"] += _TOLD_ERROR_RAD * self._bias[:, 6]
         places, yaw = _as_reported(truth, self._policy.planner.angles_when_seen(memory).cpu(), self._chain)
-        told = Sighting(places, torch.full_like(yaw, _TOLD_ERROR_M), yaw, torch.ones_like(yaw))
+        told = CubeEstimate(places, torch.full_like(yaw, _TOLD_ERROR_M), yaw, torch.ones_like(yaw))
         rows = slice(self._seeing)
-        seen = super()._sight({"images": obs["images"][rows]}, Memory(*(part[rows] for part in memory)))
-        return Sighting(*(torch.cat([own, rest[len(own) :].to(own)]) for own, rest in zip(seen, told, strict=True)))
+        seen = super()._estimate({"images": obs["images"][rows]}, PlannerState(*(part[rows] for part in memory)))
+        return CubeEstimate(*(torch.cat([own, rest[len(own) :].to(own)]) for own, rest in zip(seen, told, strict=True)))
 
 
 def _varied(scenes: np.ndarray, chain: Chain, rng: np.random.Generator) -> np.ndarray:
@@ -156,7 +156,7 @@ def _relative_to_hand(scenes: np.ndarray, chain: Chain) -> Observation:
 
 
 def _as_reported(truth: Observation, angles: Tensor, chain: Chain) -> tuple[Tensor, Tensor]:
-    """The places and the yaw of a faultless `Sighting` by an arm that reports `angles`."""
+    """The places and the yaw of a faultless `CubeEstimate` by an arm that reports `angles`."""
     frames = chain(angles)
     yaw = 4 * (heading(frames[:, HAND]) + truth["turn"])
     return chain.tool(frames)[:, None] + truth["offsets"], torch.stack([yaw.cos(), yaw.sin()], 1)

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from stack_cube.assets.arm_model import URDF_NAME, ArmModel
 from stack_cube.deployment.rehearsal import textures
-from stack_cube.task.rig import Camera, Rig
+from stack_cube.task.rig import Webcam, Rig
 
 TIMESTEP_S = 0.0025
 CUBES = ("red", "green")
@@ -139,7 +139,7 @@ def _origin(element: Any) -> dict[str, str]:
 
 
 def _add_camera(
-    parent: ElementTree.Element, name: str, camera: Camera, error_m: float, rng: np.random.Generator
+    parent: ElementTree.Element, name: str, camera: Webcam, error_m: float, rng: np.random.Generator
 ) -> ElementTree.Element:
     """Add a body with the camera, as a ruler would place it. MuJoCo's cameras look along -z, with y up."""
     back = np.subtract(camera.eye_m, camera.target_m)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from stack_cube.assets.arm_model import REST_POSE, TOOL_IN_GRIPPER_M
 from stack_cube.assets.chain import HAND, Chain, heading, register_constants, solve_3x3
-from stack_cube.models.rig.triangulation import Sighting
+from stack_cube.models.rig.triangulation import CubeEstimate
 from stack_cube.task.rig import Rig
 from stack_cube.task.rules import CONTROL_HZ
 
@@ -29,10 +29,10 @@ _FIXED_FACE_M, _FINGER_M, _GAP_AT_ZERO_M, _CLEARANCE_M = -0.0079, 0.077, 0.0158,
 """The fixed finger's inner face in the hand's frame, the jaw's length and gap, and the room left beside the cube."""
 _SQUEEZE_RAD = 0.06
 """How far the gripper's command leads a jaw that holds a cube: 0.5 to 1.1 N·m, where its limit is 1.5."""
-_TRIM_GAIN, _LARGEST_TRIM_M, _BLOCKED_M = 0.13, 0.015, 0.008
+_INTEGRAL_GAIN, _LARGEST_INTEGRAL_M, _BLOCKED_M = 0.13, 0.015, 0.008
 
 
-class Memory(NamedTuple):
+class PlannerState(NamedTuple):
     """All zeros at the start of an attempt."""
 
     phase: Tensor
@@ -43,15 +43,15 @@ class Memory(NamedTuple):
     plans: Tensor
     """The latest angles that the joints should reach, before any compensation."""
     command: Tensor
-    trim: Tensor
+    integral_term: Tensor
     """The integral of the tool's tracking error."""
     places: Tensor
-    """The filtered sightings, and below their variances and the red cube's yaw."""
+    """The Kalman filter's state: the red cube's centre and its goal, then their variances and the red cube's yaw."""
     variances: Tensor
     yaw: Tensor
 
     @classmethod
-    def unpack(cls, packed: Tensor) -> "Memory":
+    def unpack(cls, packed: Tensor) -> "PlannerState":
         parts = packed.split([math.prod(shape) for shape in _SHAPES], 1)
         return cls(*(part.reshape(-1, *shape) for part, shape in zip(parts, _SHAPES, strict=True)))
 
@@ -63,11 +63,11 @@ _SHAPES = ((), (), (_HISTORY, 6), (_HISTORY, 6), (6,), (3,), (2, 3), (2,), (2,))
 MEMORY_SIZE = sum(math.prod(shape) for shape in _SHAPES)
 
 
-class _Arm(NamedTuple):
-    """The arm by the joints' angles. Points are [B, 3]."""
+class _ToolPositions(NamedTuple):
+    """The tool's planned, measured and past positions, each [B, 3]."""
 
     frames: Tensor
-    """As planned."""
+    """The links' frames, as planned."""
     planned: Tensor
     measured: Tensor
     lag: Tensor
@@ -117,9 +117,9 @@ class Planner(nn.Module):
             quarters=[turn * math.pi / 2 for turn in (-2, -1, 0, 1, 2)],
         )
 
-    def remember(self, packed: Tensor, angles: Tensor) -> Memory:
+    def remember(self, packed: Tensor, angles: Tensor) -> PlannerState:
         """Add this step's reported angles. The first step takes the arm to have stood still at them."""
-        memory = Memory.unpack(packed)
+        memory = PlannerState.unpack(packed)
         first, now = (memory.phase == START)[:, None, None], angles[:, None]
         return memory._replace(
             angles=torch.where(first, now, torch.cat([now, memory.angles[:, :-1]], 1)),
@@ -128,39 +128,39 @@ class Planner(nn.Module):
             variances=torch.where(first[:, 0], 1.0, memory.variances),
         )
 
-    def angles_when_seen(self, memory: Memory) -> Tensor:
+    def angles_when_seen(self, memory: PlannerState) -> Tensor:
         return memory.angles[:, self._image_lag]
 
-    def forward(self, memory: Memory, sighting: Sighting) -> Memory:
+    def forward(self, memory: PlannerState, estimate: CubeEstimate) -> PlannerState:
         """The next memory, whose `command` goes to the servos."""
         arm = self._locate(memory)
-        memory = self._filter(memory, sighting, arm)
+        memory = self._filter(memory, estimate, arm)
         turn = self._turn(memory, arm)
         goal = self._goal(memory, arm, turn)
-        plan, trim, command = self._move(memory, arm, goal, turn)
-        phase = self._next_phase(memory, arm, goal, turn, sighting)
+        plan, integral_term, command = self._move(memory, arm, goal, turn)
+        phase = self._next_phase(memory, arm, goal, turn, estimate)
         clock = torch.where(phase == memory.phase, memory.clock + 1, 0.0)
         plans = torch.cat([plan[:, None], memory.plans[:, :-1]], 1)
-        return memory._replace(phase=phase, clock=clock, plans=plans, command=command, trim=trim)
+        return memory._replace(phase=phase, clock=clock, plans=plans, command=command, integral_term=integral_term)
 
-    def _locate(self, memory: Memory) -> _Arm:
+    def _locate(self, memory: PlannerState) -> _ToolPositions:
         plans, angles, lag = memory.plans, memory.angles, self._image_lag
         poses = plans[:, 0], angles[:, 0], plans[:, self._command_lag], angles[:, lag], angles[:, lag + 1]
         frames = self.chain(torch.cat(poses))
         planned, measured, due, seen, before = self.chain.tool(frames).chunk(5)
-        return _Arm(frames[: len(plans)], planned, measured, due - measured, seen, before)
+        return _ToolPositions(frames[: len(plans)], planned, measured, due - measured, seen, before)
 
-    def _filter(self, memory: Memory, sighting: Sighting, arm: _Arm) -> Memory:
+    def _filter(self, memory: PlannerState, estimate: CubeEstimate, arm: _ToolPositions) -> PlannerState:
         """A Kalman filter. Calibration errors make a cube seem to drift while the arm moves."""
         motion = arm.seen - arm.seen_before
         carried = _among(memory.phase, CARRY, LOWER)[:, None, None] * self.identity[0, :2, None] * motion[:, None]
         variances = memory.variances + 0.0006**2 + 0.3**2 * motion.square().sum(1, keepdim=True)
-        gains = variances / (variances + sighting.errors_m.square()) * (sighting.confidence > 0.3)
-        places = torch.lerp(memory.places + carried, sighting.places, gains[..., None])
-        yaw = memory.yaw + 0.25 * (sighting.yaw - memory.yaw) * sighting.yaw.norm(dim=1, keepdim=True).clamp(max=1.0)
+        gains = variances / (variances + estimate.errors_m.square()) * (estimate.confidence > 0.3)
+        places = torch.lerp(memory.places + carried, estimate.places, gains[..., None])
+        yaw = memory.yaw + 0.25 * (estimate.yaw - memory.yaw) * estimate.yaw.norm(dim=1, keepdim=True).clamp(max=1.0)
         return memory._replace(places=places, variances=variances * (1 - gains), yaw=yaw)
 
-    def _turn(self, memory: Memory, arm: _Arm) -> Tensor:
+    def _turn(self, memory: PlannerState, arm: _ToolPositions) -> Tensor:
         """The turn that squares the fingers with the red cube, on the best of its sides."""
         red, to_green = memory.places[:, 0], memory.places[:, 1] - memory.places[:, 0]
         now, yaw = heading(arm.frames[:, HAND]), torch.atan2(memory.yaw[:, 1], memory.yaw[:, 0] + 1e-6) / 4
@@ -178,7 +178,7 @@ class Planner(nn.Module):
         best = turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
         return torch.where(memory.phase == HOVER, best, nearest * (memory.phase == DESCEND))
 
-    def _goal(self, memory: Memory, arm: _Arm, turn: Tensor) -> Tensor:
+    def _goal(self, memory: PlannerState, arm: _ToolPositions, turn: Tensor) -> Tensor:
         """Where the tool should go in this phase."""
         (red, seat), phase, clock = memory.places.unbind(1), memory.phase[:, None], memory.clock[:, None]
         angle, up = heading(arm.frames[:, HAND]) + turn, self.identity[2, :3]
@@ -202,8 +202,10 @@ class Planner(nn.Module):
             goal = torch.where(phase == which, place, goal)
         return torch.where(phase <= HOME, goal, goal.clamp(self.lower_m, self.upper_m))
 
-    def _move(self, memory: Memory, arm: _Arm, goal: Tensor, turn: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The next plan, trim and command."""
+    def _move(
+        self, memory: PlannerState, arm: _ToolPositions, goal: Tensor, turn: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The next plan, integral term and command."""
         phase, plan, left = memory.phase, memory.plans[:, 0], goal - arm.planned
         across_m, vertical_m = self.steps_m[phase.long()].unbind(1)
         # Rise clear of the cubes before going sideways.
@@ -225,18 +227,20 @@ class Planner(nn.Module):
         jacobian = self.chain.jacobian(arm.frames)
         shift = torch.cat([across, rise[:, None]], 1) - (wrist[..., None] * jacobian).sum(1)
 
-        # The trim removes what the model of sag leaves. It would wind up against a contact, so there it holds.
+        # The integral term removes the sag that the model misses. It is frozen where a contact would wind it up.
         free = torch.stack([_among(phase, HOVER, DESCEND, CARRY, LOWER)] * 2 + [_among(phase, HOVER, CARRY)], 1)
-        trim = (memory.trim + _TRIM_GAIN * free * arm.lag.clamp(-0.005, 0.005)).clamp(-_LARGEST_TRIM_M, _LARGEST_TRIM_M)
-        change, trimming = self._inverse(jacobian, torch.stack([shift, trim], 1)).unbind(1)
+        integral_term = (memory.integral_term + _INTEGRAL_GAIN * free * arm.lag.clamp(-0.005, 0.005)).clamp(
+            -_LARGEST_INTEGRAL_M, _LARGEST_INTEGRAL_M
+        )
+        change, correction = self._inverse(jacobian, torch.stack([shift, integral_term], 1)).unbind(1)
         # A hand that starts near the table rises first.
         homing = _at_most(self.rest - plan, _HOMING_RAD) * (1 - left[:, 2:] / 0.04).clamp(0.25, 1.0)
         change = _at_most(change + wrist + (phase == HOME)[:, None] * homing, 0.9 * self._largest_step_rad)
         plan = torch.cat([(plan + change)[:, :5], self._grip(memory)[:, None]], 1)
         plan = plan.clamp(self.lower_rad.minimum(memory.plans[:, 0]), self.upper_rad.maximum(memory.plans[:, 0]))
-        wanted = plan + trimming + self.chain.holding_torques(arm.frames) / self._gain
+        wanted = plan + correction + self.chain.holding_torques(arm.frames) / self._gain
         step = (wanted - memory.command).clamp(-self._largest_step_rad, self._largest_step_rad)
-        return plan, trim, memory.command + step
+        return plan, integral_term, memory.command + step
 
     def _inverse(self, jacobian: Tensor, shifts: Tensor) -> Tensor:
         """Joint changes [B, K, 6] for the tool's shifts [B, K, 3], by damped least squares."""
@@ -244,7 +248,7 @@ class Planner(nn.Module):
         normal = moves @ moves.mT + 0.1**2 * self.identity[:3, :3]
         return solve_3x3(normal[:, None], 10 * shifts @ moves.mT) @ self.couplings
 
-    def _grip(self, memory: Memory) -> Tensor:
+    def _grip(self, memory: PlannerState) -> Tensor:
         """The gripper's command only ever leads the jaw by a little, so that the servo stays cool."""
         jaw, plan = memory.angles[:, 0, 5], memory.plans[:, 0, 5]
         squeezing = jaw - _SQUEEZE_RAD
@@ -253,7 +257,9 @@ class Planner(nn.Module):
         wanted = torch.where(_among(memory.phase, CARRY, LOWER), squeezing, wanted)
         return plan + (wanted - plan).clamp(-0.05, 0.05)
 
-    def _next_phase(self, memory: Memory, arm: _Arm, goal: Tensor, turn: Tensor, sighting: Sighting) -> Tensor:
+    def _next_phase(
+        self, memory: PlannerState, arm: _ToolPositions, goal: Tensor, turn: Tensor, estimate: CubeEstimate
+    ) -> Tensor:
         phase, clock, jaw = memory.phase, memory.clock, memory.angles[:, 0, 5]
         apart, left = memory.places[:, 0] - memory.places[:, 1], goal - arm.measured
         off_m, planned_m = _flat_norm(left), (goal - arm.planned)[:, 2].abs()
@@ -268,7 +274,7 @@ class Planner(nn.Module):
         # A later rule overrides an earlier one.
         rules = [
             (START, clock >= 0, HOME),
-            (HOME, at_rest & (sighting.confidence.amin(1) > 0.5), HOVER),
+            (HOME, at_rest & (estimate.confidence.amin(1) > 0.5), HOVER),
             (HOVER, (off_m < 0.004) & (left[:, 2].abs() < 0.006) & (turn.abs() < 0.08) | (clock > 110), DESCEND),
             (HOVER, stacked & (clock > 5), RETREAT),
             (DESCEND, is_down | blocked & (clock > 20) | (clock > 60), CLOSE),

@@ -7,8 +7,8 @@ from common.envs.base import Observation
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.chain import Chain
 from stack_cube.models.rig.keypoints import KeypointDetector
-from stack_cube.models.rig.planner import DONE, MEMORY_SIZE, Memory, Planner
-from stack_cube.models.rig.triangulation import Sighting, Triangulation
+from stack_cube.models.rig.planner import DONE, MEMORY_SIZE, Planner, PlannerState
+from stack_cube.models.rig.triangulation import CubeEstimate, Triangulation
 from stack_cube.task.rig import Rig
 
 
@@ -27,15 +27,15 @@ class RigPolicy(nn.Module):
         policy.load_state_dict(self.state_dict())
         return policy.eval()
 
-    def forward(self, images: Tensor, angles: Tensor, memory: Tensor) -> Memory:
+    def forward(self, images: Tensor, angles: Tensor, memory: Tensor) -> PlannerState:
         """`images` are bytes [B, 2, side, side, 3], `angles` are radians, and `memory` is the last result, packed."""
         remembered = self.planner.remember(memory, angles)
-        return self.planner(remembered, self.sight(images, remembered))
+        return self.planner(remembered, self.estimate(images, remembered))
 
     def detect(self, images: Tensor) -> Tensor:
         return torch.stack([detector(images[:, view]) for view, detector in enumerate(self.detectors)], 1)
 
-    def sight(self, images: Tensor, memory: Memory) -> Sighting:
+    def estimate(self, images: Tensor, memory: PlannerState) -> CubeEstimate:
         return self.triangulation(self.detect(images), self.planner.angles_when_seen(memory))
 
 
@@ -52,9 +52,9 @@ class Actor:
         memory = planner.remember(
             self._memory * ~obs["first"][:, None].to(self._device), obs["angles"].to(self._device)
         )
-        memory = planner(memory, self._sight(obs, memory))
+        memory = planner(memory, self._estimate(obs, memory))
         self._memory = memory.pack()
         return torch.column_stack([memory.command, memory.phase == DONE])
 
-    def _sight(self, obs: Observation, memory: Memory) -> Sighting:
-        return self._policy.sight(obs["images"].to(self._device), memory)
+    def _estimate(self, obs: Observation, memory: PlannerState) -> CubeEstimate:
+        return self._policy.estimate(obs["images"].to(self._device), memory)

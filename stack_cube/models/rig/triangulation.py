@@ -14,7 +14,7 @@ from stack_cube.task.rig import Rig
 _UNIT_M, _WIDTH = 0.01, 128
 
 
-class Sighting(NamedTuple):
+class CubeEstimate(NamedTuple):
     """Where the cubes are relative to the hand, put into the base's frame by the joints' reported angles."""
 
     places: Tensor
@@ -40,14 +40,14 @@ class Triangulation(nn.Module):
 
     def __init__(self, rig: Rig, chain: Chain) -> None:
         super().__init__()
-        self.chain, self._side_m, cameras = chain, rig.cubes.side_m, rig.cameras.both
+        self.chain, self._side_m, cameras = chain, rig.cubes.side_m, rig.cameras.views
         mounts, half_heights = [camera.pose for camera in cameras], [camera.half_height for camera in cameras]
         register_constants(self, mounts=mounts, half_heights=half_heights, identity=torch.eye(3).tolist())
         self.encode = mlp([2 * KEYPOINTS * (DETECTION_SIZE + 3) + 19, _WIDTH, _WIDTH], nn.SiLU)
         self.weigh = mlp([_WIDTH, 2 * (6 + 4) + 2], output_gain=0.1)
         self.correct = mlp([_WIDTH + 6 + 12, _WIDTH, _WIDTH, 2 * 4], nn.SiLU, output_gain=0.1)
 
-    def forward(self, detections: Tensor, angles: Tensor) -> Sighting:
+    def forward(self, detections: Tensor, angles: Tensor) -> CubeEstimate:
         """`detections` [B, 2, 4, 7] are each camera's, and `angles` those reported when the images were taken."""
         frames = self.chain(angles)
         hand, tool = frames[:, HAND], self.chain.tool(frames)[:, None]
@@ -88,19 +88,19 @@ class Triangulation(nn.Module):
         cosine, sine = (detections[:, :, 0, YAW] * yaw_weights.softmax(1)[..., None]).unbind(2)
         yaw = torch.stack([cosine * turns.cos() - sine * turns.sin(), cosine * turns.sin() + sine * turns.cos()], 2)
         errors_m = 0.5 * _UNIT_M * log_errors[..., 0].clamp(-3.0, 4.0).exp()
-        return Sighting(places, errors_m, yaw.sum(1), confidence[:, :, :2, 0].amax(1))
+        return CubeEstimate(places, errors_m, yaw.sum(1), confidence[:, :, :2, 0].amax(1))
 
     def losses(self, detections: Tensor, angles: Tensor, places: Tensor, yaw: Tensor) -> dict[str, Tensor]:
-        """`places` and `yaw` are what a faultless sighting would have."""
-        sighting = self(detections, angles)
-        errors = sighting.places - places
+        """`places` and `yaw` are what a faultless estimate would have."""
+        estimate = self(detections, angles)
+        errors = estimate.places - places
         error_m, between_m = errors.abs().mean(2), (errors[:, 0] - errors[:, 1]).abs().mean(1)
         near = (places[:, 0] - places[:, 1]).norm(dim=1) < self._side_m
         return {
             # The logarithm counts a millimetre most where the error is small already, and forgives a hidden cube.
             "position": (1 + error_m / 0.003).log().mean() + (near * (1 + between_m / 0.003).log()).mean(),
-            "uncertainty": (error_m.detach() / sighting.errors_m + (sighting.errors_m / _UNIT_M).log()).mean(),
-            "fused_yaw": (sighting.yaw - yaw).square().mean(),
+            "uncertainty": (error_m.detach() / estimate.errors_m + (estimate.errors_m / _UNIT_M).log()).mean(),
+            "fused_yaw": (estimate.yaw - yaw).square().mean(),
             "median_error_mm": 1000 * errors.detach().norm(dim=2).median(),
         }
 

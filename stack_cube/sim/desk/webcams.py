@@ -57,13 +57,13 @@ class Webcams:
 
     def nominal_desk(self) -> Desks:
         """One desk that is exactly as the rig file says, and bare."""
-        cameras = self._rig.cameras.both
+        cameras = self._rig.cameras.views
         poses, half_heights = [[camera.pose for camera in cameras]], [[camera.half_height for camera in cameras]]
         nothing = np.zeros((1, _MOUNT_PARTS, 4, 4)), np.zeros((1, looks.CLUTTER, 4, 4))
         return Desks(looks.plain_appearance(), np.array(poses), np.array(half_heights), *nothing)
 
     def random_desks(self, rng: np.random.Generator, count: int) -> Desks:
-        cameras = self._rig.cameras.both
+        cameras = self._rig.cameras.views
         turns = Rotation.from_rotvec(rng.uniform(-_TURN_DEG, _TURN_DEG, (2 * count, 3)), degrees=True).as_matrix()
         shifts = np.array(_SHIFT_M)[:, None] * rng.uniform(-1, 1, (count, 2, 3))
         poses = np.array([camera.pose for camera in cameras]) @ _poses(turns.reshape(count, 2, 3, 3), shifts)
