@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -56,8 +57,8 @@ class Registry(Generic[T]):
     def reference(self, name: str) -> str:
         """The reference by which another process, which has not imported the user's module, finds this variant."""
         module = self[name].__module__
-        is_built_in = module.startswith(f"{self._package}.") or module in ("__main__", "__mp_main__")
-        return bare_name(name) if is_built_in else f"{module}:{bare_name(name)}"
+        is_script = module in ("__main__", "__mp_main__") or module not in sys.modules or module.startswith("<")
+        return bare_name(name) if is_script or module.startswith(f"{self._package}.") else f"{module}:{bare_name(name)}"
 
     def _import(self, module: str) -> None:
         try:

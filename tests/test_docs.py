@@ -1,6 +1,7 @@
 """The docs' Python examples run and do what they say, and their commands' flags are good."""
 
 import importlib
+import pkgutil
 import re
 import runpy
 import shutil
@@ -31,9 +32,16 @@ def run_example(page):
     return names
 
 
-def test_the_generated_pages_are_up_to_date(vulkan):
-    for page, write in runpy.run_path(str(DOCS / "reference.py"))["PAGES"].items():
-        assert (DOCS / page).read_text(encoding="utf-8") == write(), "run python docs/reference.py"
+def test_the_settings_page_is_up_to_date():
+    page = runpy.run_path(str(DOCS / "settings_page.py"))["settings_page"]()
+    assert (DOCS / "settings.md").read_text(encoding="utf-8") == page, "run python docs/settings_page.py"
+
+
+def test_every_public_name_can_be_imported(vulkan):
+    names = re.findall(r"^\| `([\w.]+)`", (DOCS / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert "common.Agent" in names
+    for name in names:
+        assert pkgutil.resolve_name(name).__doc__, name
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
