@@ -23,7 +23,7 @@ from common.parallel.hardware import torch_threads
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.from_urdf import load_arm, prepare_arm
 from stack_cube.assets.kinematics import Kinematics
-from stack_cube.config import ENV_ID, TaskConfig
+from stack_cube.config import ENV_ID
 from stack_cube.models.expert import Expert
 from stack_cube.training.cpu_vec_env import CpuVecEnv
 
@@ -47,7 +47,7 @@ def measure(
     builders: dict[str, Callable[[], VecEnv]] = {
         "ManiSkill env, full meshes": lambda: _whole(prepare_arm(Urdf(path), full_meshes=True)),
         "ManiSkill env, our meshes": functools.partial(_whole, ours),
-        "CpuVecEnv, our meshes": functools.partial(CpuVecEnv, TaskConfig(), ours, 0.0, 8),
+        "CpuVecEnv, our meshes": functools.partial(CpuVecEnv, {"robot_urdf": ours}, 0.0, 8),
     }
     with contextlib.ExitStack() as stack, torch_threads(1):
         envs = {name: stack.enter_context(build()) for name, build in builders.items()}

@@ -1,9 +1,10 @@
-"""`StackCubeSO101-v0`, for ManiSkill's CPU and GPU backends."""
+"""The arm's env for any task, on ManiSkill's CPU and GPU backends."""
 
 from stack_cube.sim.vulkan import require_gpu_rendering, require_vulkan
 
 require_vulkan()
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,22 +22,24 @@ from torch import Tensor
 from common.errors import UserError
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, ArmModel
 from stack_cube.assets.from_urdf import load_arm
+from stack_cube.assets.object_model import ObjectModel
 from stack_cube.config import ENV_ID, EPISODE_STEPS, ControlMode, RewardName, TaskConfig
 from stack_cube.sim import cameras, cpu_scene, randomization
 from stack_cube.sim.agent import SO101
 from stack_cube.sim.camera_observation import CameraObservation
 from stack_cube.sim.gpu_physics import require_gpu_physics
-from stack_cube.sim.scene import add_lights, cube_builder, separate_table_materials, table_builder
+from stack_cube.sim.scene import add_lights, object_builder, separate_table_materials, table_builder
+from stack_cube.task.base import TASKS, Task, total
 from stack_cube.task.camera_views import POLICY_VIEWS, View
-from stack_cube.task.rewards import REWARDS, total
-from stack_cube.task.rules import CONTROL_HZ, CUBE_M, PHYSICS_HZ, SPAWN_GAP_M, Snapshot, spawn_cubes
+from stack_cube.task.rules import CONFIRM_STEPS, CONTROL_HZ, PHYSICS_HZ, Snapshot, spawn_cubes
 
 
 class StackCubeEnv(BaseEnv):
-    """The observation is a flat dict of batched tensors.
+    """The arm, a table, and a `task`'s object and target, whose actors are `red_cube` and `green_cube`.
 
-    `state` is what the arm knows of itself. `obs_mode="rgb"` adds `base_rgb` and `wrist_rgb`; `"state_dict"` adds
-    `truth`, the cubes' poses, instead; and `"rgb+state"` adds all three. Other keyword arguments are ManiSkill's.
+    The observation is a flat dict of batched tensors. `state` is what the arm knows of itself. `obs_mode="rgb"` adds
+    `base_rgb` and `wrist_rgb`; `"state_dict"` adds `truth`, the objects' poses, instead; and `"rgb+state"` adds all
+    three. Other keyword arguments are ManiSkill's.
     With `randomize`, each episode on the CPU differs. On the GPU each env does, by the latest reset's seed.
     """
 
@@ -44,13 +47,7 @@ class StackCubeEnv(BaseEnv):
     SUPPORTED_OBS_MODES = ("rgb", "rgb+state", "state_dict")
     views: ClassVar[dict[str, View]] = POLICY_VIEWS
     """The policy's cameras, by name."""
-    expert: ClassVar[Any] = None
-    """What `--teacher scripted` imitates, as a subclass of `stack_cube.models.expert.Expert`. Default: that one."""
-    spawn_gap_m: ClassVar[float] = SPAWN_GAP_M
-    """The least distance between the red cube and its target at the start."""
     agent: SO101
-    latest: Snapshot
-    """The scene after the latest step."""
     _terms: dict[str, Tensor]
 
     def __init__(
@@ -61,9 +58,12 @@ class StackCubeEnv(BaseEnv):
         reward: RewardName = "staged",
         randomize: bool = False,
         num_envs: int = 1,
+        task: str | type[Task] = "stack",
         **kwargs: Any,
     ) -> None:
-        self.task = TaskConfig(control_mode=control_mode, image_size=image_size, reward=reward, randomize=randomize)
+        self.settings = TaskConfig(control_mode=control_mode, image_size=image_size, reward=reward, randomize=randomize)
+        self.task = (TASKS[task] if isinstance(task, str) else task)(self.settings)
+        self._success_rule = self.task.success
         self._arm = load_arm(robot_urdf)
         if num_envs > 1 and not torch.cuda.is_available():
             raise UserError("ManiSkill needs a GPU for several envs in one; make several envs with num_envs=1 instead")
@@ -81,6 +81,21 @@ class StackCubeEnv(BaseEnv):
         super().__init__(num_envs=num_envs, control_mode=control_mode, **kwargs)
         if "rgb" in self.obs_mode:
             self._init_raw_obs: dict[str, Tensor] = CameraObservation(self._init_raw_obs)
+
+    @cached_property
+    def expert(self) -> Any:
+        """What `--teacher scripted` imitates: a subclass of `stack_cube.models.expert.Expert`. Default: the task's."""
+        return self.task.expert
+
+    @cached_property
+    def spawn_gap_m(self) -> float:
+        """The least distance between the object and the target at the start. Default: the task's."""
+        return self.task.spawn_gap_m
+
+    @cached_property
+    def latest(self) -> Snapshot:
+        """The scene after the latest step."""
+        return self.snapshot()
 
     def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         options = options or {}
@@ -117,49 +132,57 @@ class StackCubeEnv(BaseEnv):
             joints=controller.qpos,
             speeds=controller.qvel,
             targets=controller.targets,
-            red_pose=self.red_cube.pose.raw_pose,
-            red_velocity=self.red_cube.linear_velocity,
-            green=self.green_cube.pose.p,
+            object_pose=self.red_cube.pose.raw_pose,
+            object_velocity=self.red_cube.linear_velocity,
+            target_position=self.green_cube.pose.p,
             finger_forces=self.agent.finger_forces(self.red_cube),
-            cube_force=self.agent.contact_force(self.red_cube, self.green_cube),
-            sides=self.cube_sides_m,
+            target_finger_forces=self.agent.finger_forces(self.green_cube),
+            support_force=self.agent.contact_force(self.green_cube, self.red_cube),
+            thicknesses=self.thicknesses_m,
         )
 
     def reward_terms(self) -> dict[str, Tensor]:
         """The named reward terms of the latest step."""
-        self._terms = self._terms or REWARDS[self.task.reward](self.latest)
+        self._terms = self._terms or self.task.reward_terms(self.latest)
         return self._terms
 
     def as_sensed(self, pictures: Tensor) -> Tensor:
         """Add sensor noise to rendered images, if the task is randomised."""
-        return randomization.add_noise(pictures, self._generator) if self.task.randomize else pictures
+        return randomization.add_noise(pictures, self._generator) if self.settings.randomize else pictures
 
     def hold_still(self) -> None:
         """Let one control step pass with the targets as they are. It is not a step of the episode."""
         self._step_action(None)
 
-    def overrides(self, *methods: str) -> bool:
-        """Whether this is a subclass with its own version of one of `methods`."""
-        return any(getattr(type(self), method) is not getattr(StackCubeEnv, method) for method in methods)
+    def confirm_success(self) -> dict[str, Tensor]:
+        """Hold the arm still for a second. Returns the info then, whose `success` says whether a success lasted."""
+        for _ in range(CONFIRM_STEPS):
+            self.hold_still()
+        info = self.get_info()
+        return info | {"success": self.lasting_success(info)}
 
     def lasting_success(self, info: dict[str, Tensor]) -> Tensor:
         """What must still hold once the arm has been still for a second after a success."""
-        return info["success" if self.overrides("evaluate") else "stacked"]
+        # Ask `evaluate`, since a subclass may have its own.
+        self._success_rule = self.task.lasting_success
+        success, self._success_rule = self.evaluate()["success"], self.task.success
+        return success
 
     def build_target(self) -> tuple[Any, float]:
-        """The actor that the red cube goes to, and the thickness of the part on which it should rest."""
-        return cube_builder(self.scene, "green_cube").build("green_cube"), CUBE_M
+        """The actor that the object goes to, and the thickness of the part on which it should rest."""
+        return self._build(self.task.target), self.task.target.thickness_m
 
     def get_info(self) -> dict[str, Any]:
         # ManiSkill calls this first after every step and reset; the observation and the reward use the same snapshot.
-        if self.overrides("evaluate"):
-            self.latest, self._terms = self.snapshot(), {}
+        self._forget_latest()
         return super().get_info()
 
     def evaluate(self) -> dict[str, Tensor]:
-        self.latest = scene = self.snapshot()
-        self._terms = {}
-        return {"success": scene.success, "stacked": scene.stacked, "grasping": scene.grasping}
+        self._forget_latest()
+        state = self.latest
+        info = {"success": self._success_rule(state), "fail": self.task.failure(state)}
+        measures = {f"measure/{name}": values for name, values in self.task.measures(state).items()}
+        return info | {"stacked": state.stacked, "grasping": state.grasping} | measures
 
     def get_obs(self, info: dict[str, Any] | None = None, unflattened: bool = False) -> dict[str, Tensor]:
         scene = self.snapshot() if info is None else self.latest
@@ -186,6 +209,10 @@ class StackCubeEnv(BaseEnv):
     def _flatten_raw_obs(self, obs: Any) -> Any:
         return obs
 
+    def _forget_latest(self) -> None:
+        vars(self).pop("latest", None)
+        self._terms = {}
+
     def _set_targets(self, targets: Any, env_idx: Tensor | None) -> None:
         rows = torch.arange(self.num_envs) if env_idx is None else torch.as_tensor(env_idx)
         joints = torch.as_tensor(targets, dtype=torch.float32, device=self.device).expand(len(rows), -1)
@@ -196,7 +223,7 @@ class StackCubeEnv(BaseEnv):
     @property
     def _varies_only_when_built(self) -> bool:
         """The GPU backend cannot change a scene that is built, so a reset with a new seed rebuilds it."""
-        return self.task.randomize and self.gpu_sim_enabled
+        return self.settings.randomize and self.gpu_sim_enabled
 
     @property
     def _default_sim_config(self) -> SimConfig:
@@ -206,7 +233,7 @@ class StackCubeEnv(BaseEnv):
 
     @property
     def _default_sensor_configs(self) -> list[CameraConfig]:
-        return cameras.policy_cameras(self.views, self.task.image_size, self.agent.fingers[0])
+        return cameras.policy_cameras(self.views, self.settings.image_size, self.agent.fingers[0])
 
     @property
     def _default_human_render_camera_configs(self) -> CameraConfig:
@@ -217,28 +244,37 @@ class StackCubeEnv(BaseEnv):
 
     def _load_scene(self, options: dict[str, Any]) -> None:
         self.table = table_builder(self.scene).build_static("table")
-        self.red_cube = cube_builder(self.scene, "red_cube").build("red_cube")
+        self._randomized: list[tuple[Any, ObjectModel]] = []
+        self.red_cube = self.agent.task_object = self._build(self.task.object)
         self.green_cube, thickness_m = self.build_target()
-        self.cube_sides_m = torch.tensor([CUBE_M, thickness_m], device=self.device).repeat(self.num_envs, 1)
+        thicknesses_m = torch.tensor([self.task.object.thickness_m, thickness_m], device=self.device)
+        self.thicknesses_m = thicknesses_m.repeat(self.num_envs, 1)
         self._generator = torch.Generator(self.device)
-        if self.task.randomize:
+        if self.settings.randomize:
             separate_table_materials(self.table)
-            self._randomize_cubes()
+            self._randomize_objects()
+
+    def _build(self, model: ObjectModel) -> Any:
+        actor = object_builder(self.scene, model).build(model.name)
+        if model.randomized:
+            self._randomized.append((actor, model))
+        return actor
 
     def _load_lighting(self, options: dict[str, Any]) -> None:
         add_lights(self.scene)
 
     def _after_reconfigure(self, options: dict[str, Any]) -> None:
-        if self.task.randomize:
+        if self.settings.randomize:
             self._randomize_visuals()
         if not self.gpu_sim_enabled:  # A reset to a saved state does not initialise an episode.
             self.cpu_scene = cpu_scene.CpuScene(self)
 
-    def _randomize_cubes(self) -> None:
-        cubes = [self.red_cube] if self.overrides("build_target") else [self.red_cube, self.green_cube]
-        rngs = self._batched_episode_rng.rngs
-        sides_m = [[randomization.randomize_cube(cube, index, rng) for cube in cubes] for index, rng in enumerate(rngs)]
-        self.cube_sides_m = torch.cat([self.cube_sides_m.new_tensor(sides_m), self.cube_sides_m[:, len(cubes) :]], 1)
+    def _randomize_objects(self) -> None:
+        self.thicknesses_m = self.thicknesses_m.clone()
+        for index, rng in enumerate(self._batched_episode_rng.rngs):
+            for actor, model in self._randomized:
+                column = int(actor is self.green_cube)
+                self.thicknesses_m[index, column] = randomization.randomize_object(actor, model, index, rng)
 
     def _randomize_visuals(self) -> None:
         for index, rng in enumerate(self._batched_episode_rng.rngs):
@@ -247,7 +283,7 @@ class StackCubeEnv(BaseEnv):
                 randomization.randomize_camera(camera, index, rng)
 
     def _end_contacts(self) -> None:
-        """Part the cubes and step once. SAPIEN would otherwise report the last episode's contacts after a reset."""
+        """Part the objects and step once. SAPIEN would otherwise report the last episode's contacts after a reset."""
         self.red_cube.set_pose(sapien.Pose((0, 0, 2)))
         self.green_cube.set_pose(sapien.Pose((0, 0, 3)))
         self.scene.px.step()
@@ -259,13 +295,13 @@ class StackCubeEnv(BaseEnv):
             self.agent.forget_contacts(torch.as_tensor(env_idx, device=self.device))
         else:
             self._end_contacts()
-            if self.task.randomize:
-                self._randomize_cubes()
+            if self.settings.randomize:
+                self._randomize_objects()
                 self._randomize_visuals()
             self.cpu_scene = cpu_scene.CpuScene(self)
         # The env's own generator, and never torch's global one, which a policy's sampling also draws from.
         self._generator.manual_seed(int(self._episode_rng.randint(2**31)))
-        poses = spawn_cubes(self.cube_sides_m[env_idx], self._generator, self.spawn_gap_m)
+        poses = spawn_cubes(self.thicknesses_m[env_idx], self._generator, self.spawn_gap_m)
         self.red_cube.set_pose(Pose.create(poses[:, 0]))
         self.green_cube.set_pose(Pose.create(poses[:, 1]))
         rest = poses.new_tensor(REST_POSE).repeat(len(env_idx), 1)

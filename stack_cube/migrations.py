@@ -1,5 +1,6 @@
 """Bringing this package's checkpoints and run settings up to the current format."""
 
+import re
 from typing import Any
 
 
@@ -10,4 +11,8 @@ def settings_to_format_2(settings: dict[str, Any]) -> dict[str, Any]:
 
 def checkpoint_to_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's content, whose `config` is already migrated and flat."""
-    return checkpoint
+    policy = checkpoint["policy"]
+    if "model" in policy:
+        weights = {re.sub(r"^towers\.", "encoders.", name): weight for name, weight in policy["model"].items()}
+        policy = policy | {"model": weights}
+    return checkpoint | {"policy": policy}

@@ -9,6 +9,7 @@ from torch import Tensor
 from common.checkpoint import Checkpoint, load_checkpoint, load_weights
 from common.envs.base import Observation
 from common.errors import UserError
+from common.registry import bare_name
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.config import FAST, PROJECT
 from stack_cube.models.estimating_policy import make_policy
@@ -26,10 +27,11 @@ class Policy:
             raise UserError("this policy was trained with --rig; run it with stack_cube.deployment.Controller")
         config = checkpoint.settings(FAST)
         self.model = make_policy(config, checkpoint.policy.get("cameras"))
-        self.env_id = config.simulation.chosen_id
+        self.env_id = config.task.chosen_id
         load_weights(self.model, checkpoint.policy["model"])
         urdf = None if config.task.robot_urdf is None else saved_arm(checkpoint)
-        self.env_kwargs: dict[str, Any] = config.task.flat() | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
+        kwargs = config.task.replace(task=bare_name(config.task.task)).env_kwargs()
+        self.env_kwargs: dict[str, Any] = kwargs | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
 
     def __call__(self, obs: Observation, deterministic: bool = True) -> Tensor:
         """Actions in [-1, 1], from the groups in `model.inputs` alone."""

@@ -45,9 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _evaluation_settings(config: Config, given: set[str]) -> dict[str, Any]:
     """As in `evaluate`, the task is the checkpoint's but for the flags that were given."""
     values, run = config.flat(), config.run
-    names = {"checkpoint", "seed", "render_mode", "num_workers"} | (
-        given & {*config.task.flat(), "env_id", "task", "rig"}
-    )
+    names = {"checkpoint", "seed", "render_mode", "num_workers"} | (given & {*config.task.flat(), "rig"})
     records = config.validation.capture_video
     out = run.run_dir or (f"{run.save_dir}/{run.exp_name or PROJECT}-evaluation" if records else None)
     settings = {"episodes": run.eval_episodes, "out": out} | ({} if records else {"videos": 0})

@@ -104,7 +104,6 @@ def _clutter(count: int) -> Problem:
 
 def _stack(count: int) -> Problem:
     """The `fast` policy's encoders, shared with the critic."""
-    from stack_cube.assets.built_in import built_in_arm
     from stack_cube.config import FAST
     from stack_cube.models.camera_policy import CAMERAS
     from stack_cube.models.encoders import SmallEncoder
@@ -125,7 +124,7 @@ def _stack(count: int) -> Problem:
             seen = [encoder(obs[camera]) for encoder, camera in zip(self.encoders, CAMERAS, strict=True)]
             return self.trunk(torch.cat([*seen, obs["state"]], 1)).relu()
 
-    env = CpuVecEnv(FAST.task, built_in_arm(), 0.0, count)
+    env = CpuVecEnv({}, 0.0, count)
     env.configure(EpisodeRules(steps=32))
     return Problem(env, spaces.Box(-1, 1, (ACTION_SIZES[FAST.task.control_mode],)), Cameras())
 

@@ -22,8 +22,12 @@ RenderMode = Literal["sensors", "rgb_array", "all"]
 
 @dataclass(frozen=True)
 class TaskConfig(Settings):
-    """The robot, its cameras and its reward."""
+    """The task, the robot, its cameras and its reward."""
 
+    task: str = "stack"
+    """What the arm does: stack, lift or place; or MODULE:NAME for a task that your module registers."""
+    env_id: str = ENV_ID
+    """MODULE:ID for a subclass of the env that your module registers."""
     robot_urdf: str | None = None
     """The official SO-101 URDF, or a variant of it. Default: our simple model of the arm."""
     control_mode: ControlMode = "top_down"
@@ -31,29 +35,22 @@ class TaskConfig(Settings):
     image_size: Annotated[int, Field(ge=36, le=512)] = 64
     """Side of both cameras' images, in pixels."""
     reward: RewardName = "staged"
-    """Our reward, which also rewards letting go, or the original's."""
+    """For stacking: our reward, which also rewards letting go, or the original's."""
     randomize: bool = False
     """Vary the lighting, the table's colour, the cameras' poses and the cubes' size, mass and friction; add noise."""
 
-
-@dataclass(frozen=True)
-class TaskChoice(Settings):
-    task: Literal["stack", "lift", "place"] = "stack"
-    """Stack the red cube on the green one, lift it, or put it into a bin."""
-    env_id: str = ENV_ID
-    """MODULE:ID for a subclass of the task that the module registers. It is never imported unless it is given."""
-
     @property
     def chosen_id(self) -> str:
-        return TASK_IDS[self.task] if self.env_id == ENV_ID else self.env_id
+        return TASK_IDS.get(self.task, ENV_ID) if self.env_id == ENV_ID else self.env_id
 
-    def check(self) -> None:
-        if self.task != "stack" and self.env_id != ENV_ID:
-            raise UserError("--task and --env-id both choose the task; drop one")
+    def env_kwargs(self) -> dict[str, Any]:
+        """The env's arguments. The default task is left out, since an id may be registered with another."""
+        kwargs = {name: value for name, value in self.flat().items() if name != "env_id"}
+        return {name: value for name, value in kwargs.items() if (name, value) != ("task", "stack")}
 
 
 @dataclass(frozen=True)
-class SimulationConfig(TaskChoice):
+class SimulationConfig(Settings):
     """What training simulates, and where."""
 
     gpu_sim: bool = False
@@ -160,15 +157,15 @@ class Config(TrainConfig):
 
     def check(self) -> None:
         super().check()
-        if self.real_arm.rig is not None and self.simulation.chosen_id != ENV_ID:
+        if self.real_arm.rig is not None and (self.task.task, self.task.env_id) != ("stack", ENV_ID):
             raise UserError("a --rig's planner can only stack; drop --task and --env-id, or --rig")
         if self.network.act_on_estimate and (self.warm_start.teacher != "none" or self.network.architecture != "small"):
             raise UserError("--act-on-estimate needs --teacher none and --architecture small; add those, or drop it")
 
 
 @dataclass(frozen=True)
-class InspectionConfig(TaskChoice):
-    """The task, and ways to see what the policy does."""
+class InspectionConfig(Settings):
+    """Ways to see what the policy does."""
 
     render_mode: RenderMode = "all"
     """Record the two cameras, a wide view, or all three."""
@@ -288,7 +285,8 @@ def _without_a_teacher(config: Config) -> dict[str, Any]:
     if config.run.checkpoint is not None:  # Its network has a shape already.
         return defaults
     network = config.network
-    knows_what_to_estimate = config.simulation.chosen_id == ENV_ID and network.offset_loss > 0
+    # A subclass of the env may depend on things that the estimate leaves out.
+    knows_what_to_estimate = config.task.env_id == ENV_ID and network.offset_loss > 0
     if knows_what_to_estimate and network.include_state and network.obs_mode == "rgb":
         defaults |= {"act_on_estimate": True, "imitation_reuse": 3.0, "imitation_lr": 1.5e-3}
         defaults |= {"update_epochs": 6, "gae_lambda": 0.75, "learning_rate": 6e-4}

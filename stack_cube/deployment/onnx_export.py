@@ -82,7 +82,7 @@ def _policy_graph(model: CameraPolicy, config: Config) -> _Graph:
     mode, sizes = config.task.control_mode, {name: camera["size"] for name, camera in model.cameras.items()}
     images = {name: torch.zeros(1, size, size, 3, dtype=torch.uint8) for name, size in sizes.items()}
     metadata = {
-        "env_id": config.simulation.chosen_id,
+        "env_id": config.task.chosen_id,
         "joint_names": JOINTS,
         "rest_pose_rad": REST_POSE,
         "tool_in_gripper_link_m": TOOL_IN_GRIPPER_M,

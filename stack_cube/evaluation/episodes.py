@@ -10,18 +10,14 @@ from common.envs.base import VecEnv
 from common.envs.maniskill import ManiSkillEnv
 from common.envs.parallel import JoinedEnv
 from common.evaluation import Report, rows_from_columns, wilson_interval
+from stack_cube import make_env
 from stack_cube.config import ENV_ID
-from stack_cube.task.rules import CONFIRM_STEPS, TOUCH_N
-from stack_cube.variants import make_env
 
-_INFO_KEYS, _TOWER_KEYS = ("success", "grasped", "start_m"), ("strict_success", "off_centre_m")
+_MEASURE = "measure/"
 
 
 class ConfirmSuccess(gymnasium.Wrapper):
-    """At a success, hold the arm still for a second, and keep `success` only if the tower is still there.
-
-    `strict_success` also needs both fingers clear of both cubes, and the cubes' centres within half a cube.
-    """
+    """At a success, hold the arm still for a second, and keep `success` only if it lasts."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)
@@ -35,27 +31,15 @@ class ConfirmSuccess(gymnasium.Wrapper):
         task: Any = self.unwrapped
         self._grasped = self._grasped | task.latest.grasping
         if terminated and info["success"]:
-            for _ in range(CONFIRM_STEPS):
-                task.hold_still()
-            info["success"] = task.lasting_success(task.get_info())
-        off_centre_m = (task.red_cube.pose.p - task.green_cube.pose.p)[:, :2].norm(dim=1)
-        strict = info["success"] & (off_centre_m < task.cube_sides_m[:, 1] / 2)
-        for cube in (task.red_cube, task.green_cube) if terminated else ():
-            strict &= (task.agent.finger_forces(cube).norm(dim=2) <= TOUCH_N).all(1)
-        extra = {
-            "strict_success": strict,
-            "grasped": self._grasped,
-            "start_m": self._start_m,
-            "off_centre_m": off_centre_m,
-        }
-        return obs, reward, terminated, truncated, info | extra
+            info = task.confirm_success()
+        return obs, reward, terminated, truncated, info | {"grasped": self._grasped, "start_m": self._start_m}
 
 
 def evaluation_envs(env_kwargs: dict[str, Any], count: int, env_id: str = ENV_ID) -> VecEnv:
     """`count` envs on the CPU backend."""
     envs = [ConfirmSuccess(make_env(env_id, **env_kwargs)) for _ in range(count)]
-    keys = _INFO_KEYS if cast(Any, envs[0].unwrapped).overrides("evaluate") else (*_INFO_KEYS, *_TOWER_KEYS)
-    return JoinedEnv([ManiSkillEnv(env, info_keys=keys) for env in envs])
+    measures = [key for key in cast(Any, envs[0].unwrapped).get_info() if key.startswith(_MEASURE)]
+    return JoinedEnv([ManiSkillEnv(env, info_keys=("success", "grasped", "start_m", *measures)) for env in envs])
 
 
 def report(outcomes: dict[str, Tensor]) -> Report:
@@ -67,12 +51,13 @@ def report(outcomes: dict[str, Tensor]) -> Report:
     }
     if "start_m" in outcomes:
         columns |= dict(zip(("red_x_m", "red_y_m", "green_x_m", "green_y_m"), outcomes["start_m"].T, strict=True))
-    if "strict_success" in outcomes:
-        strict = outcomes["strict_success"]
-        columns |= {"off_centre_m": outcomes["off_centre_m"], "strict_success": strict}
-        figures["strict_success_rate"] = strict.double().mean().item()
-        figures["strict_success_ci95"] = list(wilson_interval(int(strict.sum()), len(strict)))
-        figures["mean_off_centre_mm"] = (
-            1000 * outcomes["off_centre_m"][success].mean().item() if success.any() else None
-        )
+    for name in (key.removeprefix(_MEASURE) for key in outcomes if key.startswith(_MEASURE)):
+        values = columns[name] = outcomes[_MEASURE + name]
+        if values.dtype == torch.bool:
+            met = columns[name] = values & success
+            figures[f"{name}_rate"] = met.double().mean().item()
+            figures[f"{name}_ci95"] = list(wilson_interval(int(met.sum()), len(met)))
+        else:
+            label, scale = (f"{name}m", 1000) if name.endswith("_m") else (name, 1)
+            figures[f"mean_{label}"] = scale * values[success].float().mean().item() if success.any() else None
     return Report(rows_from_columns(columns), figures)

@@ -12,11 +12,12 @@ from common.envs.base import Observation
 from common.envs.parallel import spread
 from common.errors import UserError, notice
 from common.evaluation import Report, run_episodes, seeded_sampling
+from common.registry import bare_name
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
 from common.storage.outputs import output_folder
 from stack_cube.assets.from_urdf import load_arm
-from stack_cube.config import FAST, PROJECT, EvaluateConfig
+from stack_cube.config import ENV_ID, FAST, PROJECT, EvaluateConfig, TaskConfig
 from stack_cube.evaluation.episodes import evaluation_envs, report
 from stack_cube.evaluation.failure_map import draw_failure_map
 from stack_cube.evaluation.recording import record_episodes
@@ -25,6 +26,7 @@ from stack_cube.evaluation.video import cameras_in
 from stack_cube.models.rig.policy import Actor
 from stack_cube.policy import Policy, is_for_rig, load_rig_policy
 from stack_cube.sim.vulkan import require_vulkan
+from stack_cube.task.base import TASKS, env_kwargs
 
 _ENVS, _RIG_ENVS = 4, 10
 """Independent of the number of cores, so that a seed gives the same episodes everywhere."""
@@ -38,25 +40,24 @@ def evaluate(**settings: Any) -> Report:
         return _evaluate_on_rig(EvaluateConfig().replace(**settings), set(settings))
     trained = checkpoint.settings(FAST).task
     config, policy = EvaluateConfig(task=trained).replace(**settings), Policy(checkpoint)
-    if not settings.keys() & {"task", "env_id"}:
-        if ":" in policy.env_id:
-            raise UserError(f"this policy is for a task in a module; to import that, add --env-id {policy.env_id}")
-        config = config.replace(env_id=policy.env_id)
+    config = config.replace(**_task_to_evaluate(trained, settings))
     if (config.task.control_mode, config.task.image_size) != (trained.control_mode, trained.image_size):
         raise UserError(
             "a policy only works with the --control-mode and --image-size that it was trained on; drop them"
         )
     if "truth" in policy.model.inputs:
-        notice("This policy reads the cubes' poses, so its figures are not those of a policy that works from cameras.")
+        notice(
+            "This policy reads the objects' poses, so its figures are not those of a policy that works from cameras."
+        )
     arm = load_arm(config.task.robot_urdf) if "robot_urdf" in settings else policy.env_kwargs["robot_urdf"]
-    env_kwargs = policy.env_kwargs | config.task.flat() | {"robot_urdf": arm}
+    kwargs = env_kwargs(config.task) | {"robot_urdf": arm, "obs_mode": policy.env_kwargs["obs_mode"]}
     folder = None if options.out is None else make_folder(options.out)
     require_vulkan()
     act = functools.partial(policy, deterministic=options.deterministic)
     if config.inspection.blank_images:
         act = functools.partial(_with_blank_images, act)
     seed = derive_seed(Stream.EVALUATION, options.seed)
-    build = functools.partial(evaluation_envs, env_kwargs, env_id=config.inspection.chosen_id)
+    build = functools.partial(evaluation_envs, kwargs, env_id=config.task.chosen_id)
     with spread(build, min(_ENVS, options.episodes), config.workers.num_workers) as env:
         result = report(run_episodes(env, act, options.episodes, seed, show_progress=True))
     if folder is not None:
@@ -65,14 +66,25 @@ def evaluate(**settings: Any) -> Report:
             draw_failure_map(result.rows, new / "failure_map.png")
             if videos := min(config.inspection.videos, options.episodes):
                 with seeded_sampling(seed):
-                    record_episodes(act, config, env_kwargs, range(seed, seed + videos), new)
+                    record_episodes(act, config, kwargs, range(seed, seed + videos), new)
     return result
+
+
+def _task_to_evaluate(trained: TaskConfig, given: dict[str, Any]) -> dict[str, str]:
+    """The `task` and the `env_id`. A module is imported only if the user names it, never because a checkpoint does."""
+    task = given.get("task", bare_name(trained.task))
+    env_id = given.get("env_id", ENV_ID if "task" in given else trained.env_id)
+    if "env_id" not in given and ":" in env_id:
+        raise UserError(f"this policy is for an env in a module; to import that, add --env-id {env_id}")
+    if "task" not in given and ":" in trained.task and task not in TASKS.names():
+        raise UserError(f"this policy is for a task in a module; to import that, add --task {trained.task}")
+    return {"task": task, "env_id": env_id}
 
 
 def _evaluate_on_rig(config: EvaluateConfig, given: set[str]) -> Report:
     """Attempts on the simulated desks of training. `deploy --rehearse` has an independent model, and videos."""
     options = config.evaluation
-    if foreign := sorted(given & {*config.task.flat(), "task", "env_id"}):
+    if foreign := sorted(given & config.task.flat().keys()):
         raise UserError(f"{flag(foreign[0])} does not apply to a policy for a rig; drop it")
     policy = load_rig_policy(options.checkpoint, config.inspection.rig)
     folder = None if options.out is None else make_folder(options.out)

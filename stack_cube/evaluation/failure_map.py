@@ -16,7 +16,7 @@ _OUTCOMES: dict[str, dict[str, Any]] = {
 def draw_failure_map(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Each episode's starting places, from above, with the arm's base below the image."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    titles = "Red cube", "Green cube", "Green, from red"
+    titles = "Object", "Target", "Target, from the object"
     panels = [figure.add_subplot(1, 3, index + 1, title=title) for index, title in enumerate(titles)]
     for label, style in _OUTCOMES.items():
         chosen = [row for row in rows if _outcome(row) == label]

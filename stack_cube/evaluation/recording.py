@@ -9,23 +9,23 @@ import imageio.v2 as imageio
 from torch import Tensor
 
 from common.envs.base import Observation
+from stack_cube import make_env
 from stack_cube.config import EvaluateConfig
 from stack_cube.evaluation.video import frame
 from stack_cube.task.rules import CONFIRM_STEPS, CONTROL_HZ
-from stack_cube.variants import make_env
 
 
 def record_episodes(
     act: Callable[[Observation], Tensor], config: EvaluateConfig, env_kwargs: dict[str, Any], seeds: range, folder: Path
 ) -> None:
-    """Write `trajectories.h5`, and `episode_0.mp4` and on, which end with the second that the tower must stand."""
-    plain = make_env(config.inspection.chosen_id, **env_kwargs, render_mode="rgb_array")
+    """Write `trajectories.h5`, and `episode_0.mp4` and on, which end with the second that a success must last."""
+    plain = make_env(config.task.chosen_id, **env_kwargs, render_mode="rgb_array")
     # Only now, since making the env has chosen the Vulkan driver.
     from mani_skill.utils.wrappers.record import RecordEpisode
 
     with RecordEpisode(plain, str(folder), trajectory_name="trajectories", save_video=False) as env:
-        # The record of the env's arguments is JSON, so it names the arm by its file.
-        env._json_data["env_info"]["env_kwargs"]["robot_urdf"] = config.task.robot_urdf
+        # The record of the env's arguments is JSON, so it has the settings and not what they name.
+        env._json_data["env_info"]["env_kwargs"] |= config.task.env_kwargs()
         task: Any = env.unwrapped
         image = functools.partial(frame, config.inspection.render_mode, wide_view=lambda: task.render()[0])
         for index, seed in enumerate(seeds):

@@ -37,8 +37,7 @@ class CameraPolicy(ActorCritic):
         self._is_original, actions = config.network.architecture == "nature", ACTION_SIZES[config.task.control_mode]
         self.teacher: Callable[[Observation], Tensor] | None = None
         encoder = NatureCNN if self._is_original else SmallEncoder
-        # One image encoder for each camera. Checkpoints store their weights under this name.
-        self.towers = nn.ModuleList(encoder(camera["size"]) for camera in self.cameras.values())
+        self.encoders = nn.ModuleList(encoder(camera["size"]) for camera in self.cameras.values())
         self.normalizer = Normalizer("state", STATE_SIZE, min_std=1e-3)
         self.truth_normalizer = Normalizer("truth", TRUTH_SIZE, min_std=1e-3)
         self._known = [self.normalizer] * config.network.include_state
@@ -87,7 +86,7 @@ class CameraPolicy(ActorCritic):
         return {"loss": loss, "action_loss": action_loss, "offset_loss": offset_loss, "value_loss": value_loss}
 
     def _encode(self, obs: Observation) -> Tensor:
-        seen = [encoder(obs[camera]) for encoder, camera in zip(self.towers, self.cameras, strict=True)]
+        seen = [encoder(obs[camera]) for encoder, camera in zip(self.encoders, self.cameras, strict=True)]
         if self._known:
             seen.append(self.state(torch.cat([known(obs[known.group]) for known in self._known], 1)).relu())
         return self.trunk(torch.cat(seen, 1)).relu()
@@ -98,7 +97,7 @@ class CameraPolicy(ActorCritic):
         return self.critic(features)[:, 0]
 
     def _offset_error(self, features: Tensor, obs: Observation) -> Tensor:
-        """The auxiliary loss for predicting the cubes' offsets from the tool."""
+        """The auxiliary loss for predicting the objects' offsets from the tool."""
         return functional.smooth_l1_loss(self.offsets(features).float(), obs["truth"][:, OFFSETS], beta=0.2)
 
 

@@ -1,4 +1,4 @@
-"""A camera policy in two parts: one estimates where the cubes are, and the other acts on that estimate."""
+"""A camera policy in two parts: one estimates where the objects are, and the other acts on that estimate."""
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +32,7 @@ class EstimatingPolicy(CameraPolicy):
         self.critic = mlp([STATE_SIZE + TRUTH_SIZE + 3, 256, 256, 1], nn.ELU)
 
     def estimate(self, obs: Observation) -> Tensor:
-        """[B, 9]: the first part of `truth`, and whether the cube is held."""
+        """[B, 9]: the first part of `truth`, and whether the object is held."""
         features = self._encode(obs).float()
         with torch.autocast(features.device.type, enabled=False):
             return self.offsets(features)
@@ -42,20 +42,20 @@ class EstimatingPolicy(CameraPolicy):
 
     def distribution(self, obs: Observation) -> Distribution:
         estimate = obs[ESTIMATE] if ESTIMATE in obs else self.estimate(obs)
-        inputs = self.normalizer(obs["state"]), estimate, _red_to_goal(estimate)
+        inputs = self.normalizer(obs["state"]), estimate, _object_to_goal(estimate)
         with torch.autocast(estimate.device.type, enabled=False):
             return SquashedGaussian(self.actor(torch.cat(inputs, 1)), self.log_std)
 
     def forward(self, obs: Observation) -> Prediction:
-        inputs = self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"]), _red_to_goal(obs["truth"])
+        inputs = self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"]), _object_to_goal(obs["truth"])
         with torch.autocast(obs["state"].device.type, enabled=False):
             return Prediction(self.distribution(obs), self.critic(torch.cat(inputs, 1))[:, 0])
 
 
-def _red_to_goal(offsets: Tensor) -> Tensor:
+def _object_to_goal(offsets: Tensor) -> Tensor:
     """From the two offsets from the tool, and squashed as they are."""
-    red, goal = offsets[:, :6].clamp(-_LARGEST_OFFSET, _LARGEST_OFFSET).sinh().chunk(2, 1)
-    return torch.asinh(2 * (goal - red))
+    position, goal = offsets[:, :6].clamp(-_LARGEST_OFFSET, _LARGEST_OFFSET).sinh().chunk(2, 1)
+    return torch.asinh(2 * (goal - position))
 
 
 def make_policy(config: Config, cameras: Cameras | None = None) -> CameraPolicy:

@@ -9,17 +9,17 @@ from common.envs.base import Observation
 from stack_cube.assets.kinematics import Kinematics, Tool
 from stack_cube.config import ControlMode
 from stack_cube.task.control import GRIPPER_RAD, JOINT_RAD, SHIFT_M, TURN_RAD, top_down_turn
-from stack_cube.task.rules import GRASPING, GREEN, JOINT_ANGLES, RED, RED_YAW, RISE, TARGETS
+from stack_cube.task.rules import GRASPING, JOINT_ANGLES, OBJECT_POSITION, OBJECT_YAW, RISE, TARGET_POSITION, TARGETS
 
 _APPROACH_RAD, SQUEEZE_RAD, RELEASE_RAD = 0.48, -0.1, 0.9
 _HOVER_M = 0.036
-"""Above the red cube's centre, where the fingertips clear its top."""
+"""Above the object's centre, where the fingertips clear its top."""
 _CARRY_M = 0.009
-"""The gap between the cubes on the way."""
+"""The gap between the object and the target on the way."""
 
 
 class Expert:
-    """Maps observations that have `state` and `truth` to actions. Another task's expert overrides `plan`."""
+    """Sets the object on the target, from `state` and `truth`. Another task's expert overrides `plan`."""
 
     def __init__(self, kinematics: Kinematics, mode: ControlMode) -> None:
         self._kinematics, self._mode = kinematics, mode
@@ -44,44 +44,46 @@ class Expert:
 
     def plan(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
         """[B, 5]: the shift in metres and the turn that are left for `tool`, and the gripper's target."""
-        red, green = truth[:, RED], truth[:, GREEN]
+        position, target = truth[:, OBJECT_POSITION], truth[:, TARGET_POSITION]
         lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
-        height = red[:, 2] - green[:, 2] - truth[:, RISE]
-        # Hysteresis: once the gripper is opening, keep opening even if the cube slips a little.
+        height = position[:, 2] - target[:, 2] - truth[:, RISE]
+        # Hysteresis: once the gripper is opening, keep opening even if the object slips a little.
         tolerance_m = torch.where(state[:, TARGETS][:, 5] > 0.1, 0.013, 0.007)
-        placed = (height.abs() < 0.0015) & ((red - green)[:, :2].norm(dim=1) < tolerance_m)
+        placed = (height.abs() < 0.0015) & ((position - target)[:, :2].norm(dim=1) < tolerance_m)
         held = (truth[:, GRASPING] > 0)[:, None]
-        plan = torch.where(held, _carry(red, lag, green, height), self.fetch(tool, state, truth))
+        plan = torch.where(held, _carry(position, lag, target, height), self.fetch(tool, state, truth))
         return torch.where(placed[:, None], plan.new_tensor([0, 0, 0, 0, RELEASE_RAD]), plan)
 
     def fetch(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
-        """The plan for grasping the red cube."""
-        return _fetch(tool, state[:, TARGETS][:, 4], truth[:, RED], truth[:, RED_YAW], truth[:, GREEN])
+        """The plan for grasping the object."""
+        return _fetch(
+            tool, state[:, TARGETS][:, 4], truth[:, OBJECT_POSITION], truth[:, OBJECT_YAW], truth[:, TARGET_POSITION]
+        )
 
 
-def _fetch(tool: Tool, roll: Tensor, red: Tensor, red_yaw: Tensor, green: Tensor) -> Tensor:
-    """Plan the approach, down a funnel to the red cube: [B, 5], the shift and turn left and the gripper's target."""
+def _fetch(tool: Tool, roll: Tensor, position: Tensor, yaw: Tensor, target: Tensor) -> Tensor:
+    """Plan the approach, down a funnel to the object: [B, 5], the shift and turn left and the gripper's target."""
     jaw_yaw = torch.atan2(tool.rotation[:, 1, 0], tool.rotation[:, 0, 0])
-    turn = _best_turn(jaw_yaw, roll, red_yaw, green - red)
+    turn = _best_turn(jaw_yaw, roll, yaw, target - position)
     # A little towards the fixed finger, which has less room than the open jaw.
-    across = red[:, :2] - 0.002 * tool.rotation[:, :2, 0] - tool.position[:, :2]
+    across = position[:, :2] - 0.002 * tool.rotation[:, :2, 0] - tool.position[:, :2]
     misalignment_m = (across.norm(dim=1) - 0.004).clamp(min=0) + 0.03 * (turn.abs() - 0.15).clamp(min=0)
-    down = red[:, 2] + 0.001 + (6 * misalignment_m).clamp(max=_HOVER_M) - tool.position[:, 2]
-    # Below the cube's top, a long move sideways would knock it away.
-    room_m = 0.003 + 2 * (tool.position[:, 2] - red[:, 2] - 0.024).clamp(min=0)
-    around = (misalignment_m < 0.004) & (tool.position[:, 2] < red[:, 2] + 0.008)
+    down = position[:, 2] + 0.001 + (6 * misalignment_m).clamp(max=_HOVER_M) - tool.position[:, 2]
+    # Below the object's top, a long move sideways would knock it away.
+    room_m = 0.003 + 2 * (tool.position[:, 2] - position[:, 2] - 0.024).clamp(min=0)
+    around = (misalignment_m < 0.004) & (tool.position[:, 2] < position[:, 2] + 0.008)
     grip = torch.where(around, SQUEEZE_RAD, _APPROACH_RAD)
-    down = torch.where(around, red[:, 2] + 0.001 - tool.position[:, 2], down)
+    down = torch.where(around, position[:, 2] + 0.001 - tool.position[:, 2], down)
     return torch.column_stack([_at_most(0.7 * across, room_m), down, 0.7 * turn, grip])
 
 
-def _best_turn(jaw_yaw: Tensor, roll: Tensor, red_yaw: Tensor, to_green: Tensor) -> Tensor:
-    """The smallest turn that squares the fingers with the red cube, unless it would bring one down on the green."""
+def _best_turn(jaw_yaw: Tensor, roll: Tensor, yaw: Tensor, to_target: Tensor) -> Tensor:
+    """The smallest turn that squares the fingers with the object, unless it would bring one down on the target."""
     quarter = math.pi / 2
-    nearest = (red_yaw - jaw_yaw + quarter / 2) % quarter - quarter / 2
+    nearest = (yaw - jaw_yaw + quarter / 2) % quarter - quarter / 2
     turns = nearest[:, None] + quarter * nearest.new_tensor([-1, 0, 1])
-    bearing = torch.atan2(to_green[:, 1], to_green[:, 0])[:, None] - (jaw_yaw[:, None] + turns)
-    distance_m = to_green[:, :2].norm(dim=1, keepdim=True)
+    bearing = torch.atan2(to_target[:, 1], to_target[:, 0])[:, None] - (jaw_yaw[:, None] + turns)
+    distance_m = to_target[:, :2].norm(dim=1, keepdim=True)
     along_m, beside_m = distance_m * bearing.cos(), (distance_m * bearing.sin()).abs()
     # The cost is smooth, so a turn that has begun only gets more attractive. A student that cannot see on which side of
     # a sharp limit it is would hesitate for ever.
@@ -90,13 +92,13 @@ def _best_turn(jaw_yaw: Tensor, roll: Tensor, red_yaw: Tensor, to_green: Tensor)
     return turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
 
 
-def _carry(red: Tensor, lag: Tensor, green: Tensor, height: Tensor) -> Tensor:
-    """Plan as `_fetch` does, with the red cube in the hand and `height` above its goal: up, across and down."""
-    across, gap_m = (green - red - lag)[:, :2], height + lag[:, 2]
-    distance_m = (green - red)[:, :2].norm(dim=1)
+def _carry(position: Tensor, lag: Tensor, target: Tensor, height: Tensor) -> Tensor:
+    """Plan as `_fetch` does, with the object in the hand and `height` above its goal: up, across and down."""
+    across, gap_m = (target - position - lag)[:, :2], height + lag[:, 2]
+    distance_m = (target - position)[:, :2].norm(dim=1)
     wanted_gap_m = (2 * (distance_m - 0.004)).clamp(-0.002, _CARRY_M)
     room_m = (distance_m - 0.058).clamp(min=0) + 2 * (gap_m + 0.003).clamp(min=0)
-    rest = across.new_tensor([0, SQUEEZE_RAD]).expand(len(red), 2)
+    rest = across.new_tensor([0, SQUEEZE_RAD]).expand(len(position), 2)
     return torch.column_stack([_at_most(0.7 * across, room_m), wanted_gap_m - gap_m, rest])
 
 

@@ -18,7 +18,7 @@ from stack_cube.config import ControlMode
 from stack_cube.task.control import ACTION_SIZES, next_targets
 from stack_cube.task.rules import is_grasp
 
-# Stiffness, damping and torque limit in N·m. The gripper is soft, or it would shoot the cube out of its fingers.
+# Stiffness, damping and torque limit in N·m. The gripper is soft, or it would shoot an object out of its fingers.
 _ARM_DRIVE, _GRIPPER_DRIVE = (1000.0, 40.0, 3.0), (20.0, 1.0, 0.5)
 # The inertia of a geared servo's rotor, in kg·m². Without it the links are so light that the solver lets a grasp bend
 # the wrist by degrees, however stiff the drive.
@@ -90,6 +90,8 @@ class TargetControllerConfig(ControllerConfig):
 class SO101(BaseAgent):
     uid = "so101"
     disable_self_collisions = True
+    task_object: Any
+    """The actor that the task has it move."""
 
     def __init__(self, scene: Any, *args: Any, arm: ArmModel | None = None, **kwargs: Any) -> None:
         arm = arm or built_in_arm()
@@ -126,8 +128,8 @@ class SO101(BaseAgent):
         super().before_simulation_step()
 
     def is_grasping(self, object: Any = None) -> Tensor:
-        """[B]: whether both fingers press on `object`, by default the red cube."""
-        return is_grasp(self.finger_forces(self.scene.actors["red_cube"] if object is None else object))
+        """[B]: whether both fingers press on `object`, by default the task's."""
+        return is_grasp(self.finger_forces(self.task_object if object is None else object))
 
     @property
     def _controller_configs(self) -> dict[str, TargetControllerConfig]:

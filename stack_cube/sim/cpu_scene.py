@@ -5,45 +5,56 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from stack_cube.task.rules import CONTROL_HZ, PHYSICS_HZ, Snapshot
+from stack_cube.task.start_states import Start
+
+_CLOSING_STEPS, _MOVED_M = 4, 0.004
 
 
 class CpuScene:
-    """One env's bodies and cameras. Make one for each episode, since randomising gives the cubes new bodies."""
+    """One env's bodies and cameras. Make one for each episode, since randomising gives the objects new bodies."""
 
     def __init__(self, env: Any) -> None:
         self.env, agent = env, env.agent
         self._physics, self._scene = env.scene.px, env.scene.sub_scenes[0]
         self._robot, self._order = agent.robot._objs[0], agent.controller.active_joint_indices.numpy()
         self._cameras = {name: sensor.camera._render_cameras[0] for name, sensor in env.scene.sensors.items()}
-        self._red, self._green = env.red_cube._bodies[0], env.green_cube._bodies[0]
-        self._partners = {finger._bodies[0]: row for row, finger in enumerate(agent.fingers)} | {self._green: 2}
-        self._sides = env.cube_sides_m[0].numpy()
+        self._object, self._target = env.red_cube._bodies[0], env.green_cube._bodies[0]
+        self._thicknesses = env.thicknesses_m[0].numpy()
+        pairs = [(finger._bodies[0], body) for body in (self._object, self._target) for finger in agent.fingers]
+        self._force_rows = {pair: row for row, pair in enumerate([*pairs, (self._target, self._object)])}
 
-    def advance(self, control_steps: int, red_floats: bool = False) -> None:
-        self._red.disable_gravity = red_floats
+    def advance(self, control_steps: int) -> None:
         for _ in range(control_steps * PHYSICS_HZ // CONTROL_HZ):
             self._physics.step()
-        self._red.disable_gravity = False
 
-    def place(self, joints: np.ndarray, red_position: np.ndarray, red_quaternion: np.ndarray) -> None:
-        """Put the arm at the angles `joints` [6], and the red cube at a pose."""
-        self._robot.qpos = joints[self._order.argsort()]
-        self._red.entity_pose = type(self._red.entity_pose)(red_position, red_quaternion)
+    def start_from(self, start: Start) -> bool:
+        """Go to a start state. Returns False if the hand disturbed something, or does not hold what it should."""
+        self._robot.qpos = start.joints.numpy()[self._order.argsort()]
+        quaternion = Rotation.from_euler("z", start.object_yaw).as_quat(scalar_first=True)
+        self._object.entity_pose = type(self._object.entity_pose)(start.object_position, quaternion)
+        self.env.agent.controller.set_state({"targets": start.targets[None]})
+        wanted = np.array([start.object_position, self._target.entity_pose.p])
+        self._object.disable_gravity = True
+        self.advance(_CLOSING_STEPS if start.held else 1)
+        self._object.disable_gravity = False
+        moved_m = np.linalg.norm(wanted - [self._object.entity_pose.p, self._target.entity_pose.p], axis=1).max()
+        return moved_m < _MOVED_M and bool(snapshot([self], start.targets[None]).grasping) == start.held
 
     def read(self) -> np.ndarray:
         """Read the fields of a `Snapshot`, except its targets, into one flat array."""
-        forces = np.zeros((3, 3), np.float32)
+        forces = np.zeros((len(self._force_rows), 3), np.float32)
         for contact in self._physics.get_contacts():
             first, second = contact.bodies
-            other, sign = (first, PHYSICS_HZ) if second is self._red else (second, -PHYSICS_HZ)
-            if (first is self._red or second is self._red) and other in self._partners and (points := contact.points):
-                forces[self._partners[other]] += sign * np.array([point.impulse for point in points]).sum(0)
-        red, joints = self._red.entity_pose, (self._robot.qpos[self._order], self._robot.qvel[self._order])
-        cubes = red.p, red.q, self._red.linear_velocity, self._green.entity_pose.p
-        return np.concatenate([*joints, *cubes, *forces, self._sides])
+            for pair, rate in (((first, second), PHYSICS_HZ), ((second, first), -PHYSICS_HZ)):
+                if pair in self._force_rows and (points := contact.points):
+                    forces[self._force_rows[pair]] += rate * np.array([point.impulse for point in points]).sum(0)
+        pose, joints = self._object.entity_pose, (self._robot.qpos[self._order], self._robot.qvel[self._order])
+        bodies = pose.p, pose.q, self._object.linear_velocity, self._target.entity_pose.p
+        return np.concatenate([*joints, *bodies, *forces, self._thicknesses])
 
     def start_render(self) -> None:
         self._scene.update_render()
@@ -59,8 +70,6 @@ class CpuScene:
 
 def snapshot(scenes: Sequence[CpuScene], targets: Tensor) -> Snapshot:
     readings = torch.from_numpy(np.array([scene.read() for scene in scenes], np.float32))
-    joints, speeds, *cubes, fingers, between_cubes, sides = readings.split([6, 6, 7, 3, 3, 6, 3, 2], 1)
-    red_pose, red_velocity, green = cubes
-    forces = fingers.view(-1, 2, 3), between_cubes
-    kinematics = scenes[0].env.agent.kinematics
-    return Snapshot(kinematics, joints, speeds, targets, red_pose, red_velocity, green, *forces, sides)
+    joints, speeds, *bodies, on_object, on_target, support, thicknesses = readings.split([6, 6, 7, 3, 3, 6, 6, 3, 2], 1)
+    forces = on_object.view(-1, 2, 3), on_target.view(-1, 2, 3), support
+    return Snapshot(scenes[0].env.agent.kinematics, joints, speeds, targets, *bodies, *forces, thicknesses)

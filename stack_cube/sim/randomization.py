@@ -9,8 +9,8 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from stack_cube.sim.scene import AMBIENT_LIGHT, LAMPS, cube_builder
-from stack_cube.task.rules import CUBE_M
+from stack_cube.assets.object_model import ObjectModel
+from stack_cube.sim.scene import AMBIENT_LIGHT, LAMPS, object_builder
 
 _SIZE, _DENSITY, _FRICTION = (0.9, 1.1), (0.5, 1.5), (0.6, 1.2)
 _BRIGHTNESS, _TINT, _LIGHT_TURN_RAD = (0.6, 1.4), (0.85, 1.15), 0.5
@@ -19,17 +19,17 @@ _CAMERA_SHIFT_M, _CAMERA_TURN_RAD = 0.01, math.radians(2)
 _NOISE_LEVELS = 10
 
 
-def randomize_cube(cube: Any, index: int, rng: np.random.RandomState) -> float:
-    """Give the cube of scene `index` a new size, mass and friction. Returns its side."""
-    side_m = CUBE_M * rng.uniform(*_SIZE)
-    builder = cube_builder(cube.scene, cube.name, side_m, rng.uniform(*_DENSITY), rng.uniform(*_FRICTION))
+def randomize_object(actor: Any, model: ObjectModel, index: int, rng: np.random.RandomState) -> float:
+    """Give the actor of scene `index` a new size, mass and friction. Returns its thickness."""
+    scale = rng.uniform(*_SIZE)
+    builder = object_builder(actor.scene, model, scale, rng.uniform(*_DENSITY), rng.uniform(*_FRICTION))
     # A shape cannot be resized, and rebuilding the whole scene is slow and leaks.
-    entity, body = cube._objs[index], builder.build_physx_component()
+    entity, body = actor._objs[index], builder.build_physx_component()
     for component in list(entity.components):
         entity.remove_component(component)
     entity.add_component(builder.build_render_component()).add_component(body)
-    cube._bodies[index] = body
-    return side_m
+    actor._bodies[index] = body
+    return scale * model.thickness_m
 
 
 def randomize_visuals(scene: sapien.Scene, table: sapien.Entity, rng: np.random.RandomState) -> None:

@@ -1,21 +1,22 @@
-"""The table, the cubes and the lights."""
+"""The table, the objects and the lights."""
 
 from typing import Any
 
+import numpy as np
 import sapien
 
-from stack_cube.task.rules import CUBE_M
+from stack_cube.assets.object_model import ObjectModel
 
 AMBIENT_LIGHT = 0.18
 LAMPS = (((-0.45, -0.2, -1.0), 0.75), ((-0.2, 1.0, -0.3), 0.3))
 """Directions and strengths. The shader takes exactly two."""
 
-_CUBES = {"red_cube": ((0.85, 0.02, 0.02), -0.05), "green_cube": ((0.02, 0.7, 0.04), 0.05)}
-_DENSITY_KG_M3 = 1000.0
+_TABLE_BOX = (0, 0, 0), (0.6, 0.7, 0.02)
+_TABLE = ObjectModel("table", (((0.3, 0.28, 0.25), _TABLE_BOX),), (_TABLE_BOX,), 0.04, friction=(0.3, 0.3))
 
 
 def table_builder(scene: Any) -> Any:
-    return _box(scene, (0.6, 0.7, 0.02), (0.3, 0.28, 0.25), (0.2, 0, -0.02))
+    return object_builder(scene, _TABLE).set_initial_pose(sapien.Pose((0.2, 0, -0.02)))
 
 
 def separate_table_materials(table: Any) -> None:
@@ -25,24 +26,21 @@ def separate_table_materials(table: Any) -> None:
         entity.add_component(table_builder(table.scene).build_render_component())
 
 
-def cube_builder(
-    scene: Any, name: str, side_m: float = CUBE_M, density_share: float = 1.0, friction_share: float = 1.0
+def object_builder(
+    scene: Any, model: ObjectModel, scale: float = 1.0, density_share: float = 1.0, friction_share: float = 1.0
 ) -> Any:
-    colour, y_m = _CUBES[name]
-    material = sapien.physx.PhysxMaterial(2.0 * friction_share, 1.5 * friction_share, restitution=0.0)
-    density = _DENSITY_KG_M3 * density_share
-    return _box(scene, (side_m / 2,) * 3, colour, (0.2, y_m, 0.1), material=material, density=density)
+    builder = scene.create_actor_builder().set_physx_body_type("dynamic" if model.collisions else "kinematic")
+    material = sapien.physx.PhysxMaterial(*(friction_share * value for value in model.friction), restitution=0.0)
+    for box in model.collisions:
+        centre, half_size = scale * np.array(box)
+        builder.add_box_collision(sapien.Pose(centre), half_size, material, model.density_kg_m3 * density_share)
+    for colour, box in model.visuals:
+        centre, half_size = scale * np.array(box)
+        builder.add_box_visual(sapien.Pose(centre), half_size, sapien.render.RenderMaterial(base_color=[*colour, 1]))
+    return builder.set_initial_pose(sapien.Pose((0.2, 0, 0.1)))
 
 
 def add_lights(scene: Any) -> None:
     scene.set_ambient_light([AMBIENT_LIGHT] * 3)
     for direction, strength in LAMPS:
         scene.add_directional_light(direction, [strength] * 3)
-
-
-def _box(scene: Any, half_size: Any, colour: Any, position: Any, **physics: Any) -> Any:
-    builder = scene.create_actor_builder()
-    builder.add_box_collision(half_size=half_size, **physics)
-    builder.add_box_visual(half_size=half_size, material=sapien.render.RenderMaterial(base_color=[*colour, 1]))
-    builder.initial_pose = sapien.Pose(position)
-    return builder

@@ -1,7 +1,7 @@
 """A reward for each step's progress, which a teacher that learns by PPO gets on top of the task's.
 
 The task's reward depends on the state, so the gain from one good action is spread over many later steps and drowned in
-their noise. Without this shaping, a policy long keeps the cube pressed to the table, where it cannot be dropped.
+their noise. Without this shaping, a policy long keeps the object pressed to the table, where it cannot be dropped.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from common.envs.base import Observation, Step, Wrapper
 from stack_cube.task.control import SHIFT_M
-from stack_cube.task.rules import CUBE_M, GRASPING, GREEN, LAG, RED, RISE, TOOL
+from stack_cube.task.rules import CUBE_M, GRASPING, LAG, OBJECT_POSITION, RISE, TARGET_POSITION, TOOL
 
 _REWARD_PER_STEP = 0.1
 _CLEARANCE_M, _PLACED_M = 0.008, 0.003
@@ -24,7 +24,7 @@ class TaskProgress(NamedTuple):
     steps: Tensor
     """The estimated steps to the end of the stage."""
     looseness: Tensor
-    """From 0 to 2, as a carried cube hangs further from the middle of the hand."""
+    """From 0 to 2, as a carried object hangs further from the middle of the hand."""
 
 
 class ProgressReward(Wrapper):
@@ -46,13 +46,13 @@ class ProgressReward(Wrapper):
 def task_progress(obs: Observation) -> TaskProgress:
     """Measure progress by the commanded tool pose, which follows an action at once even if the arm is blocked."""
     state, truth = obs["state"], obs["truth"]
-    red, green, tool, lag = truth[:, RED], truth[:, GREEN], state[:, TOOL], state[:, LAG]
-    height_m = red[:, 2] - green[:, 2] - truth[:, RISE]
-    placed = (height_m.abs() < _PLACED_M) & ((red - green)[:, :2].norm(dim=1) < CUBE_M / 3)
+    position, target, tool, lag = truth[:, OBJECT_POSITION], truth[:, TARGET_POSITION], state[:, TOOL], state[:, LAG]
+    height_m = position[:, 2] - target[:, 2] - truth[:, RISE]
+    placed = (height_m.abs() < _PLACED_M) & ((position - target)[:, :2].norm(dim=1) < CUBE_M / 3)
     stage = torch.where(placed, _LETTING_GO, truth[:, GRASPING].long())
-    across_m = (red + lag - green)[:, :2].norm(dim=1)
+    across_m = (position + lag - target)[:, :2].norm(dim=1)
     wanted_height_m = (across_m - CUBE_M / 4).clamp(-0.001, _CLEARANCE_M)
     carry_m = across_m + 1.5 * (height_m + lag[:, 2] - wanted_height_m).abs()
-    steps = torch.where(stage > 0, carry_m, (red - lag - tool).norm(dim=1)) / SHIFT_M
-    looseness = (((red - tool).norm(dim=1) - 0.005) / 0.01).clamp(0, 2)
+    steps = torch.where(stage > 0, carry_m, (position - lag - tool).norm(dim=1)) / SHIFT_M
+    looseness = (((position - tool).norm(dim=1) - 0.005) / 0.01).clamp(0, 2)
     return TaskProgress(stage, steps, (stage == _CARRYING) * looseness)

@@ -1,4 +1,4 @@
-"""The rules of the task, in batched tensors and with no simulator, so that every way of stepping it shares them."""
+"""What all tasks share, in batched tensors and with no simulator: the start, and what is known of a scene."""
 
 import math
 from dataclasses import dataclass
@@ -7,12 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from stack_cube.assets.chain import heading
 from stack_cube.assets.kinematics import Kinematics, Tool
+from stack_cube.assets.object_model import CUBE_M as CUBE_M
 
 PHYSICS_HZ, CONTROL_HZ = 100, 20
-CUBE_M = 0.03
 CONFIRM_STEPS = CONTROL_HZ
-"""A tower counts if it still stands after this many steps with the arm held still."""
+"""A success counts if it still holds after this many steps with the arm held still."""
 OPEN_RAD = 0.6
 SPAWN_GAP_M = 0.05
 
@@ -33,12 +34,15 @@ STATE_PARTS = {
 STATE_SIZE, TRUTH_SIZE = sum(STATE_PARTS.values()), 17
 JOINT_ANGLES, TARGETS, TOOL, LAG = slice(0, 6), slice(12, 18), slice(18, 21), slice(27, 30)
 """Parts of `state`."""
-OFFSETS, RED, GREEN, RED_YAW, GRASPING, RISE = slice(0, 8), slice(8, 11), slice(11, 14), 14, 15, 16
+OFFSETS, OBJECT_POSITION, TARGET_POSITION = slice(0, 8), slice(8, 11), slice(11, 14)
+OBJECT_YAW, GRASPING, RISE = 14, 15, 16
 """Parts of `truth`."""
+RED, GREEN, RED_YAW = OBJECT_POSITION, TARGET_POSITION, OBJECT_YAW
+"""The same in stacking's words, as the experts of `StackCubeEnv`'s subclasses use them."""
 
 
 def spawn_cubes(sides_m: Tensor, generator: torch.Generator, gap_m: float = SPAWN_GAP_M) -> Tensor:
-    """[B, 2, 7]: the position and the wxyz quaternion of the red cube and the green one, for their sides [B, 2]."""
+    """[B, 2, 7]: the position and the wxyz quaternion of the object and the target, for their thicknesses [B, 2]."""
     count, device = len(sides_m), sides_m.device
     draws = (2 * torch.rand(count, _SPAWN_DRAWS, 2, 2, generator=generator, device=device) - 1) * _SPAWN_HALF_WIDTH_M
     # The first draw with a wide enough gap. Over half of all draws have one.
@@ -50,7 +54,7 @@ def spawn_cubes(sides_m: Tensor, generator: torch.Generator, gap_m: float = SPAW
 
 
 def is_grasp(finger_forces: Tensor) -> Tensor:
-    """Whether the fingers' forces [B, 2, 3] on a cube are both firm, and against each other."""
+    """Whether the fingers' forces [B, 2, 3] on an object are both firm, and against each other."""
     opposed = (finger_forces[:, 0] * finger_forces[:, 1]).sum(1) < 0
     return (finger_forces.norm(dim=2) > _GRASP_N).all(1) & opposed
 
@@ -63,34 +67,47 @@ class Snapshot:
     joints: Tensor
     speeds: Tensor
     targets: Tensor
-    red_pose: Tensor
+    """[B, 6]: the angles that the joints are driven to."""
+    object_pose: Tensor
     """[B, 7]: position and wxyz quaternion."""
-    red_velocity: Tensor
-    green: Tensor
+    object_velocity: Tensor
+    target_position: Tensor
     finger_forces: Tensor
-    """[B, 2, 3], on the red cube."""
-    cube_force: Tensor
-    """[B, 3], between the cubes."""
-    sides: Tensor
-    """[B, 2], of the red cube and the green one."""
+    """[B, 2, 3], on the object."""
+    target_finger_forces: Tensor
+    support_force: Tensor
+    """[B, 3], of the target on the object."""
+    thicknesses: Tensor
+    """[B, 2]: the object's and the target's `thickness_m`, which `--randomize` varies."""
+
+    @property
+    def object_position(self) -> Tensor:
+        return self.object_pose[:, :3]
 
     @property
     def rise(self) -> Tensor:
-        """How much higher red's centre is than green's in a tower."""
-        return self.sides.mean(1)
+        """How much higher the object's origin is than the target's, when it rests on that."""
+        return self.thicknesses.mean(1)
 
     @property
     def lift(self) -> Tensor:
-        """The height of the red cube's bottom above the table."""
-        return self.red[:, 2] - self.sides[:, 0] / 2
+        """The height of the object's bottom above the table."""
+        return self.object_position[:, 2] - self.thicknesses[:, 0] / 2
 
     @cached_property
     def goal(self) -> Tensor:
-        return torch.column_stack([self.green[:, :2], self.green[:, 2] + self.rise])
+        """Where the object's origin is when it rests on the middle of the target."""
+        return torch.column_stack([self.target_position[:, :2], self.target_position[:, 2] + self.rise])
+
+    @cached_property
+    def off_centre(self) -> Tensor:
+        """The horizontal distance between the object and the target."""
+        return (self.object_position - self.target_position)[:, :2].norm(dim=1)
 
     @property
-    def red(self) -> Tensor:
-        return self.red_pose[:, :3]
+    def tool_distance(self) -> Tensor:
+        """The distance from the middle of the grasp to the object."""
+        return (self.object_position - self.tool.position).norm(dim=1)
 
     @cached_property
     def tool(self) -> Tool:
@@ -107,13 +124,19 @@ class Snapshot:
 
     @cached_property
     def stacked(self) -> Tensor:
-        """Red's centre is one cube higher than green's, and the two touch."""
-        at_height = (self.red[:, 2] - self.goal[:, 2]).abs() <= _HEIGHT_TOLERANCE_M
-        return at_height & (self.cube_force.norm(dim=1) > TOUCH_N)
+        """The object touches the target, and is at its goal's height."""
+        at_height = (self.object_position[:, 2] - self.goal[:, 2]).abs() <= _HEIGHT_TOLERANCE_M
+        return at_height & (self.support_force.norm(dim=1) > TOUCH_N)
 
     @cached_property
-    def success(self) -> Tensor:
-        return self.stacked & (self.red_velocity.norm(dim=1) < _STILL_M_S) & (self.joints[:, 5] >= OPEN_RAD)
+    def released(self) -> Tensor:
+        """The gripper is open, and the object is still."""
+        return (self.object_velocity.norm(dim=1) < _STILL_M_S) & (self.joints[:, 5] >= OPEN_RAD)
+
+    # The same in stacking's words, as subclasses of `StackCubeEnv` use them.
+    red = object_position
+    green = property(lambda self: self.target_position)
+    success = property(lambda self: self.stacked & self.released)
 
     def state(self) -> Tensor:
         """What a real arm knows of itself: angles, speeds, targets, the tool's pose, and how far it lags its target."""
@@ -123,16 +146,15 @@ class Snapshot:
     def truth(self) -> Tensor:
         """What only a teacher or a critic may see.
 
-        It begins with what the policy should work out from its images: both cubes' offsets from the tool, squashed so
-        that millimetres count most when they are near, and the red cube's yaw against the tool's.
+        It begins with what the policy should work out from its images: the offsets of the object and of its goal from
+        the tool, squashed so that millimetres count most when they are near, and the object's yaw against the tool's.
         """
-        w, x, y, z = self.red_pose[:, 3:].unbind(1)
+        w, x, y, z = self.object_pose[:, 3:].unbind(1)
         # The cube's x and y axes from above, as complex numbers. Their fourth powers agree whichever face is up.
         first = torch.complex(1 - 2 * (y * y + z * z), 2 * (x * y + w * z))
         second = torch.complex(2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
         yaw = (first**4 + second**4).angle() / 4
-        turn = 4 * (yaw - torch.atan2(self.tool.rotation[:, 1, 0], self.tool.rotation[:, 0, 0]))
-        offsets = [torch.asinh((point - self.tool.position) / 0.01) for point in (self.red, self.goal)]
-        return torch.column_stack(
-            [*offsets, turn.cos(), turn.sin(), self.red, self.green, yaw, self.grasping, self.rise]
-        )
+        turn = 4 * (yaw - heading(self.tool.rotation))
+        offsets = [torch.asinh((point - self.tool.position) / 0.01) for point in (self.object_position, self.goal)]
+        positions = self.object_position, self.target_position
+        return torch.column_stack([*offsets, turn.cos(), turn.sin(), *positions, yaw, self.grasping, self.rise])

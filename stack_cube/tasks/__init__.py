@@ -1,1 +1,1 @@
-"""`--task lift` and `--task place`. They use only what a subclass of your own can use."""
+"""The built-in tasks, one in each file. `--task` finds a new file here by the name that it registers."""

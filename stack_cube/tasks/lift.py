@@ -1,12 +1,12 @@
-"""Lift the red cube, and hold it."""
+"""Lift the object, and hold it."""
 
 import torch
 from torch import Tensor
 
 from stack_cube.assets.kinematics import Tool
-from stack_cube.env import StackCubeEnv
 from stack_cube.models.expert import SQUEEZE_RAD, Expert
-from stack_cube.task.rules import GRASPING, RED
+from stack_cube.task.base import TASKS, Task, nearness
+from stack_cube.task.rules import GRASPING, OBJECT_POSITION, Snapshot
 
 LIFT_M = 0.04
 
@@ -14,22 +14,22 @@ LIFT_M = 0.04
 class LiftExpert(Expert):
     def plan(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
         rise = truth.new_tensor([0, 0, 0, 0, SQUEEZE_RAD]).repeat(len(truth), 1)
-        rise[:, 2] = LIFT_M + 0.03 - truth[:, RED][:, 2]
+        rise[:, 2] = LIFT_M + 0.03 - truth[:, OBJECT_POSITION][:, 2]
         return torch.where(truth[:, GRASPING, None] > 0, rise, self.fetch(tool, state, truth))
 
 
-class LiftCubeEnv(StackCubeEnv):
-    """It succeeds with the red cube in the hand, 4 cm above the table. The green cube is only in the way."""
+@TASKS.register("lift")
+class Lift(Task):
+    """It succeeds with the object in the hand, 4 cm above the table. The target is only in the way."""
 
     expert = LiftExpert
 
-    def evaluate(self) -> dict[str, Tensor]:
-        return {"success": self.latest.grasping & (self.latest.lift >= LIFT_M)}
+    def success(self, state: Snapshot) -> Tensor:
+        return state.grasping & (state.lift >= LIFT_M)
 
-    def reward_terms(self) -> dict[str, Tensor]:
-        scene = self.latest
+    def reward_terms(self, state: Snapshot) -> dict[str, Tensor]:
         return {
-            "reach": 0.2 * (1 - torch.tanh(15 * (scene.red - scene.tool.position).norm(dim=1))),
-            "grasp": 0.2 * scene.grasping,
-            "lift": 0.6 * scene.grasping * (scene.lift / LIFT_M).clamp(0, 1),
+            "reach": 0.2 * nearness(state.tool_distance, 15),
+            "grasp": 0.2 * state.grasping,
+            "lift": 0.6 * state.grasping * (state.lift / LIFT_M).clamp(0, 1),
         }

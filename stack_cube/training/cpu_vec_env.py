@@ -1,22 +1,35 @@
 """Several CPU scenes stepped as one batch, for training."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv, concatenate, select
-from stack_cube.assets.arm_model import REST_POSE, ArmModel
-from stack_cube.config import ENV_ID, TaskConfig
+from stack_cube import make_env
+from stack_cube.assets.arm_model import REST_POSE
+from stack_cube.config import ENV_ID
 from stack_cube.sim import cpu_scene
+from stack_cube.task.base import Task, total
+from stack_cube.task.camera_views import Cameras, described
 from stack_cube.task.control import next_targets
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.task.rewards import REWARDS, total
 from stack_cube.task.rules import CONFIRM_STEPS, Snapshot
-from stack_cube.training.start_states import REAL, StartSampler, construct_start
-from stack_cube.variants import TaskTraits, make_env, task_traits
 
+REAL_START = 0
+"""The `start` of an episode that begins as evaluation's do. The task's start states are numbered from 1."""
 _START_TRIES = 4
+
+
+class TaskTraits(NamedTuple):
+    """What training must know of envs that may be in other processes."""
+
+    cameras: Cameras
+    expert: Any
+    start_states: tuple[str, ...]
+    shaping: Callable[[VecEnv], VecEnv] | None
 
 
 class Transition(NamedTuple):
@@ -30,16 +43,16 @@ class Transition(NamedTuple):
 class CpuVecEnv(VecEnv):
     """Step SAPIEN scenes directly. On a CPU, ManiSkill holds one scene and spends most of a step on tiny tensors.
 
-    It has the same scenes, controller, rules and rewards. Observations are those of `obs_mode="rgb+state"`. A success
-    counts, and earns `success_bonus`, only if the tower stands a second later.
+    It has the same scenes, controller and `Task`. Observations are those of `obs_mode="rgb+state"`. A success counts,
+    and earns `success_bonus`, only if it still holds a second later.
     """
 
     _obs_mode = "state_dict"
 
-    def __init__(self, task: TaskConfig, arm: ArmModel, success_bonus: float, count: int, env_id: str = ENV_ID) -> None:
-        self.num_envs, self._task, self._success_bonus = count, task, success_bonus
-        settings: dict[str, Any] = task.flat() | {"robot_urdf": arm, "obs_mode": self._obs_mode}
-        self._envs = [cast(Any, make_env(env_id, **settings).unwrapped) for _ in range(count)]
+    def __init__(self, env_kwargs: dict[str, Any], success_bonus: float, count: int, env_id: str = ENV_ID) -> None:
+        self.num_envs, self._success_bonus, kwargs = count, success_bonus, env_kwargs | {"obs_mode": self._obs_mode}
+        self._envs = [cast(Any, make_env(env_id, **kwargs).unwrapped) for _ in range(count)]
+        self._task: Task = self._envs[0].task
         self._kinematics = self._envs[0].agent.kinematics
         self.configure(EpisodeRules())
 
@@ -49,7 +62,9 @@ class CpuVecEnv(VecEnv):
             env.reconfiguration_freq = rules.reconfiguration_freq
 
     def traits(self) -> TaskTraits:
-        return task_traits(self._envs[0])
+        env, task = self._envs[0], type(self._task)
+        cameras = described(env.views, env.settings.image_size)
+        return TaskTraits(cameras, env.expert, tuple(task.start_states), task.shaping)
 
     def wide_view(self) -> Tensor:
         return self._envs[0].render_rgb_array()[0]
@@ -59,8 +74,8 @@ class CpuVecEnv(VecEnv):
             env.reset(seed=seed + index)
         self._targets = torch.tensor(REST_POSE).repeat(self.num_envs, 1)
         self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
-        self._succeeded, self._starts = torch.zeros_like(self._grasped), torch.full((self.num_envs,), REAL)
-        self._sampler = StartSampler(self._rules.near_goal_share, seed)
+        self._succeeded, self._starts = torch.zeros_like(self._grasped), torch.full((self.num_envs,), REAL_START)
+        self._sampler = StartSampler(len(self._task.start_states), self._rules.near_goal_share, seed)
         snapshot = self._snapshot(torch.arange(self.num_envs))
         self._angles = snapshot.joints
         return self._observe(torch.arange(self.num_envs), snapshot)
@@ -73,9 +88,8 @@ class CpuVecEnv(VecEnv):
         success = self._confirm(claimed & ~self._succeeded)
         self._succeeded |= success
         truncated = ~terminated & (self._lengths >= self._rules.steps)
-        info = {"success": self._succeeded.clone(), "grasped": self._grasped.clone(), "start": self._starts.clone()} | {
-            f"reward/{name}": terms[name] for name in terms
-        }
+        info = {"success": self._succeeded.clone(), "grasped": self._grasped.clone(), "start": self._starts.clone()}
+        info |= {f"reward/{name}": term for name, term in terms.items()}
         ended, final_obs = (terminated | truncated).nonzero().squeeze(1), None
         if len(ended):
             final_obs = select(obs, ended)
@@ -88,29 +102,29 @@ class CpuVecEnv(VecEnv):
             env.close()
 
     def _advance(self, actions: Tensor) -> Transition:
-        all_rows = torch.arange(self.num_envs)
-        self._targets = next_targets(self._kinematics, self._task.control_mode, self._targets, self._angles, actions)
+        all_rows, task = torch.arange(self.num_envs), self._task
+        self._targets = next_targets(self._kinematics, task.settings.control_mode, self._targets, self._angles, actions)
         for env, targets in zip(self._envs, self._targets.tolist(), strict=True):
             env.agent.controller.drive(targets)
             env.cpu_scene.advance(1)
         snapshot = self._snapshot(all_rows)
         obs, self._angles = self._observe(all_rows, snapshot), snapshot.joints.clone()
-        terms, failed = REWARDS[self._task.reward](snapshot), torch.zeros_like(snapshot.success)
-        return Transition(obs, terms, snapshot.success, failed, snapshot.grasping)
+        outcomes = task.success(snapshot), task.failure(snapshot), snapshot.grasping
+        return Transition(obs, task.reward_terms(snapshot), *outcomes)
 
     def _lasts(self, row: Tensor) -> Tensor:
         self._envs[row].cpu_scene.advance(CONFIRM_STEPS)
-        return self._snapshot(row).stacked
+        return self._task.lasting_success(self._snapshot(row))
 
     def _confirm(self, claimed: Tensor) -> Tensor:
-        """Check which claimed towers would stand for a second, and put their scenes back as they were."""
-        standing = claimed.clone()
+        """Check which claimed successes would last for a second, and put their scenes back as they were."""
+        lasting = claimed.clone()
         for row in claimed.nonzero():
             physics = self._envs[row].scene.px
             before = physics.pack()
-            standing[row] = self._lasts(row)
+            lasting[row] = self._lasts(row)
             physics.unpack(before)
-        return standing
+        return lasting
 
     def _restart(self, rows: Tensor) -> Observation:
         for row in rows.tolist():
@@ -125,12 +139,13 @@ class CpuVecEnv(VecEnv):
     def _begin_episode(self, env: Any) -> tuple[int, Tensor]:
         """Reset an env. Returns the kind of its start, and its joint targets."""
         kind = self._sampler.draw()
-        for _ in range(0 if kind == REAL else _START_TRIES):
+        for _ in range(0 if kind == REAL_START else _START_TRIES):
             env.reset()
-            if (targets := construct_start(env, kind, self._sampler.rng)) is not None:
-                return kind, targets
+            start = list(self._task.start_states.values())[kind - 1](env.latest, self._sampler.rng)
+            if env.cpu_scene.start_from(start):
+                return kind, start.targets
         env.reset()
-        return REAL, torch.tensor(REST_POSE)
+        return REAL_START, torch.tensor(REST_POSE)
 
     def _snapshot(self, rows: Tensor) -> Snapshot:
         return cpu_scene.snapshot([self._envs[row].cpu_scene for row in rows.tolist()], self._targets[rows])
@@ -143,3 +158,17 @@ class CpuVecEnv(VecEnv):
                 scene.start_render()
             obs |= concatenate([scene.read_images() for scene in scenes])
         return obs
+
+
+class StartSampler:
+    """Draws `share` of the starts from the `kinds` of constructed ones, and most from those that still fail."""
+
+    def __init__(self, kinds: int, share: float, seed: int) -> None:
+        self._share, self._failure_rates, self.rng = share, np.ones(1 + kinds), np.random.default_rng(seed)
+
+    def draw(self) -> int:
+        weights = 0.15 + self._failure_rates[1:]
+        return int(self.rng.choice(1 + len(weights), p=[1 - self._share, *(self._share * weights / weights.sum())]))
+
+    def record(self, kind: int, success: bool) -> None:
+        self._failure_rates[kind] += 0.01 * (1 - success - self._failure_rates[kind])

@@ -15,14 +15,13 @@ from common.envs.maniskill import ManiSkillEnv
 from common.envs.parallel import spread, spread_beside
 from common.errors import UserError, notice
 from common.parallel.hardware import usable_cores
-from stack_cube.assets.arm_model import ArmModel
+from stack_cube import make_env
 from stack_cube.config import ENV_ID, EPISODE_STEPS, Config
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rules import CONFIRM_STEPS
 from stack_cube.training.cpu_vec_env import CpuVecEnv
 from stack_cube.training.subclass_vec_env import SubclassVecEnv
 from stack_cube.training.video_recorder import VideoRecorder
-from stack_cube.variants import make_env
 
 _VALIDATION_ENVS = 8
 # Measured, and rounded up.
@@ -30,48 +29,45 @@ _WORKER_BYTES, _SCENE_BYTES = 750e6, 5e6
 
 
 class TrainingEnvs(NamedTuple):
-    """Both have `configure(rules)`, and the validation envs have `traits()`."""
+    """Both need `configure(rules)`, and the validation envs have `traits()`."""
 
     training: VideoRecorder
     validation: VideoRecorder
 
 
 @contextlib.contextmanager
-def open_envs(config: Config, arm: ArmModel, device: torch.device) -> Iterator[TrainingEnvs]:
+def open_envs(config: Config, env_kwargs: dict[str, Any], device: torch.device) -> Iterator[TrainingEnvs]:
     # If success ends the episode, reward it as if it lasted for ever, or hovering just short of it would earn more.
     gamma, lasts = config.ppo.gamma, config.ppo.bootstrap_terminal or not config.simulation.partial_reset
     bonus = 0.0 if lasts else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
     # A policy that must discover letting go needs a bonus that outweighs its early fallen towers. The state teacher
     # also has the progress reward, and with a larger bonus it drops the cube from a height to save time.
     bonus *= {"scripted": 1, "ppo": 1.2, "none": 3}[config.warm_start.teacher]
-    env_id = config.simulation.chosen_id
-    build = functools.partial(CpuVecEnv if env_id == ENV_ID else SubclassVecEnv, config.task, arm, bonus, env_id=env_id)
+    stepper = CpuVecEnv if config.task.env_id == ENV_ID else SubclassVecEnv
+    build = functools.partial(stepper, env_kwargs, bonus, env_id=config.task.env_id)
     settings, workers = config.validation, config.workers.num_workers
     count = settings.num_eval_envs or min(_VALIDATION_ENVS, config.run.eval_episodes)
     with contextlib.ExitStack() as stack:
         if config.simulation.gpu_sim and device.type == "cuda":
             # Validation stays on the CPU backend, which `evaluate` uses too.
             validation = stack.enter_context(spread(build, count, workers or usable_cores()))
-            training: VecEnv = stack.enter_context(BatchedEnvs(config, arm, bonus))
+            training: VecEnv = stack.enter_context(BatchedEnvs(config, env_kwargs, bonus))
         else:
             training = stack.enter_context(spread(build, _affordable_envs(config), workers))
             validation = stack.enter_context(spread_beside(training, build, count))
-        rebuilds = settings.eval_reconfiguration_freq or 0
-        validation.call("configure", EpisodeRules(settings.num_eval_steps, True, settings.eval_partial_reset, rebuilds))
         yield TrainingEnvs(*(VideoRecorder(env, settings.render_mode) for env in (training, validation)))
 
 
 class BatchedEnvs(ManiSkillEnv):
     """All envs in one ManiSkill env."""
 
-    def __init__(self, config: Config, arm: ArmModel, success_bonus: float) -> None:
+    def __init__(self, config: Config, env_kwargs: dict[str, Any], success_bonus: float) -> None:
         simulation = config.simulation
         if simulation.reconfiguration_freq and simulation.partial_reset:
             raise UserError("a GPU rebuilds all scenes together; add --no-partial-reset to --reconfiguration-freq")
         if config.warm_start.near_goal_share:
             raise UserError("start states are constructed on the CPU only; add --no-gpu-sim to --near-goal-share")
-        settings: dict[str, Any] = config.task.flat() | {"robot_urdf": arm, "num_envs": config.ppo.num_envs}
-        env = make_env(simulation.chosen_id, obs_mode="rgb+state", **settings)
+        env = make_env(config.task.env_id, obs_mode="rgb+state", num_envs=config.ppo.num_envs, **env_kwargs)
         self._episodes = _TrainingEpisodes(env, success_bonus)
         super().__init__(self._episodes, info_keys=self._episodes.info_keys)
 
@@ -84,33 +80,34 @@ class BatchedEnvs(ManiSkillEnv):
 
 
 class _TrainingEpisodes(gymnasium.Wrapper):
-    """A batch cannot step single envs ahead, so a tower stands its second within the episode, under zero actions."""
+    """A batch cannot step single envs ahead, so the one-second check runs inside the episode, with zero actions."""
 
     def __init__(self, env: gymnasium.Env, success_bonus: float) -> None:
         super().__init__(env)
-        self._task = cast(Any, env.unwrapped)
+        self._scene = cast(Any, env.unwrapped)
         self.rules, self._success_bonus = EpisodeRules(), success_bonus
         self.info_keys = ("success", "grasped", *self._terms())
-        self._grasped = self._succeeded = torch.zeros(self._task.num_envs, dtype=torch.bool, device=self._task.device)
+        self._grasped = self._succeeded = torch.zeros(self._scene.num_envs, dtype=torch.bool, device=self._scene.device)
         self._wait = self._grasped.long()
-        """The steps for which each env's tower must still stand."""
+        """The steps for which each env's success must still last."""
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        going_on = self._task.elapsed_steps > 0
+        going_on = self._scene.elapsed_steps > 0
         wait = self._wait * going_on
-        obs, reward, claimed, _, info = self.env.step(action * (wait == 0)[:, None])
-        confirmed, ends_at_success = (wait == 1) & self._task.lasting_success(info), self.rules.ends_at_success
-        self._grasped = (self._grasped & going_on) | self._task.latest.grasping
+        obs, reward, ended, _, info = self.env.step(action * (wait == 0)[:, None])
+        claimed = info.get("success", torch.zeros_like(ended))
+        confirmed, ends_at_success = (wait == 1) & self._scene.lasting_success(info), self.rules.ends_at_success
+        self._grasped = (self._grasped & going_on) | self._scene.latest.grasping
         self._succeeded = (self._succeeded & going_on) | confirmed
         self._wait = torch.where(wait > 0, wait - 1, CONFIRM_STEPS * (claimed & ~self._succeeded))
-        terminated = (wait == 1) & ends_at_success
-        # The time limit waits for a verdict, unless all episodes must end together.
+        terminated = ((wait == 1) | (ended & ~claimed)) & ends_at_success
+        # The time limit waits for the check, unless all episodes must end together.
         truncated = ~terminated & (info["elapsed_steps"] >= self.rules.steps) & ~((self._wait > 0) & ends_at_success)
         info = info | self._terms() | {"success": self._succeeded, "grasped": self._grasped}
         return obs, reward + self._success_bonus * (confirmed & terminated), terminated, truncated, info
 
     def _terms(self) -> dict[str, torch.Tensor]:
-        return {f"reward/{name}": term for name, term in self._task.reward_terms().items()}
+        return {f"reward/{name}": term for name, term in self._scene.reward_terms().items()}
 
 
 def _affordable_envs(config: Config) -> int:

@@ -6,49 +6,49 @@ import torch
 
 from common.distributions import SquashedGaussian
 from common.envs.base import Observation
-from common.logs.metrics import Metrics, prefixed
+from common.logs.metrics import Metrics
 from common.model import ActorCritic, Prediction
-from common.optimizer import Optimizer, linear_schedule
+from common.optimizer import Optimizer
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
-from common.supervised import fit
+from common.supervised import Losses, Schedule, SupervisedStage
 from stack_cube.config import Config
 from stack_cube.models.camera_policy import CameraPolicy
-from stack_cube.training.replay import Replay
 
 _HANDOVER = 0.3
 """The share of the stage over which the student takes over from the expert."""
 _EXPERT_LOG_STD = -0.7
 """The expert acts with this much noise, so that the data shows recoveries."""
 _QUIET_LOG_STD = -5.0
-_WARM_UP = 0.02
+
+
+def supervised_stage(model: CameraPolicy, losses: Losses, schedule: Schedule, config: Config) -> SupervisedStage:
+    """A stage with the `--imitation-` settings."""
+    settings = config.warm_start
+    optimizer = Optimizer(model.parameters(), settings.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
+    sizes = settings.replay_size, settings.imitation_batch_size, settings.imitation_reuse
+    return SupervisedStage(optimizer, losses, schedule, *sizes, model.device)
 
 
 class Imitation:
     """The imitation stage."""
 
     def __init__(self, model: CameraPolicy, ppo: PPO, config: Config) -> None:
-        self._model, self._ppo, self._config = model, ppo, config.warm_start
-        self.optimizer = Optimizer(model.parameters(), self._config.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
-        self.clear_replay()
+        self._model, self._ppo = model, ppo
+        self.learner = supervised_stage(model, model.imitation_losses, Schedule(warm_up=0.02), config)
+        self.optimizer = self.learner.optimizer
 
     def iterate(self, collector: Collector, progress: float) -> tuple[Rollout, Metrics]:
         """Gather a rollout and learn from the replay. `progress` is through this stage."""
-        started, config = time.perf_counter(), self._config
+        started = time.perf_counter()
         mixture = _MixedPolicy(self._model, expert_share=max(1 - progress / _HANDOVER, 0.0))
         rollout = collector.collect(mixture, self._ppo.config.num_steps, self._model.device, self.optimizer.autocast)
-        batch, collected = self._ppo.prepare(rollout), time.perf_counter()
-        self._replay.add(batch.obs | {"label": self._model.label(batch.obs), "return": batch.values + batch.advantages})
+        batch = self._ppo.prepare(rollout)
+        metrics = {"time/rollout_s": time.perf_counter() - started, "expert_share": mixture.expert_share}
+        labels = {"label": self._model.label(batch.obs), "return": batch.values + batch.advantages}
+        self.learner.replay.add(batch.obs | labels)
         self._model.update_normalizers(batch.obs)
-        self.optimizer.scale_rate(min(0.1 + progress / _WARM_UP, 1.0) * linear_schedule(progress, 0.01))
-        count = max(1, round(config.imitation_reuse * rollout.size / config.imitation_batch_size))
-        minibatches = self._replay.minibatches(count, config.imitation_batch_size, self._model.device)
-        metrics = prefixed("supervised", fit(self.optimizer, self._model.imitation_losses, minibatches))
-        times = {"time/rollout_s": collected - started, "time/supervised_s": time.perf_counter() - collected}
-        return rollout, metrics | times | {"expert_share": mixture.expert_share}
-
-    def clear_replay(self) -> None:
-        self._replay = Replay(self._config.replay_size)
+        return rollout, metrics | self.learner.learn(rollout.size, progress)
 
 
 class _MixedPolicy(ActorCritic):

@@ -1,6 +1,6 @@
 """Training for a real rig: the planner attempts towers with modelled servos, and perception learns from its scenes.
 
-Physics is dear and its scenes differ little from step to step, so each is varied and drawn on several random desks.
+Physics is slow and its scenes differ little from step to step, so each is varied and rendered on several random desks.
 """
 
 import math
@@ -14,13 +14,13 @@ from torch import Tensor
 
 from common.envs.base import Observation, select
 from common.evaluation import run_episodes
-from common.logs.metrics import Metrics, prefixed
+from common.logs.metrics import Metrics
 from common.model import to_device
 from common.optimizer import Optimizer
 from common.rollout import Collector
 from common.run import Run
 from common.run.trainer import Trainer
-from common.supervised import fit
+from common.supervised import Replay, Schedule, SupervisedStage
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.chain import HAND, Chain, heading
 from stack_cube.config import Config
@@ -31,15 +31,14 @@ from stack_cube.models.rig.triangulation import CubeEstimate
 from stack_cube.sim.desk.env import DeskEnv
 from stack_cube.sim.desk.webcams import ANGLES, CUBES, cube_poses, cube_yaws, random_zero_errors
 from stack_cube.task.rig import Rig
-from stack_cube.training.replay import Replay
 
-_SEEING_SHARE, _VALIDATION_ENVS = 0.1, 8
+_CAMERA_SHARE, _VALIDATION_ENVS = 0.1, 8
 _SCENES, _FRAMES, _DETECTIONS, _DETECTION_BATCH = 200_000, 6000, 50_000, 192
 _FRAMES_PER_STEP, _USES_PER_FRAME = 2, 2
 _FIRST_STEPS = 140
 """The first rollout lasts about an attempt, so that learning begins with all of its phases."""
-_WARM_UP, _DECAY = 0.01, 0.6
-_TOLD_ERROR_M, _TOLD_ERROR_RAD = 0.003, 0.1
+_SCHEDULE = Schedule(warm_up=0.01, decay_from=0.4)
+_ORACLE_ERROR_M, _ORACLE_ERROR_RAD = 0.003, 0.1
 _KEYPOINT_WEIGHTS = {"heatmap": 0.5, "place": 4.0, "spread": 0.1, "size": 1.0, "yaw": 2.0}
 
 
@@ -48,36 +47,36 @@ class RigTrainer(Trainer):
         self._config, size, count = config, config.task.image_size, config.ppo.num_envs
         self._model = RigPolicy(rig, arm, size)
         super().__init__(run, {"rig_policy": self._model}, {"arm": arm.files, "rig": rig.model_dump()})
-        self._optimizer = Optimizer(self._model.parameters(), config.real_arm.perception_lr, max_grad_norm=5.0)
-        self._env = DeskEnv(rig, arm, size, count, math.ceil(_SEEING_SHARE * count))
+        optimizer = Optimizer(self._model.parameters(), config.real_arm.perception_lr, max_grad_norm=5.0)
+        sizes = _FRAMES, config.real_arm.perception_batch_size, _USES_PER_FRAME
+        self._perception = SupervisedStage(optimizer, self._losses, _SCHEDULE, *sizes, torch.device("cpu"))
+        self._env = DeskEnv(rig, arm, size, count, math.ceil(_CAMERA_SHARE * count))
         self._validation = DeskEnv(rig, arm, size, min(_VALIDATION_ENVS, config.run.eval_episodes))
         self._rng, self._collector = np.random.default_rng(run.env_seed), Collector(self._env, run.env_seed)
-        self._actor = _PartlyToldActor(self._model, self._env)
-        self._scenes, self._frames, self._detections = Replay(_SCENES), Replay(_FRAMES), Replay(_DETECTIONS)
+        self._actor = NoisyOracleActor(self._model, self._env)
+        self._scenes, self._detections = Replay(_SCENES), Replay(_DETECTIONS)
 
     def iterate(self, progress: float) -> tuple[int, Metrics]:
-        started, ppo, size = time.perf_counter(), self._config.ppo, self._config.real_arm.perception_batch_size
+        started, ppo = time.perf_counter(), self._config.ppo
         first_steps = 0 if self._scenes.added else min(_FIRST_STEPS, self._config.run.total_timesteps // ppo.num_envs)
         steps = max(ppo.num_steps, first_steps)
         for _ in range(steps):
             self._scenes.add({name: self._collector.obs[name] for name in ("scene", "motion")})
             step, outcomes = self._collector.step(self._actor(self._collector.obs))
-            # Only the attempts that went by the cameras count. The others were told where the cubes are.
-            seeing = step.done.nonzero()[:, 0] < self._env.num_seeing
-            self.window.add(select(outcomes, seeing) if outcomes else {})
-        self._frames.add(self._draw(_FRAMES_PER_STEP * ppo.batch_size))
-        collected, count = time.perf_counter(), math.ceil(_USES_PER_FRAME * _FRAMES_PER_STEP * ppo.batch_size / size)
-        self._optimizer.scale_rate(min(0.1 + progress / _WARM_UP, 1.0, 0.01 + (1 - progress) / _DECAY))
+            # Only the attempts that used the cameras count. The others used the true state.
+            has_cameras = step.done.nonzero()[:, 0] < self._env.num_camera_envs
+            self.window.add(select(outcomes, has_cameras) if outcomes else {})
+        frames = _FRAMES_PER_STEP * ppo.batch_size
+        self._perception.replay.add(self._draw(frames))
+        metrics = {"time/rollout_s": time.perf_counter() - started}
         self._model.train()
-        losses = fit(self._optimizer, self._losses, (self._frames.sample(size) for _ in range(count)))
-        times = {"time/rollout_s": collected - started, "time/supervised_s": time.perf_counter() - collected}
-        return steps * ppo.num_envs, prefixed("supervised", losses) | times
+        return steps * ppo.num_envs, metrics | self._perception.learn(frames, progress)
 
     def evaluate(self, episodes: int, seed: int) -> Metrics:
         return rig_report(run_episodes(self._validation, Actor(self._model), episodes, seed)).scalars()
 
     def stateful(self) -> dict[str, Any]:
-        return {"optimizer": self._optimizer}
+        return {"optimizer": self._perception.optimizer}
 
     def _draw(self, count: int) -> Observation:
         """Images of `count` scenes from the replay, with their labels."""
@@ -104,24 +103,26 @@ class RigTrainer(Trainer):
         return losses | {"loss": torch.stack([weight * losses[name] for name, weight in weights.items()]).sum()}
 
 
-class _PartlyToldActor(Actor):
-    """In the envs that take no images, the planner is told roughly where the cubes are, which is far cheaper."""
+class NoisyOracleActor(Actor):
+    """In the envs that take no images, the planner gets the true state with noise, which is far cheaper."""
 
     def __init__(self, policy: RigPolicy, env: DeskEnv) -> None:
         super().__init__(policy)
-        self._seeing, self._chain, self._bias = env.num_seeing, env.webcams.chain, torch.zeros(env.num_envs, 7)
+        self._num_camera_envs, self._chain = env.num_camera_envs, env.webcams.chain
+        self._bias = torch.zeros(env.num_envs, 7)
 
     def _estimate(self, obs: Observation, memory: PlannerState) -> CubeEstimate:
         # An error that drifts slowly brings the near misses and the recoveries that the cameras will bring.
         self._bias = 0.98 * self._bias + 0.2 * torch.randn_like(self._bias)
         truth = _relative_to_hand(obs["scene"].numpy(), self._chain)
-        truth["offsets"] += _TOLD_ERROR_M * self._bias[:, :6].view(-1, 2, 3)
-        truth["turn"] += _TOLD_ERROR_RAD * self._bias[:, 6]
+        truth["offsets"] += _ORACLE_ERROR_M * self._bias[:, :6].view(-1, 2, 3)
+        truth["turn"] += _ORACLE_ERROR_RAD * self._bias[:, 6]
         places, yaw = _as_reported(truth, self._policy.planner.angles_when_seen(memory).cpu(), self._chain)
-        told = CubeEstimate(places, torch.full_like(yaw, _TOLD_ERROR_M), yaw, torch.ones_like(yaw))
-        rows = slice(self._seeing)
+        noisy = CubeEstimate(places, torch.full_like(yaw, _ORACLE_ERROR_M), yaw, torch.ones_like(yaw))
+        rows = slice(self._num_camera_envs)
         seen = super()._estimate({"images": obs["images"][rows]}, PlannerState(*(part[rows] for part in memory)))
-        return CubeEstimate(*(torch.cat([own, rest[len(own) :].to(own)]) for own, rest in zip(seen, told, strict=True)))
+        parts = zip(seen, noisy, strict=True)
+        return CubeEstimate(*(torch.cat([own, rest[len(own) :].to(own)]) for own, rest in parts))
 
 
 def _varied(scenes: np.ndarray, chain: Chain, rng: np.random.Generator) -> np.ndarray:

@@ -4,60 +4,62 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from common import ranks
 from common.config import Launch
-from common.envs.base import MappedObservations, VecEnv, select
+from common.envs.base import MappedObservations, Observation, VecEnv, select
 from common.errors import UserError, notice
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
+from common.model import to_device
 from common.parallel.hardware import require_memory
 from common.ppo import PPO
 from common.rollout import Collector
 from common.run import Run
 from common.run.budget import stage_progress
 from common.run.trainer import Trainer
+from common.supervised import Schedule, SupervisedStage
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
-from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, Config
+from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, Config, ControlMode
 from stack_cube.evaluation.episodes import report
-from stack_cube.models.estimating_policy import EstimatingPolicy, make_policy
-from stack_cube.models.expert import Expert
+from stack_cube.models.estimating_policy import ESTIMATE, EstimatingPolicy, make_policy
 from stack_cube.models.state_teacher import StateTeacher, teacher_ppo
 from stack_cube.policy import saved_arm
 from stack_cube.sim.vulkan import require_vulkan
+from stack_cube.task.base import env_kwargs
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.task.progress_reward import ProgressReward
 from stack_cube.task.rig import Rig, load_rig
+from stack_cube.training.cpu_vec_env import REAL_START, TaskTraits
 from stack_cube.training.envs import TrainingEnvs, open_envs
-from stack_cube.training.estimation import Estimation
-from stack_cube.training.imitation import Imitation
-from stack_cube.training.start_states import NEAR_GOAL, REAL
-from stack_cube.variants import TaskTraits
+from stack_cube.training.imitation import Imitation, supervised_stage
+
+_EXPERT_TRIALS = 8
 
 
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
+    arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
     if config.real_arm.rig is not None:
-        return _train_for_rig(config, config.real_arm.rig, run)
+        return _train_for_rig(config, config.real_arm.rig, arm, run)
     if config.network.act_on_estimate or (config.warm_start.teacher != "none" and config.warm_start.imitation_share):
         require_memory(
             config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
         )
-    arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
+    kwargs = env_kwargs(config.task) | {"robot_urdf": arm}
     require_vulkan()
-    with open_envs(config, arm, run.device) as envs:
+    with open_envs(config, kwargs, run.device) as envs:
         return StackTrainer(config, arm, envs, run).train()
 
 
-def _train_for_rig(config: Config, source: str, run: Run) -> Path:
+def _train_for_rig(config: Config, source: str, arm: ArmModel, run: Run) -> Path:
     if config.task.image_size % 8:
         raise UserError(f"--image-size is {config.task.image_size}; with --rig it must be a multiple of 8")
     rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(source)
-    arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
     from stack_cube.training.rig_trainer import RigTrainer  # It loads the simulator.
 
     return RigTrainer(config, rig, arm, run).train()
@@ -69,22 +71,25 @@ class StackTrainer(Trainer):
     def __init__(self, config: Config, arm: ArmModel, envs: TrainingEnvs, run: Run) -> None:
         self._config, self._simulation, self._validation = config.warm_start, config.simulation, config.validation
         traits: TaskTraits = envs.validation.call("traits")[0]
-        self._envs, self._model, self._stacks = envs, make_policy(config, traits.cameras), not traits.has_own_rules
-        cameras = {} if config.simulation.chosen_id == ENV_ID else {"cameras": traits.cameras}
+        self._envs, self._traits, self._model = envs, traits, make_policy(config, traits.cameras)
+        cameras = {} if config.task.env_id == ENV_ID else {"cameras": traits.cameras}
         super().__init__(run, {"model": self._model}, {"arm": arm.files} | cameras)
-        if traits.has_own_rules and traits.expert is None and self._config.teacher == "scripted":
-            notice("This task has no `expert`, so the policy imitates stacking. Give it one, or use --teacher ppo.")
-        if traits.has_own_rules and (self._config.near_goal_share or self._config.progress_reward):
-            notice("--near-goal-share and --progress-reward serve stacking alone, so this task goes without them.")
+        if self._config.near_goal_share and not traits.start_states:
+            notice("This task has no start states, so --near-goal-share has no effect.")
+        if self._config.progress_reward and traits.shaping is None:
+            notice("This task has no reward shaping, so --progress-reward has no effect.")
         self._collector: Collector | None = None
         self._teacher = StateTeacher(config).to(run.device) if self._config.teacher == "ppo" else None
-        self._estimation = Estimation(self._model, config) if isinstance(self._model, EstimatingPolicy) else None
+        self._estimation: SupervisedStage | None = None
+        if isinstance(model := self._model, EstimatingPolicy):
+            self._estimation = supervised_stage(model, model.estimation_losses, Schedule(final_share=0.02), config)
         ppo = PPO(self._model, config.ppo)
         self._stages: dict[str, PPO | Imitation] = {}
         self._ends = {"teacher": 0.0, "ppo": 1.0}
         """The end of each stage, as a share of the budget."""
         if self._config.teacher == "scripted":
-            self._model.teacher = (traits.expert or Expert)(Kinematics(arm, run.device), config.task.control_mode)
+            self._require_working_expert(Kinematics(arm), config.task.control_mode)
+            self._model.teacher = traits.expert(Kinematics(arm, run.device), config.task.control_mode)
         elif self._teacher is not None:
             self._stages["teacher"], self._model.teacher = PPO(self._teacher, teacher_ppo(config)), self._teacher.label
             self._ends["teacher"] = self._config.teacher_share
@@ -114,7 +119,10 @@ class StackTrainer(Trainer):
         return rollout.size, metrics | terms | {"stage": list(self._stages).index(self.stage)}
 
     def evaluate(self, episodes: int, seed: int) -> Metrics:
-        with self._envs.validation.recording(self._video("validation", self._validation.capture_video)):
+        settings = self._validation
+        rules = settings.num_eval_steps, True, settings.eval_partial_reset, settings.eval_reconfiguration_freq or 0
+        self._envs.validation.call("configure", EpisodeRules(*rules))
+        with self._envs.validation.recording(self._video("validation", settings.capture_video)):
             act = functools.partial(self._model.act, deterministic=True)
             return report(run_episodes(self._envs.validation, act, episodes, seed)).scalars()
 
@@ -125,27 +133,44 @@ class StackTrainer(Trainer):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state | {"began": state["began"] * self.run.budget_ratio})
 
+    def _require_working_expert(self, kinematics: Kinematics, mode: ControlMode) -> None:
+        cure = "add --teacher ppo to learn from the reward, or give the task an `expert` that can do it"
+        if self._traits.expert is None:
+            raise UserError(f"this task has no expert to imitate; {cure}")
+        envs, expert = self._envs.validation, self._traits.expert(kinematics, mode)
+        envs.call("configure", EpisodeRules(images=False))
+        trials = (run_episodes(envs, expert, envs.num_envs, seed) for seed in range(0, _EXPERT_TRIALS, envs.num_envs))
+        if not any(outcomes["success"].any() for outcomes in trials):
+            raise UserError(f"the scripted expert fails at this task in all of {_EXPERT_TRIALS} attempts; {cure}")
+
     def _start_collecting(self) -> Collector:
         config, simulation, on_cameras = self._config, self._simulation, self.stage != "teacher"
         steps, rebuilds = min(config.train_ep_len, EPISODE_STEPS), simulation.reconfiguration_freq or 0
-        rules = EpisodeRules(
-            steps, on_cameras, simulation.partial_reset, rebuilds, self._stacks * config.near_goal_share
-        )
-        self._envs.training.call("configure", rules)
-        shaped = self._stacks and (config.progress_reward or not on_cameras)
-        env: VecEnv = ProgressReward(self._envs.training) if shaped else self._envs.training
+        share, shaping = config.near_goal_share if self._traits.start_states else 0.0, self._traits.shaping
+        env: VecEnv = self._envs.training
+        env.call("configure", EpisodeRules(steps, on_cameras, simulation.partial_reset, rebuilds, share))
+        if shaping is not None and (config.progress_reward or not on_cameras):
+            env = shaping(env)
         if self._estimation is not None:
-            env = MappedObservations(env, self._estimation.observe)
+            env = MappedObservations(env, self._estimate)
         return Collector(env, self.run.env_seed)
+
+    @torch.no_grad()
+    def _estimate(self, obs: Observation) -> Observation:
+        """Keep the frames for the estimate to learn from, and put the estimate in place of the images."""
+        assert self._estimation is not None and isinstance(self._model, EstimatingPolicy)
+        self._estimation.replay.add(obs)
+        with self._estimation.optimizer.autocast():
+            estimate = self._model.estimate(to_device(obs, self._model.device))
+        return {"state": obs["state"], "truth": obs["truth"], ESTIMATE: estimate.to(obs["state"].device)}
 
     def _record_episodes(self, episodes: dict[str, Tensor]) -> None:
         """Only episodes from the real start count in the logged figures. The others get their own success rates."""
         outcomes = {name: values for name, values in episodes.items() if not name.startswith("reward/")}
         if (starts := outcomes.pop("start", None)) is not None:
-            constructed = {
-                f"success_from_{name}": outcomes["success"][starts == kind] for kind, name in NEAR_GOAL.items()
-            }
-            outcomes = select(outcomes, starts == REAL) | constructed
+            kinds = enumerate(self._traits.start_states, 1)
+            constructed = {f"success_from_{name}": outcomes["success"][starts == kind] for kind, name in kinds}
+            outcomes = select(outcomes, starts == REAL_START) | constructed
         self.window.add(outcomes)
 
     def _video(self, kind: str, wanted: bool) -> Path | None:
@@ -159,7 +184,7 @@ class StackTrainer(Trainer):
         names, finished = list(self._stages), self._stages[self.stage]
         if isinstance(finished, Imitation):
             self.run.keep("warm_start")
-            finished.clear_replay()
+            finished.learner.replay.clear()
         else:
             self._collector = None
             self.window.clear()

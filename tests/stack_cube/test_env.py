@@ -7,7 +7,7 @@ from common.evaluation import run_episodes
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
-from stack_cube.config import ENV_ID, FAST, TaskConfig
+from stack_cube.config import ENV_ID, FAST
 from stack_cube.evaluation.episodes import ConfirmSuccess, evaluation_envs
 from stack_cube.models.expert import Expert
 from stack_cube.task.episode_rules import EpisodeRules
@@ -33,7 +33,7 @@ def test_the_expert_stacks_in_every_control_mode(mode):
     outcomes = expert_outcomes(5, mode)
     assert outcomes["success"].all()
     assert outcomes["grasped"].all()
-    assert outcomes["off_centre_m"].max() < 0.01
+    assert outcomes["measure/off_centre_m"].max() < 0.01
 
 
 def test_the_expert_stacks_with_the_official_model(official_urdf):
@@ -111,7 +111,7 @@ def test_the_cpu_vec_env_steps_as_the_maniskill_env_does(randomize):
     act, ended = expert(), 0
     with (
         evaluation_envs({"obs_mode": "rgb+state", "randomize": randomize}, 2) as full,
-        CpuVecEnv(TaskConfig(randomize=randomize), built_in_arm(), 0.0, 2) as lean,
+        CpuVecEnv({"randomize": randomize}, 0.0, 2) as lean,
     ):
         obs = full.reset(5)
         torch.testing.assert_close(lean.reset(5), obs)
@@ -140,7 +140,7 @@ def test_the_accessors_that_a_gpu_uses_read_the_same_scene():
 
 
 def test_the_gpu_paths_wrapper_on_one_cpu_env():
-    with BatchedEnvs(FAST.replace(num_envs=1), built_in_arm(), success_bonus=100.0) as env:
+    with BatchedEnvs(FAST.replace(num_envs=1), {}, success_bonus=100.0) as env:
         env.configure(EpisodeRules(images=False))
         assert "base_rgb" not in env.reset(0)
         outcomes = run_episodes(env, expert(), 1, seed=0)
@@ -153,7 +153,7 @@ def test_the_gpu_paths_wrapper_on_one_cpu_env():
 
 
 def test_on_the_gpu_path_a_tower_must_stand_for_a_second():
-    with BatchedEnvs(FAST.replace(num_envs=1), built_in_arm(), success_bonus=100.0) as env:
+    with BatchedEnvs(FAST.replace(num_envs=1), {}, success_bonus=100.0) as env:
         env.configure(EpisodeRules(images=False))
         task, obs = env.env.unwrapped, env.reset(0)
         while not task.snapshot().success:
@@ -168,7 +168,7 @@ def test_on_the_gpu_path_a_tower_must_stand_for_a_second():
 
 
 def test_constructed_starts_are_nearer_the_goal_and_the_expert_finishes_them():
-    with CpuVecEnv(TaskConfig(), built_in_arm(), 0.0, 2) as env:
+    with CpuVecEnv({}, 0.0, 2) as env:
         env.configure(EpisodeRules(images=False, near_goal_share=0.9))
         outcomes = run_episodes(env, expert(), 20, seed=0)
     real, reaching, carrying, placing = (outcomes["length"][outcomes["start"] == kind].mean() for kind in range(4))
@@ -178,7 +178,7 @@ def test_constructed_starts_are_nearer_the_goal_and_the_expert_finishes_them():
 
 def test_a_teacher_is_rewarded_for_the_experts_path_and_not_for_standing_still():
     def pay(act):
-        with CpuVecEnv(TaskConfig(), built_in_arm(), 0.0, 2) as env:
+        with CpuVecEnv({}, 0.0, 2) as env:
             env.configure(EpisodeRules(steps=70, images=False))
             paid, plain = (run_episodes(each, act, 2, seed=0)["return"] for each in (ProgressReward(env), env))
         return paid - plain

@@ -16,8 +16,8 @@ from stack_cube.models.expert import Expert
 from stack_cube.sim.gpu_physics import require_gpu_physics
 from stack_cube.sim.vulkan import require_gpu_rendering
 from stack_cube.task.control import next_targets
-from stack_cube.task.rewards import REWARDS
 from stack_cube.task.rules import spawn_cubes
+from stack_cube.tasks.stack import original, staged
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 
@@ -26,10 +26,9 @@ EXPERT = """
 from common.evaluation import run_episodes
 from stack_cube.config import FAST
 from stack_cube.models.expert import Expert
-from stack_cube.assets.built_in import built_in_arm
 from stack_cube.training.envs import BatchedEnvs
 
-with BatchedEnvs(FAST.replace(num_envs=16, randomize={}), built_in_arm(), 0.0) as env:
+with BatchedEnvs(FAST.replace(num_envs=16), dict(randomize={}), 0.0) as env:
     act = Expert(env.env.unwrapped.agent.kinematics, "top_down")
     print(run_episodes(env, act, 32, seed=0)["success"].float().mean().item())
 """
@@ -40,7 +39,7 @@ with gymnasium.make("StackCubeSO101-v0", num_envs=4, randomize=True) as env:
     task, sides = env.unwrapped, []
     for seed in (1, 2, 1):
         env.reset(seed=seed)
-        sides.append(task.cube_sides_m.tolist())
+        sides.append(task.thicknesses_m.tolist())
     assert sides[0] == sides[2] != sides[1]
     tops = [table.find_component_by_type(sapien.render.RenderBodyComponent) for table in task.table._objs]
     assert len({tuple(top.render_shapes[0].material.base_color) for top in tops}) == 4
@@ -130,7 +129,7 @@ def test_the_rules_the_controller_and_the_expert_give_the_same_on_a_gpu(mode):
         obs = {"state": scene.state(), "truth": scene.truth()}
         actions = Expert(scene.kinematics, mode)(obs)
         targets = next_targets(scene.kinematics, mode, scene.targets, scene.joints, actions)
-        rewards = {name: reward(scene) for name, reward in REWARDS.items()}
+        rewards = {reward.__name__: reward(scene, scene.success) for reward in (staged, original)}
         return obs | rewards | {"actions": actions, "targets": targets, "success": scene.success}
 
     kinematics = Kinematics(built_in_arm(), torch.device("cuda"))

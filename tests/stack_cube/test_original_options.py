@@ -1,5 +1,6 @@
 """The original script's options do their jobs."""
 
+import dataclasses
 import json
 
 import gymnasium
@@ -13,7 +14,7 @@ from common.logs.progress_csv import read_rows
 from stack_cube import export, train
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.kinematics import Kinematics
-from stack_cube.config import FAST, TaskConfig
+from stack_cube.config import FAST
 from stack_cube.evaluation.episodes import evaluation_envs
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.expert import Expert
@@ -59,7 +60,7 @@ def test_a_variant_of_the_task_is_trained_on_and_another_task_refused(tmp_path, 
 
 def test_without_partial_reset_an_episode_outlasts_its_success():
     expert = Expert(Kinematics(built_in_arm()), "top_down")
-    with CpuVecEnv(TaskConfig(), built_in_arm(), 0.0, 1) as env:
+    with CpuVecEnv({}, 0.0, 1) as env:
         env.configure(EpisodeRules(steps=80, images=False, ends_at_success=False))
         obs, steps = env.reset(0), []
         for _ in range(81):
@@ -89,7 +90,7 @@ def test_evaluate_trains_nothing_and_a_policy_that_reads_the_truth_says_so(tmp_p
     assert stack_cube.load_policy(tmp_path / "run").env_kwargs["obs_mode"] == "rgb+state"
     run_train(tmp_path / "out", f"--evaluate --checkpoint {tmp_path / 'run'}")
     assert "success_rate" in capfd.readouterr().out
-    assert "reads the cubes' poses" in caplog.text
+    assert "reads the objects' poses" in caplog.text
     assert json.loads((tmp_path / "out/summary.json").read_text())["episodes"] == 1
     assert not (tmp_path / "out/checkpoints").exists()
     assert read_rows(tmp_path / "run/progress.csv") == rows
@@ -109,7 +110,8 @@ def test_the_strict_rule_needs_a_centred_tower_and_the_hand_clear(shift_m, touch
         # As a finger would, this holds an overhanging cube up.
         task.red_cube._bodies[0].set_locked_motion_axes([True, True, False, True, True, True])
         if touching:
-            monkeypatch.setattr(task.agent, "finger_forces", lambda cube: torch.ones(1, 2, 3))
+            read, forces = task.snapshot, torch.ones(1, 2, 3)
+            monkeypatch.setattr(task, "snapshot", lambda: dataclasses.replace(read(), target_finger_forces=forces))
         steps = (envs.step(torch.tensor([[0.0, 0, 0, 0, 1]])) for _ in range(10))
         info = next(step for step in steps if step.done).info
-    assert (bool(info["success"]), bool(info["strict_success"])) == (True, strict)
+    assert (bool(info["success"]), bool(info["measure/strict_success"])) == (True, strict)

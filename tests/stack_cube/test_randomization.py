@@ -20,7 +20,7 @@ def test_each_episode_varies_within_the_stated_ranges():
             obs, _ = env.reset(seed=seed)
             body, camera = task.red_cube._bodies[0], task._sensors["base"]
             (shape,) = body.collision_shapes
-            assert 2 * shape.half_size == pytest.approx([task.cube_sides_m[0, 0].item()] * 3)
+            assert 2 * shape.half_size == pytest.approx([task.thicknesses_m[0, 0].item()] * 3)
             error = camera.camera._render_cameras[0].local_pose * camera.config.pose[0].sp.inv()
             table = obs["base_rgb"][0, -4:].float().flatten(0, 1)
             physics = (

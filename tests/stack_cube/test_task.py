@@ -7,11 +7,14 @@ import torch
 
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.kinematics import Kinematics
-from stack_cube.task.rewards import original, staged, total
+from stack_cube.config import TaskConfig
+from stack_cube.task.base import TASKS, total
 from stack_cube.task.rules import Snapshot, spawn_cubes
 
 GRIP = torch.tensor([[[5.0, 0, 0], [-5.0, 0, 0]]])
 WEIGHT = torch.tensor([[0, 0, 0.26]])
+STACK = TASKS["stack"](TaskConfig())
+staged, original = STACK.reward_terms, TASKS["stack"](TaskConfig(reward="original")).reward_terms
 
 
 def scene(red=(0.2, 0, 0.045), gripper=0.7, **changes):
@@ -27,6 +30,7 @@ def scene(red=(0.2, 0, 0.045), gripper=0.7, **changes):
         still,
         green,
         0 * GRIP,
+        0 * GRIP,
         WEIGHT,
         torch.full((1, 2), 0.03),
     )
@@ -34,13 +38,13 @@ def scene(red=(0.2, 0, 0.045), gripper=0.7, **changes):
 
 
 def test_success_needs_every_condition():
-    assert scene().success
-    assert not scene(sides=torch.tensor([[0.034, 0.033]])).success
-    assert scene(red=(0.2, 0, 0.0475)).success
-    assert not scene(red=(0.2, 0, 0.0485)).success
-    assert not scene(gripper=0.59).success
-    assert not scene(cube_force=0 * WEIGHT).success
-    assert not scene(red_velocity=torch.tensor([[0.11, 0, 0]])).success
+    assert STACK.success(scene())
+    assert not STACK.success(scene(thicknesses=torch.tensor([[0.034, 0.033]])))
+    assert STACK.success(scene(red=(0.2, 0, 0.0475)))
+    assert not STACK.success(scene(red=(0.2, 0, 0.0485)))
+    assert not STACK.success(scene(gripper=0.59))
+    assert not STACK.success(scene(support_force=0 * WEIGHT))
+    assert not STACK.success(scene(object_velocity=torch.tensor([[0.11, 0, 0]])))
 
 
 def test_a_grasp_needs_both_fingers_against_each_other():
@@ -50,7 +54,7 @@ def test_a_grasp_needs_both_fingers_against_each_other():
 
 
 def test_our_reward_rises_through_the_task_and_pays_for_letting_go():
-    apart = {"cube_force": 0 * WEIGHT, "gripper": 0.2}
+    apart = {"support_force": 0 * WEIGHT, "gripper": 0.2}
     stages = [
         scene((0.28, 0.05, 0.015), **apart),
         scene((0.28, 0.05, 0.015), finger_forces=GRIP, **apart),
@@ -65,7 +69,7 @@ def test_our_reward_rises_through_the_task_and_pays_for_letting_go():
 
 
 def test_the_originals_reward():
-    carrying = scene((0.21, 0, 0.055), 0.2, finger_forces=GRIP, cube_force=0 * WEIGHT)
+    carrying = scene((0.21, 0, 0.055), 0.2, finger_forces=GRIP, support_force=0 * WEIGHT)
     expected = 1.5 + 4 * (0.2 + 0.8 * (1 - math.tanh(0.05))) + 4 * (1 - math.tanh(0.1))
     assert total(original(carrying)).item() == pytest.approx(expected / 15, abs=1e-5)
     assert total(original(scene(gripper=0.5))) == 0
@@ -73,7 +77,7 @@ def test_the_originals_reward():
 
 
 def test_the_arms_own_state_says_nothing_of_the_cubes():
-    other = scene((0.3, 0.05, 0.015), finger_forces=GRIP, green=torch.zeros(1, 3), cube_force=0 * WEIGHT)
+    other = scene((0.3, 0.05, 0.015), finger_forces=GRIP, target_position=torch.zeros(1, 3), support_force=0 * WEIGHT)
     assert torch.equal(other.state(), scene().state())
     assert not torch.equal(other.truth(), scene().truth())
 

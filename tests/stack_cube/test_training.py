@@ -18,7 +18,7 @@ from stack_cube.config import PAPER
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.estimating_policy import ESTIMATE, EstimatingPolicy
 from stack_cube.task.rules import STATE_SIZE, TRUTH_SIZE
-from stack_cube.training.start_states import PLACING, StartSampler
+from stack_cube.training.cpu_vec_env import StartSampler
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 
@@ -52,7 +52,7 @@ def test_a_run_resumes_in_its_stage(trained):
 
 
 def test_with_no_teacher_only_real_starts_count_in_the_success_rate(tmp_path, monkeypatch):
-    monkeypatch.setattr(StartSampler, "draw", lambda sampler: PLACING)
+    monkeypatch.setattr(StartSampler, "draw", lambda sampler: 3)
     flags = "--teacher none --train-ep-len 8 --total-timesteps 64"
     monkeypatch.setattr(SquashedGaussian, "to_env", lambda _, sample: torch.eye(5)[[4] * len(sample)])
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
@@ -67,7 +67,7 @@ def test_the_original_initialises_only_its_heads_orthogonally():
         return torch.allclose(gram, gram[0, 0] * torch.eye(len(gram)), atol=1e-4)
 
     model = CameraPolicy(PAPER.replace(image_size=64))
-    layers = model.actor[0], model.critic[0], model.towers[0].convolutions[0], model.towers[1].summary[0]
+    layers = model.actor[0], model.critic[0], model.encoders[0].convolutions[0], model.encoders[1].summary[0]
     assert list(map(is_orthogonal, layers)) == [True, True, False, False]
 
 
@@ -101,7 +101,7 @@ def test_the_paper_preset_completes_updates(tmp_path):
     rows = read_rows(tmp_path / "progress.csv")
     assert [row["ppo/skipped_updates"] < 10 for row in rows] == [True, True]
     shapes = {name: tuple(weight.shape) for name, weight in stack_cube.load_policy(tmp_path).model.named_parameters()}
-    assert shapes["towers.1.summary.0.weight"] == (256, 64 * 12 * 12)
+    assert shapes["encoders.1.summary.0.weight"] == (256, 64 * 12 * 12)
     assert (shapes["actor.0.weight"], shapes["log_std"]) == ((512, 768), (7,))
 
 

@@ -23,21 +23,20 @@ class DeskEnv(VecEnv):
 
     A policy may read `images` [N, 2, side, side, 3], `angles` and `first`, which marks an attempt's first step. The
     rig's joint offsets are taken to be removed already. `scene` is the true state when the images were taken, and
-    `motion` the joints' turn over a step. Only the first `num_seeing` envs take images; the others' are black.
+    `motion` the joints' turn over a step. Only the first `num_camera_envs` envs take images; the rest are black.
     """
 
-    def __init__(self, rig: Rig, arm: ArmModel, image_size: int, count: int, num_seeing: int | None = None) -> None:
-        self.num_envs, self.num_seeing, self._rig = count, count if num_seeing is None else num_seeing, rig
-        self._physics, self.webcams, self._size = (
-            DeskPhysics(rig, arm, count),
-            Webcams(rig, arm, image_size),
-            image_size,
-        )
+    def __init__(
+        self, rig: Rig, arm: ArmModel, image_size: int, count: int, num_camera_envs: int | None = None
+    ) -> None:
+        self.num_envs, self.num_camera_envs = count, count if num_camera_envs is None else num_camera_envs
+        self._physics, self.webcams = DeskPhysics(rig, arm, count), Webcams(rig, arm, image_size)
+        self._rig, self._size = rig, image_size
 
     def reset(self, seed: int) -> Observation:
         count = self.num_envs
         self._rng = np.random.default_rng(seed)
-        self._desks = self.webcams.random_desks(self._rng, self.num_seeing)
+        self._desks = self.webcams.random_desks(self._rng, self.num_camera_envs)
         self._history, self._zeros = np.zeros((count, _KEPT_SCENES, SCENE_SIZE)), np.zeros((count, 6))
         self._ages, self._start_m, self._grasped = np.zeros(count), np.zeros((count, 4)), np.zeros(count, bool)
         self._steps, self._strained_steps = np.zeros((2, count), int)
@@ -81,11 +80,11 @@ class DeskEnv(VecEnv):
     def _restart(self, rows: np.ndarray) -> None:
         if not len(rows):
             return
-        rng, seeing = self._rng, rows[rows < self.num_seeing]
+        rng, with_cameras = self._rng, rows[rows < self.num_camera_envs]
         for row in rows:
             self._physics.reset(row, REST_POSE + rng.uniform(-1, 1, 6) * _START_SPREAD_RAD, rng)
-        if len(seeing):
-            self._desks.replace_rows(seeing, self.webcams.random_desks(rng, len(seeing)))
+        if len(with_cameras):
+            self._desks.replace_rows(with_cameras, self.webcams.random_desks(rng, len(with_cameras)))
         self._history[rows], self._zeros[rows] = self._physics.scenes(rows)[:, None], random_zero_errors(rng, len(rows))
         self._ages[rows] = CONTROL_HZ * (self._rig.delays.image_s + _AGE_ERROR_S * rng.uniform(-1, 1, len(rows))).clip(
             0
@@ -98,8 +97,8 @@ class DeskEnv(VecEnv):
         newer, older = self._history[rows, whole], self._history[rows, whole + 1]
         scenes = newer + (self._ages - whole)[:, None] * (older - newer)
         images = torch.zeros(self.num_envs, 2, self._size, self._size, 3, dtype=torch.uint8)
-        if self.num_seeing:
-            images[: self.num_seeing] = self.webcams.images(scenes[: self.num_seeing], self._desks, self._rng)
+        if self.num_camera_envs:
+            images[: self.num_camera_envs] = self.webcams.images(scenes[: self.num_camera_envs], self._desks, self._rng)
         angles = _ENCODER_RAD * np.round((self._history[:, 0, ANGLES] + self._zeros) / _ENCODER_RAD)
         numbers = {"angles": angles, "scene": scenes, "motion": (newer - older)[:, ANGLES]}
         groups = {name: torch.tensor(values, dtype=torch.float32) for name, values in numbers.items()}
