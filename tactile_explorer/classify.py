@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         flags = commands.arguments([word for word in words if word not in files])
         values = apply_flags(ClassifyConfig(), flags, "python -m tactile_explorer.classify", __doc__).flat()
         with quiet_stdout():
-            from tactile_explorer.deployment.recordings import classify
+            from tactile_explorer.recordings import classify
 
             results = classify(files, **{name: values[name] for name in flags if name != "json"})
         rows = [{name: value for name, value in row.items() if name != "pose"} | (row["pose"] or {}) for row in results]

@@ -41,9 +41,9 @@ class TactileExplorerEnv(gymnasium.Env):
         whether it is `flipped`.
         """
         super().reset(seed=seed)
-        options, population = options or {}, self._simulator.population
-        scenes = population.sample(1, self.np_random, may_be_empty=not options)
-        flipped = population.flipped(scenes)
+        options, sampler = options or {}, self._simulator.sampler
+        scenes = sampler.sample(1, self.np_random, may_be_empty=not options)
+        flipped = sampler.flipped(scenes)
         if options.keys() & {"object", "flipped"}:
             scenes.objects %= len(self.parts)
         fields = {"object": scenes.objects, "yaw": scenes.yaws, "centre": scenes.centres_m}
@@ -75,4 +75,4 @@ class TactileExplorerEnv(gymnasium.Env):
         self._simulator.close()
 
     def _info(self) -> dict[str, Any]:
-        return {"object": int(self._simulator.population.labels(self._scenes)[0])}
+        return {"object": int(self._simulator.sampler.labels(self._scenes)[0])}

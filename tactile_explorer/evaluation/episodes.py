@@ -10,9 +10,9 @@ import shapely
 from common.evaluation import Report, mean_interval, rows_from_columns, seeded_sampling
 from common.logs.console import Progress
 from tactile_explorer.models.agent import FIRST_ANSWER, Agent
-from tactile_explorer.models.verdict import Verdict, placed
+from tactile_explorer.models.pose_verifier import Identification, placed
 from tactile_explorer.sim.contact import Scenes
-from tactile_explorer.sim.population import Population
+from tactile_explorer.sim.part_sampler import PartSampler
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.grid import UNKNOWN, Probes
 
@@ -24,7 +24,7 @@ _CONFIDENCE_EDGES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 class Episodes:
     """N finished episodes."""
 
-    population: Population
+    sampler: PartSampler
     scenes: Scenes
     starts: Probes
     ends: Probes
@@ -33,8 +33,8 @@ class Episodes:
     """[N, longest] int8: those after the approach, padded with -1."""
     touched: np.ndarray
     """[N, longest]: what each of them felt."""
-    verdicts: np.ndarray
-    """[N] of `Verdict`."""
+    identifications: np.ndarray
+    """[N] of `Identification`."""
     cut: np.ndarray
     """Whether the episode ran to `max_ep_len` without the agent stopping it."""
     calibration: np.ndarray = field(default_factory=lambda: np.zeros((3, len(_CONFIDENCE_EDGES) + 1)))
@@ -47,53 +47,53 @@ class Episodes:
     @property
     def class_names(self) -> list[str]:
         """Of the labels. The last, for -1, stands for no answer."""
-        return [*self.population.known.names, "(unknown)", "(empty)", ""]
+        return [*self.sampler.known.names, "(unknown)", "(empty)", ""]
 
     @property
     def labels(self) -> np.ndarray:
-        return self.population.labels(self.scenes)
+        return self.sampler.labels(self.scenes)
 
     @property
     def predictions(self) -> np.ndarray:
         """Labels, or -1 where there was no answer."""
-        others = {"unknown": self.population.unknown_label, "empty": self.population.empty_label}
-        return np.array([others.get(v.status, -1) if v.prediction is None else v.prediction for v in self.verdicts])
+        others = {"unknown": self.sampler.unknown_label, "empty": self.sampler.empty_label}
+        return np.array(
+            [others.get(v.status, -1) if v.prediction is None else v.prediction for v in self.identifications]
+        )
 
     @property
     def success(self) -> np.ndarray:
         return self.predictions == self.labels
 
     def true_outline(self, row: int) -> shapely.Geometry:
-        shape = self.population.shapes.outlines[self.scenes.objects[row]]
+        shape = self.sampler.shapes.outlines[self.scenes.objects[row]]
         return placed(shape, self.scenes.yaws[row], *self.scenes.centres_m[row])
 
     def report(self) -> Report:
         explored = (self.ends.grids != UNKNOWN).sum((1, 2)) - (self.starts.grids != UNKNOWN).sum((1, 2))
         labels, success, moves = self.labels, self.success, self.approach_moves + self.actions
-        known, present = labels < self.population.unknown_label, labels != self.population.empty_label
+        known, present = labels < self.sampler.unknown_label, labels != self.sampler.empty_label
         errors_mm = [
-            1000 * outline_distance_m(verdict.outline, self.true_outline(row))
-            if verdict.outline and success[row]
-            else None
-            for row, verdict in enumerate(self.verdicts)
+            1000 * outline_distance_m(found.outline, self.true_outline(row)) if found.outline and success[row] else None
+            for row, found in enumerate(self.identifications)
         ]
         columns = {
             "object": np.array(self.class_names)[labels],
             "prediction": np.array(self.class_names)[self.predictions],
             "success": success,
-            "confidence": np.array([verdict.confidence for verdict in self.verdicts]),
+            "confidence": np.array([found.confidence for found in self.identifications]),
             "actions": self.actions,
             "explored_cells": explored,
             "cut": self.cut,
             "yaw_rad": np.ma.masked_array(self.scenes.yaws, ~present),
             "x_m": np.ma.masked_array(self.scenes.centres_m[:, 0], ~present),
             "y_m": np.ma.masked_array(self.scenes.centres_m[:, 1], ~present),
-            "flipped": self.population.flipped(self.scenes),
-            "status": np.array([verdict.status for verdict in self.verdicts]),
+            "flipped": self.sampler.flipped(self.scenes),
+            "status": np.array([found.status for found in self.identifications]),
             "moves": moves,
         }
         for name in "x_m", "y_m", "yaw_rad", "flipped":
-            columns[f"pose_{name}"] = np.array([v.pose and getattr(v.pose, name) for v in self.verdicts], object)
+            columns[f"pose_{name}"] = np.array([v.pose and getattr(v.pose, name) for v in self.identifications], object)
         columns["pose_error_mm"] = np.array(errors_mm, object)
         found_mm, sure = [error for error in errors_mm if error is not None], columns["status"] != "unsure"
         figures = {
@@ -141,11 +141,15 @@ def play(
     """
     deadline = time.monotonic() + limit_s
     rng, limit = np.random.default_rng(seed), simulator.task.max_ep_len
-    scenes = simulator.population.sample(count, rng)
+    scenes = simulator.sampler.sample(count, rng)
     starts, approach_moves = simulator.start(scenes, rng)
     moves, touched = np.full((count, limit), -1, np.int8), np.zeros((count, limit), bool)
-    ends, verdicts, cut = starts[np.arange(count)], np.full(count, Verdict("unsure", 0.0)), np.zeros(count, bool)
-    episodes = Episodes(simulator.population, scenes, starts, ends, approach_moves, moves, touched, verdicts, cut)
+    ends, identifications, cut = (
+        starts[np.arange(count)],
+        np.full(count, Identification("unsure", 0.0)),
+        np.zeros(count, bool),
+    )
+    episodes = Episodes(simulator.sampler, scenes, starts, ends, approach_moves, moves, touched, identifications, cut)
     progress = Progress("evaluating") if show_progress else None
     with seeded_sampling(seed):
         for first in range(0, count, _BATCH):
@@ -172,7 +176,7 @@ def _play_batch(
     belief, limit = agent.discriminator.predict(probes, scenes), simulator.task.max_ep_len
     for step in range(limit + 1):
         actions = agent.decide(probes, belief, rng, scenes, deterministic)
-        nothing, right = agent.found_nothing(probes), belief.prediction == simulator.population.labels(scenes)
+        nothing, right = agent.found_nothing(probes), belief.prediction == simulator.sampler.labels(scenes)
         seen = np.column_stack([np.ones(len(rows)), belief.confidence, right]) * ~nothing[:, None]
         np.add.at(episodes.calibration.T, np.digitize(belief.confidence, _CONFIDENCE_EDGES), seen)
         answered = (actions >= FIRST_ANSWER) | nothing
@@ -183,7 +187,9 @@ def _play_batch(
             episodes.ends[ended], episodes.cut[ended] = probes[ending], ~answered[ending]
             if (judged := answered if late else ending).any():
                 answers = actions[judged] - FIRST_ANSWER
-                episodes.verdicts[rows[judged]] = agent.judge.conclude(probes.grids[judged], belief[judged], answers)
+                episodes.identifications[rows[judged]] = agent.verifier.conclude(
+                    probes.grids[judged], belief[judged], answers
+                )
             going = ~ending
             rows, actions = rows[going], actions[going]
             probes, scenes, belief = probes[going], scenes[going], belief[going]

@@ -44,7 +44,7 @@ def evaluate(**settings: Any) -> Report:
             report.write(new)
             np.save(new / "grids.npy", episodes.ends.images())
             np.save(new / "moves.npy", episodes.moves)
-            maps = GeometricContacts(episodes.population.shapes, task).maps(episodes.scenes)
+            maps = GeometricContacts(episodes.sampler.shapes, task).maps(episodes.scenes)
             pictures = EpisodePictures(episodes, maps, task.cell_m)
             write_html_report(new / "report.html", pictures, report)
             write_gif(new / "episodes.gif", pictures)

@@ -67,7 +67,7 @@ def _episode_table(pictures: EpisodePictures, report: Report) -> str:
 
 
 def _confusion_table(episodes: Episodes) -> str:
-    names, parts = [*episodes.class_names[:-1], "none"], len(episodes.population.known)
+    names, parts = [*episodes.class_names[:-1], "none"], len(episodes.sampler.known)
     counts = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (episodes.labels, episodes.predictions), 1)
     shown = [label for label in range(len(names) - 1) if label < parts or counts[label].any() or counts[:, label].any()]

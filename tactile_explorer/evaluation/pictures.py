@@ -22,7 +22,7 @@ class EpisodePictures(NamedTuple):
         """`image` is the grid of episode `row` at some move."""
         picture = Image.fromarray(touch_map(image, self.contact_maps[row]))
         picture = picture.resize((SIDE_PX, SIDE_PX), Image.Resampling.NEAREST)
-        outlines = self.episodes.true_outline(row), self.episodes.verdicts[row].outline if finished else None
+        outlines = self.episodes.true_outline(row), self.episodes.identifications[row].outline if finished else None
         for outline, colour, width in zip(outlines, OUTLINE_COLOURS.values(), (4, 2), strict=True):
             for ring in shapely.get_rings(shapely.get_parts(outline)):
                 # x runs down the picture.

@@ -29,12 +29,17 @@ from tactile_explorer.models.discriminators.learned import (
 from tactile_explorer.models.discriminators.pose_table import PoseTable
 from tactile_explorer.models.explorer_networks import EgocentricExplorer, ExplorerNetwork, make_explorer_network
 from tactile_explorer.models.fitting.evidence import expected_contacts
-from tactile_explorer.models.verdict import Judge
+from tactile_explorer.models.pose_verifier import PoseVerifier
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.part_checks import placed_parts
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, Probes
-from tactile_explorer.task.move_masks import moves_near_contacts, open_moves, productive_moves, without_idle_contacts
+from tactile_explorer.task.move_masks import (
+    moves_near_contacts,
+    open_moves,
+    productive_moves,
+    without_redundant_contacts,
+)
 
 FIRST_ANSWER = 4
 """Action `FIRST_ANSWER + k` ends the episode with the answer k."""
@@ -54,7 +59,7 @@ class Agent:
         all_in_one = config.method.explorer == "all_in_one"
         self.classes = len(parts) + config.task.open_set
         """The parts, and in an open set one more for all others."""
-        self.judge = Judge(parts, config)
+        self.verifier = PoseVerifier(parts, config)
         self.discriminator = Dummy(self.classes) if all_in_one else self._make_discriminator()
         self.guide = self.discriminator
         """The discriminator whose belief the explorer's network was trained to read."""
@@ -124,7 +129,7 @@ class Agent:
             return productive_moves(probes)
         stays_near = self.config.task.start_on_border and not in_training
         moves = moves_near_contacts(probes, _FARTHEST_FROM_A_CONTACT_CELLS) if stays_near else productive_moves(probes)
-        return without_idle_contacts(moves, probes.grids, probes.fingers, expected_contacts(belief.features))
+        return without_redundant_contacts(moves, probes.grids, probes.fingers, expected_contacts(belief.features))
 
     def _make_discriminator(self) -> Discriminator:
         config, method, classes = self.config, self.config.method, self.classes
@@ -136,7 +141,7 @@ class Agent:
             return Learned(classifier(config.task.cells, classes, members))
         if config.fits_outlines:
             network = FitClassifier(config.task.open_set, method.bayes_error_rate or config.task.sensor_noise, members)
-            return Fitted(self.judge.faces, len(self.parts), config.task, network)
+            return Fitted(self.verifier.faces, len(self.parts), config.task, network)
         if method.discriminator == "gt":
             return GroundTruth(GeometricContacts(self.parts, config.task))
         if method.discriminator == "icp":

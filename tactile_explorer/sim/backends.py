@@ -3,17 +3,17 @@
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import Contacts, GeometricContacts
-from tactile_explorer.sim.population import Population
+from tactile_explorer.sim.part_sampler import PartSampler
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.sim.worker_contact import WorkerContacts
 
 
 def open_simulator(parts: Parts, task: TaskConfig, seed: int = 0, num_workers: int = 0) -> Simulator:
     """`seed` decides the unknown parts of an open set. Close the result."""
-    population, backend = Population(parts, task, seed), _backend(task)
+    sampler, backend = PartSampler(parts, task, seed), _backend(task)
     if num_workers and not task.render_pybullet:
-        return Simulator(WorkerContacts(backend, population.shapes, task, num_workers), population)
-    return Simulator(backend(population.shapes, task), population)
+        return Simulator(WorkerContacts(backend, sampler.shapes, task, num_workers), sampler)
+    return Simulator(backend(sampler.shapes, task), sampler)
 
 
 def _backend(task: TaskConfig) -> type[Contacts]:

@@ -5,7 +5,7 @@ import numpy as np
 from common.sim.display import ImageWindow
 from tactile_explorer.sim.approach import plan_approach
 from tactile_explorer.sim.contact import Contacts, Scenes
-from tactile_explorer.sim.population import Population
+from tactile_explorer.sim.part_sampler import PartSampler
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
 from tactile_explorer.task.touch_map import touch_map
 
@@ -13,13 +13,13 @@ from tactile_explorer.task.touch_map import touch_map
 class Simulator:
     """The rules of the task, for any backend. It has no rewards and ends no episode.
 
-    `contacts` holds the shapes of `population`, which by default is just its parts.
+    `contacts` holds the shapes of `sampler`, which by default is just its parts.
     """
 
-    def __init__(self, contacts: Contacts, population: Population | None = None) -> None:
+    def __init__(self, contacts: Contacts, sampler: PartSampler | None = None) -> None:
         self.contacts, self.task = contacts, contacts.task
-        self.population = population or Population(contacts.parts, self.task)
-        self._approach = plan_approach(self.population.known, self.task)
+        self.sampler = sampler or PartSampler(contacts.parts, self.task)
+        self._approach = plan_approach(self.sampler.known, self.task)
         self._window = ImageWindow("--render-ob") if self.task.render_ob else None
 
     def start(self, scenes: Scenes, rng: np.random.Generator) -> tuple[Probes, np.ndarray]:

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from tactile_explorer.task.grid import CONTACT, FREE, STEPS, UNKNOWN, Probes
 
-_VOUCHED = 3
+_NEAR = 3
 """A contact that the fits expect tells nothing new within so many cells of another."""
 
 
@@ -31,7 +31,7 @@ def moves_near_contacts(probes: Probes, reach_cells: int) -> np.ndarray:
 
 
 @numba.njit(cache=True)
-def without_idle_contacts(
+def without_redundant_contacts(
     allowed: np.ndarray, grids: np.ndarray, fingers: np.ndarray, expected: np.ndarray
 ) -> np.ndarray:
     """`allowed`, less the moves that are `expected` [N, 4] to touch near a known contact, if another is left."""
@@ -39,7 +39,7 @@ def without_idle_contacts(
     for n in range(len(grids)):
         for move in np.flatnonzero(expected[n]):
             i, j = fingers[n] + STEPS[move]
-            around = grids[n, max(i - _VOUCHED, 0) : i + _VOUCHED + 1, max(j - _VOUCHED, 0) : j + _VOUCHED + 1]
+            around = grids[n, max(i - _NEAR, 0) : i + _NEAR + 1, max(j - _NEAR, 0) : j + _NEAR + 1]
             kept[n, move] &= not (around == CONTACT).any()
         if not kept[n].any():
             kept[n] = allowed[n]

@@ -23,7 +23,7 @@ class ExplorationEnv(VecEnv):
     def __init__(self, agent: Agent, simulator: Simulator, num_envs: int, buffer: GridBuffer | None = None) -> None:
         self.num_envs, self._agent, self._simulator, self._buffer = num_envs, agent, simulator, buffer
         self._task, self._reward = simulator.task, agent.config.reward
-        self._labels, self.contact_bonus = simulator.population.labels, 0.0
+        self._labels, self.contact_bonus = simulator.sampler.labels, 0.0
         self.filling = False
         """While the buffer is first filled, the discriminator is not run, and episodes have a fixed length."""
 
@@ -90,7 +90,7 @@ class ExplorationEnv(VecEnv):
         return min(self._task.max_ep_len, self._reward.train_ep_len or self._task.max_ep_len)
 
     def _start(self, count: int) -> tuple[Scenes, Probes, Belief, np.ndarray]:
-        scenes = self._simulator.population.sample(count, self.rng, may_be_empty=False)
+        scenes = self._simulator.sampler.sample(count, self.rng, may_be_empty=False)
         probes, _ = self._simulator.start(scenes, self.rng)
         belief = self._predict(probes, scenes)
         return scenes, probes, belief, self._level(belief, self._labels(scenes), np.zeros(count, np.float32))

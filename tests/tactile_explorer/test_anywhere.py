@@ -22,13 +22,13 @@ from tactile_explorer.models.agent import load_agent
 from tactile_explorer.models.explorer_networks import EgocentricExplorer
 from tactile_explorer.models.fitting.evidence import expected_contacts, turned_guidance
 from tactile_explorer.robot import Identifier
-from tactile_explorer.sim import population
+from tactile_explorer.sim import part_sampler
 from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.part_checks import lookalikes, placed_parts
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
-from tactile_explorer.task.move_masks import moves_near_contacts, without_idle_contacts
+from tactile_explorer.task.move_masks import moves_near_contacts, without_redundant_contacts
 
 PARTS = {name: affinity.translate(KNOWN[name], 400, -250) for name in ("angle", "zed", "hook")}
 ANYWHERE = {"translate_range": 0.1, "flip": True, "open_set": True}
@@ -37,7 +37,7 @@ UNTRAINED = {"units": "mm", "explorer": "edge", "discriminator": "bayes"}
 
 @pytest.fixture(autouse=True)
 def few_unknown_parts(monkeypatch):
-    monkeypatch.setattr(population, "_UNKNOWN_PARTS", 6)
+    monkeypatch.setattr(part_sampler, "_UNKNOWN_PARTS", 6)
 
 
 @pytest.fixture(scope="module")
@@ -90,13 +90,13 @@ def test_a_policy_for_the_papers_task_is_unsure_of_what_no_pose_explains():
 
 
 def test_a_name_is_withdrawn_if_no_pose_explains_the_grid():
-    judge, grid = load_agent().judge, np.zeros((1, 60, 60), np.uint8)
+    verifier, grid = load_agent().verifier, np.zeros((1, 60, 60), np.uint8)
     env = gymnasium.make("TactileExplorer-v0").unwrapped
     sure = Belief(np.eye(10, dtype=np.float32)[[3]], np.zeros((1, 0), np.float32))
     for centre, status in ((0.152, 0.147), "known"), ((0.17, 0.15), "unsure"):
         env.reset(seed=0, options={"object": 3, "centre": centre})
         grid[0] = 255 * env.contact_map()
-        assert judge.conclude(grid, sure, np.array([3]))[0].status == status
+        assert verifier.conclude(grid, sure, np.array([3]))[0].status == status
 
 
 def test_the_finger_is_kept_near_the_contacts():
@@ -216,4 +216,8 @@ def test_an_expected_contact_is_spared_only_near_another_and_never_as_the_last_m
     probes, allowed = Probes.blank(3, 20), np.array([[1, 1, 0, 0], [1, 1, 0, 0], [1, 0, 0, 0]], bool)
     probes.fingers[:], probes.grids[[0, 1, 2], 9, [7, 6, 7]] = 10, CONTACT
     expected = np.tile([True, False, False, False], (3, 1))
-    assert without_idle_contacts(allowed, probes.grids, probes.fingers, expected)[:, 0].tolist() == [False, True, True]
+    assert without_redundant_contacts(allowed, probes.grids, probes.fingers, expected)[:, 0].tolist() == [
+        False,
+        True,
+        True,
+    ]

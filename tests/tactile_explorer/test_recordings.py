@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tactile_explorer import classify
-from tactile_explorer.deployment.recordings import read_grid
+from tactile_explorer.recordings import read_grid
 
 GRID = np.full((60, 60), 255, np.uint8)
 

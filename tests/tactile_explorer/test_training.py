@@ -17,11 +17,11 @@ from common.run import Run
 from tactile_explorer import classify, evaluate, train
 from tactile_explorer.assets.parts import built_in_parts
 from tactile_explorer.config import FAST, PROJECT, CoTrainingConfig
-from tactile_explorer.deployment.identifier import Identifier
 from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.evaluation.evaluator import evaluate as evaluate_in_python
 from tactile_explorer.models.agent import Agent, load_agent
 from tactile_explorer.policy import Policy
+from tactile_explorer.robot import Identifier
 from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.task.grid import FINGER, FREE, RIGHT, UNKNOWN
 from tactile_explorer.training.grid_buffer import GridBuffer
@@ -74,7 +74,7 @@ def test_the_embedding_networks_learn_the_parts_and_run_without_their_outlines(t
     agent = load_agent(tmp_path)
     blind = Agent(agent.config, [None] * len(agent.parts))
     load_networks(blind.modules, load_checkpoint(tmp_path, PROJECT))
-    blind.judge = agent.judge  # It checks an answer afterwards, and can only withdraw it.
+    blind.verifier = agent.verifier  # It checks an answer afterwards, and can only withdraw it.
     assert play(blind, open_simulator(agent.parts, agent.config.task), 100, seed=5).success.mean() > 0.8
 
 

@@ -12,7 +12,7 @@ from tactile_explorer.config import TaskConfig
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.learned import Classifier
 from tactile_explorer.models.fitting import evidence as columns
-from tactile_explorer.models.fitting.evidence import GUIDANCE_SIZE, weigh
+from tactile_explorer.models.fitting.evidence import GUIDANCE_SIZE, fit_features
 from tactile_explorer.models.fitting.kernels import Faces
 from tactile_explorer.models.fitting.tracking import blank_fits, search_again, track
 from tactile_explorer.sim.contact import Scenes
@@ -92,23 +92,23 @@ class Fitted(Discriminator):
         for reading in (FREE, CONTACT) if len(rows) else ():
             imagined.grids[np.arange(len(rows)), i, j] = reading
             track(self._faces, imagined.grids, fits := belief.fits[rows], np.zeros_like(rows), _FEWEST_CONTACTS)
-            entropies[wanted] += entr(self._judge(imagined, fits).probabilities).sum(1) / 2
+            entropies[wanted] += entr(self._belief(imagined, fits).probabilities).sum(1) / 2
         return entropies
 
     def _fit(self, probes: Probes, fits: np.ndarray, searches: np.ndarray) -> FittedBelief:
         track(self._faces, probes.grids, fits, searches, _FEWEST_CONTACTS)
-        belief = self._judge(probes, fits)
+        belief = self._belief(probes, fits)
         # A search can miss. So every face gets another before an answer, unless that rests on a confirmed outline.
         confirmed = self._task.open_set & (belief.prediction < self._parts)
         if (sure := (belief.confidence >= self._task.terminal_confidence) & ~confirmed).any():
             probes, fits = probes[sure], fits[sure]
             search_again(self._faces, probes.grids, fits, np.ones(fits.shape[:2], bool), 1)
-            belief[sure] = self._judge(probes, fits)
+            belief[sure] = self._belief(probes, fits)
         return belief
 
     @torch.no_grad()
-    def _judge(self, probes: Probes, fits: np.ndarray) -> FittedBelief:
-        evidence, guidance = weigh(self._faces, probes.grids, probes.fingers, fits, self._parts)
+    def _belief(self, probes: Probes, fits: np.ndarray) -> FittedBelief:
+        evidence, guidance = fit_features(self._faces, probes.grids, probes.fingers, fits, self._parts)
         probabilities = self.network(torch.from_numpy(evidence))[0].cpu().numpy()
         doubt = np.log(1.001 - probabilities.max(1)) / 2
         features = np.column_stack([guidance, doubt, probes.last_touched]).astype(np.float32)

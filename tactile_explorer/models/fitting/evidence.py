@@ -1,47 +1,47 @@
-"""What the fits say: for each part, how well it is borne out; and for the explorer, where to feel next."""
+"""Features of the fits: how well each part explains the grid, and where the explorer might feel next."""
 
 import math
 
 import numpy as np
 
 from tactile_explorer.models.fitting.kernels import SAMPLES_PER_CELL, Faces, clearance_at, kernel, readings_of, to_face
-from tactile_explorer.models.fitting.tracking import BEHIND, CONTENDING, FLOOR, MISFIT, UNFITTED
+from tactile_explorer.models.fitting.tracking import HYPOTHESIS_MARGIN, LOWEST_MISFIT, MISFIT, STALE_EXCESS, UNFITTED
 from tactile_explorer.task.grid import STEPS
 
-LEAST_MISFIT, LAG, FALSE_CONTACTS, FALSE_FREES, PASSED, TOUCHED, UNPASSED_RUN, UNTOUCHED_RUN, CONTACTS, READINGS = (
+LEAST_MISFIT, EXCESS, FALSE_CONTACTS, FALSE_FREES, PASSED, TOUCHED, UNPASSED_RUN, UNTOUCHED_RUN, CONTACTS, READINGS = (
     range(10)
 )
 EVIDENCE_SIZE = 10
-"""A part's floor, and how far its pose lags behind that. The contacts and the free cells that the pose cannot explain.
-The shares of its border that the finger has passed, which rules out a lug, and has touched, which rules out a cut; and
-the longest stretch of neither. Last, the grid's counts."""
+"""The columns of a part's features: the lowest fit error so far, and the current pose's excess over it. The contacts
+and the free cells that the pose cannot explain. The shares of its border that the finger has passed, which rules out a
+lug, and has touched, which rules out a cut; and the longest stretch without each. Last, the grid's counts."""
 
 _SIGHT, _SURELY = 2, 0.6
 GUIDANCE_SIZE = (2 * _SIGHT + 1) ** 2 + 9 + 6 + 2
-"""Round the finger: the best pose's clearances, and the contenders' odds of contact. Then the ways to the nearest
+"""Round the finger: the best pose's clearances, and the hypotheses' odds of contact. Then the ways to the nearest
 border that is unpassed and untouched, and the shares that are."""
 
 _PASSING, _TOUCHING = 2.2, 4
-"""A free cell passes the border this near to it. A contact vouches for this many cells of it on each side."""
+"""A free cell passes the border this near to it. A contact confirms this many cells of it on each side."""
 
 
-def weigh(
+def fit_features(
     faces: Faces, grids: np.ndarray, fingers: np.ndarray, fits: np.ndarray, parts: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The evidence [N, parts, ·] and the guidance [N, ·]."""
     evidence = np.zeros((len(grids), parts, EVIDENCE_SIZE), np.float32)
     guidance = np.zeros((len(grids), GUIDANCE_SIZE), np.float32)
     by_part = fits.reshape(len(grids), -1, parts, fits.shape[2])
-    evidence[..., LEAST_MISFIT] = by_part[..., FLOOR].min(1)
+    evidence[..., LEAST_MISFIT] = by_part[..., LOWEST_MISFIT].min(1)
     misfits, best_faces = by_part[..., MISFIT].min(1), np.arange(parts) + parts * by_part[..., MISFIT].argmin(1)
-    evidence[..., LAG] = np.minimum(misfits - evidence[..., LEAST_MISFIT], 2 * BEHIND)
-    contends = misfits < np.minimum(misfits.min(1, keepdims=True) + CONTENDING, UNFITTED / 2)
-    _weigh(faces, grids, fingers, fits, np.where(contends, best_faces, -1), evidence, guidance)
+    evidence[..., EXCESS] = np.minimum(misfits - evidence[..., LEAST_MISFIT], 2 * STALE_EXCESS)
+    plausible = misfits < np.minimum(misfits.min(1, keepdims=True) + HYPOTHESIS_MARGIN, UNFITTED / 2)
+    _fit_features(faces, grids, fingers, fits, np.where(plausible, best_faces, -1), evidence, guidance)
     return evidence, guidance
 
 
 def expected_contacts(guidance: np.ndarray) -> np.ndarray:
-    """[N, 4]: the moves that nearly all contending fits expect to touch."""
+    """[N, 4]: the moves that nearly all hypotheses expect to touch."""
     return guidance[:, (2 * _SIGHT + 1) ** 2 + 4 + STEPS @ (3, 1)] > _SURELY
 
 
@@ -69,12 +69,12 @@ def count_errors(faces: Faces, grids: np.ndarray, chosen: np.ndarray, fits: np.n
 
 
 @kernel
-def _weigh(
+def _fit_features(
     faces: Faces,
     grids: np.ndarray,
     fingers: np.ndarray,
     fits: np.ndarray,
-    contenders: np.ndarray,
+    hypotheses: np.ndarray,
     evidence: np.ndarray,
     guidance: np.ndarray,
 ) -> None:
@@ -82,7 +82,7 @@ def _weigh(
         readings, contacts = readings_of(grids[n])
         leader, lead, leaders_marks = len(fits[n]), -UNFITTED, np.zeros((2, 0), np.bool_)
         for part in range(evidence.shape[1]):
-            face, row = contenders[n, part], evidence[n, part]
+            face, row = hypotheses[n, part], evidence[n, part]
             row[CONTACTS], row[READINGS] = contacts, len(readings)
             if face >= 0:
                 marks = _survey(faces, face, readings, fits[n, face], len(grids[n]), row)

@@ -18,7 +18,7 @@ FAR = 4.0
 
 _YAWS, _YAWS_PER_SECTOR = 72, 3
 _CANDIDATES = 6
-_MOST_CLUES = 16
+_MOST_SELECTED = 16
 _INSIDE = 1000.0
 _LEVER = 10.0
 """A turn counts as the motion of a point this far from the origin."""
@@ -87,7 +87,7 @@ def clearance_at(field: np.ndarray, u: float, v: float) -> tuple[float, float, f
 
 @kernel
 def refine(faces: Faces, face: int, readings: np.ndarray, pose: Pose, enough: float) -> tuple[Pose, float]:
-    """The best pose on a way downhill, and its misfit: the readings that it gets wrong, near ones counting in part.
+    """The best pose near `pose`, and its misfit: the readings that it gets wrong, near ones counting in part.
 
     Gauss-Newton steps with a robust loss that narrows. It stops at a misfit of `enough`.
     """
@@ -125,8 +125,8 @@ def refine(faces: Faces, face: int, readings: np.ndarray, pose: Pose, enough: fl
 
 
 @kernel
-def choose_clues(grid: np.ndarray, readings: np.ndarray, contacts: int, variant: int) -> np.ndarray:
-    """[·, 3]: readings that say much of a pose, for `search`. There must be a contact.
+def select_readings(grid: np.ndarray, readings: np.ndarray, contacts: int, variant: int) -> np.ndarray:
+    """[·, 3]: the readings that constrain a pose most, for `search`. There must be a contact.
 
     The first row is the anchor: a point where the border passes, and the direction from there to a free cell. In the
     others, sign 0 marks a contact beside a free cell, which cannot lie deep inside. Each `variant` has another anchor.
@@ -145,8 +145,8 @@ def choose_clues(grid: np.ndarray, readings: np.ndarray, contacts: int, variant:
         # A false contact has no others near it. In their midst, a wrong yaw moves the others least.
         anchors[row, 3] = spread + 100 * (near < 2) + _INSIDE * (out_i == out_j == 0)
     frees = len(readings) - contacts
-    taken_contacts, taken_frees = min(contacts, _MOST_CLUES), min(frees, _MOST_CLUES)
-    clues = np.empty((1 + taken_contacts + taken_frees, 3))
+    taken_contacts, taken_frees = min(contacts, _MOST_SELECTED), min(frees, _MOST_SELECTED)
+    selected = np.empty((1 + taken_contacts + taken_frees, 3))
     for k in range(taken_contacts + taken_frees):
         if k < taken_contacts:
             # From both ends inwards, since the far ones refute a wrong pose soonest.
@@ -154,38 +154,38 @@ def choose_clues(grid: np.ndarray, readings: np.ndarray, contacts: int, variant:
             sign = 1 if anchors[row, 3] >= _INSIDE else 0
         else:
             row, sign = contacts + (k - taken_contacts) * frees // taken_frees, -1
-        clues[1 + k, 0], clues[1 + k, 1], clues[1 + k, 2] = readings[row, 0], readings[row, 1], sign
+        selected[1 + k, 0], selected[1 + k, 1], selected[1 + k, 2] = readings[row, 0], readings[row, 1], sign
     for _ in range(3 * variant):
         anchors[_lowest(anchors), 3] += 20
     anchor = anchors[_lowest(anchors)]
-    clues[0, 0], clues[0, 1], clues[0, 2] = anchor[0], anchor[1], anchor[2]
-    return clues
+    selected[0, 0], selected[0, 1], selected[0, 2] = anchor[0], anchor[1], anchor[2]
+    return selected
 
 
 @kernel
-def search(faces: Faces, face: int, readings: np.ndarray, clues: np.ndarray, enough: float) -> tuple[Pose, float]:
-    """Put each point of the border on the anchor, at every yaw, and refine the poses that suit the clues best."""
+def search(faces: Faces, face: int, readings: np.ndarray, selected: np.ndarray, enough: float) -> tuple[Pose, float]:
+    """Put each point of the border on the anchor, at every yaw, and refine the poses that best suit `selected`."""
     field, border, half = faces.clearances[face], faces.borders[face], (faces.clearances.shape[1] - 1) / 2
     sectors = _YAWS // _YAWS_PER_SECTOR
     found, ceiling = np.empty((sectors, 4)), 1e9
     for sector in range(sectors):
         found[sector, 3] = 1e9
-    turned = np.empty((len(clues) - 1, 3))
+    turned = np.empty((len(selected) - 1, 3))
     for k in range(len(turned)):
-        # The steps in yaw displace a clue in proportion to its distance from the anchor.
-        distance = math.hypot(clues[k + 1, 0] - clues[0, 0], clues[k + 1, 1] - clues[0, 1])
+        # The steps in yaw displace a reading in proportion to its distance from the anchor.
+        distance = math.hypot(selected[k + 1, 0] - selected[0, 0], selected[k + 1, 1] - selected[0, 1])
         turned[k, 2] = 1 / (3 * faces.softness + 0.07 * distance)
     for turn in range(_YAWS):
         yaw, sector = 2 * math.pi * turn / _YAWS, turn // _YAWS_PER_SECTOR
         cos, sin = math.cos(yaw), math.sin(yaw)
         for k in range(len(turned)):
             turned[k, 0], turned[k, 1] = to_face(
-                (clues[0, 0], clues[0, 1], yaw), cos, sin, clues[k + 1, 0], clues[k + 1, 1]
+                (selected[0, 0], selected[0, 1], yaw), cos, sin, selected[k + 1, 0], selected[k + 1, 1]
             )
-        out_u, out_v = math.cos(clues[0, 2] - yaw), math.sin(clues[0, 2] - yaw)
+        out_u, out_v = math.cos(selected[0, 2] - yaw), math.sin(selected[0, 2] - yaw)
         for point in range(faces.lengths[face]):
             u, v = border[point, 0], border[point, 1]
-            x, y = clues[0, 0] - cos * u + sin * v, clues[0, 1] - sin * u - cos * v
+            x, y = selected[0, 0] - cos * u + sin * v, selected[0, 1] - sin * u - cos * v
             shift = max(abs(x - faces.middle), abs(y - faces.middle))
             if border[point, 2] * out_u + border[point, 3] * out_v < -0.2 or shift > faces.largest_shift + 1.5:
                 continue
@@ -194,7 +194,7 @@ def search(faces: Faces, face: int, readings: np.ndarray, clues: np.ndarray, eno
                 i = int(SAMPLES_PER_CELL * (u + turned[k, 0]) + half + 0.5)
                 j = int(SAMPLES_PER_CELL * (v + turned[k, 1]) + half + 0.5)
                 clearance = field[i, j] if 0 <= i < len(field) and 0 <= j < len(field) else FAR
-                sign = clues[k + 1, 2]
+                sign = selected[k + 1, 2]
                 error = sign * clearance if sign else abs(clearance + 0.5) - 0.5
                 cost += min(max(error, 0.0) * turned[k, 2], 1.0) ** 2
                 if cost >= limit:

@@ -1,21 +1,21 @@
 """Keeping the best pose of every face up to date as readings come in.
 
-A face's fit is (x, y, yaw, misfit, floor). The floor is the misfit of its last full search. Readings only add errors,
-so no pose of the face does better than that now. A face needs searching again only when its pose has fallen behind its
-floor, and that floor is near the best misfit of all.
+A face's fit is (x, y, yaw, misfit, lowest misfit). The last is the result of its latest full search. Readings only add
+errors, so no pose of the face can do better than that now. A face is searched again only when its current pose fits
+clearly worse than that bound, and the bound is near the best misfit of all faces.
 """
 
 import numpy as np
 
-from tactile_explorer.models.fitting.kernels import Faces, choose_clues, kernel, readings_of, refine, search
+from tactile_explorer.models.fitting.kernels import Faces, kernel, readings_of, refine, search, select_readings
 
-MISFIT, FLOOR, FIT_SIZE = 3, 4, 5
+MISFIT, LOWEST_MISFIT, FIT_SIZE = 3, 4, 5
 UNFITTED = 1e6
 """The misfit of a face that has no pose yet."""
-CONTENDING = 3.0
-"""A face is followed while its floor is within this of the best misfit."""
-BEHIND = 0.7
-"""A pose has fallen behind when its misfit is this far above the floor."""
+HYPOTHESIS_MARGIN = 3.0
+"""A face stays a hypothesis while its lowest misfit is within this of the best face's misfit."""
+STALE_EXCESS = 0.7
+"""A face needs a new search when its pose's misfit exceeds its lowest misfit by this much."""
 _PERFECT = 0.1
 
 
@@ -30,12 +30,12 @@ def search_again(faces: Faces, grids: np.ndarray, fits: np.ndarray, wanted: np.n
     for grid, own_fits, chosen in zip(grids, fits, wanted, strict=True):
         readings, contacts = readings_of(grid)
         if contacts:
-            all_clues = [choose_clues(grid, readings, contacts, variant + 1) for variant in range(anchors)]
+            selections = [select_readings(grid, readings, contacts, variant + 1) for variant in range(anchors)]
             for face in np.flatnonzero(chosen).tolist():
                 _follow(faces, face, readings, own_fits[face])
-                for clues in all_clues:
+                for selected in selections:
                     if own_fits[face, MISFIT] > _PERFECT:
-                        _search(faces, face, readings, clues, own_fits[face], _PERFECT)
+                        _search(faces, face, readings, selected, own_fits[face], _PERFECT)
 
 
 @kernel
@@ -51,38 +51,42 @@ def track(faces: Faces, grids: np.ndarray, fits: np.ndarray, searches: np.ndarra
 def _track_one(
     faces: Faces, grid: np.ndarray, readings: np.ndarray, contacts: int, fits: np.ndarray, searches: int
 ) -> None:
-    followed, clues = np.zeros(len(fits), np.bool_), readings[:0]
+    followed, selected = np.zeros(len(fits), np.bool_), readings[:0]
     while True:
-        # The face with the lowest floor comes first, since it decides which others still contend.
+        # The face with the lowest bound comes first, since it decides which others are still hypotheses.
         best, face = UNFITTED, len(fits)
         for other in range(len(fits)):
             best = min(best, fits[other, MISFIT]) if followed[other] else best
-            due = not followed[other] or (searches > 0 and fits[other, MISFIT] > fits[other, FLOOR] + BEHIND)
-            if due and (face == len(fits) or fits[other, FLOOR] < fits[face, FLOOR]):
+            due = not followed[other] or (
+                searches > 0 and fits[other, MISFIT] > fits[other, LOWEST_MISFIT] + STALE_EXCESS
+            )
+            if due and (face == len(fits) or fits[other, LOWEST_MISFIT] < fits[face, LOWEST_MISFIT]):
                 face = other
-        if face == len(fits) or fits[face, FLOOR] > best + CONTENDING:
+        if face == len(fits) or fits[face, LOWEST_MISFIT] > best + HYPOTHESIS_MARGIN:
             return
         if not followed[face]:
             _follow(faces, face, readings, fits[face])
             followed[face] = True
         else:
-            clues = clues if len(clues) else choose_clues(grid, readings, contacts, len(readings) % 3)
-            _search(faces, face, readings, clues, fits[face], fits[face, FLOOR] + _PERFECT)
+            selected = selected if len(selected) else select_readings(grid, readings, contacts, len(readings) % 3)
+            _search(faces, face, readings, selected, fits[face], fits[face, LOWEST_MISFIT] + _PERFECT)
             searches -= 1
 
 
 @kernel
 def _follow(faces: Faces, face: int, readings: np.ndarray, fit: np.ndarray) -> None:
     if fit[MISFIT] < UNFITTED:
-        enough = min(fit[MISFIT], fit[FLOOR] + BEHIND / 2) + 0.05
+        enough = min(fit[MISFIT], fit[LOWEST_MISFIT] + STALE_EXCESS / 2) + 0.05
         (fit[0], fit[1], fit[2]), fit[MISFIT] = refine(faces, face, readings, (fit[0], fit[1], fit[2]), enough)
-        fit[FLOOR] = min(fit[FLOOR], fit[MISFIT])
+        fit[LOWEST_MISFIT] = min(fit[LOWEST_MISFIT], fit[MISFIT])
 
 
 @kernel
-def _search(faces: Faces, face: int, readings: np.ndarray, clues: np.ndarray, fit: np.ndarray, enough: float) -> None:
-    pose, misfit = search(faces, face, readings, clues, enough)
+def _search(
+    faces: Faces, face: int, readings: np.ndarray, selected: np.ndarray, fit: np.ndarray, enough: float
+) -> None:
+    pose, misfit = search(faces, face, readings, selected, enough)
     if misfit < fit[MISFIT]:
         (fit[0], fit[1], fit[2]), fit[MISFIT] = pose, misfit
-    fit[FLOOR] = min(fit[MISFIT], UNFITTED / 2)
-    fit[MISFIT] = fit[FLOOR]
+    fit[LOWEST_MISFIT] = min(fit[MISFIT], UNFITTED / 2)
+    fit[MISFIT] = fit[LOWEST_MISFIT]

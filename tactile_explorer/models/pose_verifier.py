@@ -1,4 +1,4 @@
-"""From a discriminator's last belief to an answer that a robot can act on."""
+"""Checking a name against the part's outline, and finding where the part lies."""
 
 import functools
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Pose:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Identification:
     status: Status
     confidence: float
     prediction: int | None = None
@@ -49,7 +49,7 @@ class Verdict:
     """The part where it was found, in the workspace."""
 
 
-class Judge:
+class PoseVerifier:
     """Whatever the discriminator, a part is named only if some pose of it explains what was felt."""
 
     def __init__(self, parts: Parts, config: Config) -> None:
@@ -60,7 +60,7 @@ class Judge:
     def faces(self) -> Faces:
         return prepare_faces(self._parts, self._task, self._tolerance_cells)
 
-    def conclude(self, grids: np.ndarray, belief: Belief, answers: np.ndarray) -> list[Verdict]:
+    def conclude(self, grids: np.ndarray, belief: Belief, answers: np.ndarray) -> list[Identification]:
         """`answers` [N] has the class that the agent stopped with, or -1 where it had not stopped."""
         guesses, parts = np.where(answers >= 0, answers, belief.prediction), len(self._parts)
         # On the paper's task a cut episode's guess stands, if it is likelier than not.
@@ -74,19 +74,21 @@ class Judge:
         faces = np.where(wanted, fits[..., MISFIT].round(1), np.inf).argmin(1)
         fits = fits[np.arange(len(grids)), faces]
         explained = wanted.any(1) & self._within_noise(columns.count_errors(self.faces, grids, faces, fits))
-        verdicts = []
+        identifications = []
         for row, (guess, confidence) in enumerate(zip(guesses.tolist(), belief.confidence.tolist(), strict=True)):
             if not (grids[row] == CONTACT).any():
-                verdicts.append(self._without_contact(grids[row]))
+                identifications.append(self._without_contact(grids[row]))
             elif guess == parts:
-                verdicts.append(Verdict("unknown" if sure[row] else "unsure", confidence))
+                identifications.append(Identification("unknown" if sure[row] else "unsure", confidence))
             elif not explained[row]:
-                verdicts.append(Verdict("unsure", 0.0))
+                identifications.append(Identification("unsure", 0.0))
             elif not sure[row]:
-                verdicts.append(Verdict("unsure", confidence, guess))
+                identifications.append(Identification("unsure", confidence, guess))
             else:
-                verdicts.append(Verdict("known", confidence, guess, *self._place(grids[row], faces[row], fits[row])))
-        return verdicts
+                identifications.append(
+                    Identification("known", confidence, guess, *self._place(grids[row], faces[row], fits[row]))
+                )
+        return identifications
 
     def _within_noise(self, evidence: np.ndarray) -> np.ndarray:
         contacts, readings = evidence[:, columns.CONTACTS], evidence[:, columns.READINGS]
@@ -98,13 +100,13 @@ class Judge:
             & (contacts - false_contacts > np.maximum(false_contacts, 1))
         )
 
-    def _without_contact(self, grid: np.ndarray) -> Verdict:
+    def _without_contact(self, grid: np.ndarray) -> Identification:
         """Empty, with the confidence that the finger would have met a part."""
         if not self._task.open_set:
-            return Verdict("unsure", 0.0)
+            return Identification("unsure", 0.0)
         met = np.bitwise_or.reduce(self._contact_maps[grid == FREE])
         confidence = float(count_bits(met) / (64 * len(met) + 1))
-        return Verdict("empty" if confidence >= self._task.terminal_confidence else "unsure", confidence)
+        return Identification("empty" if confidence >= self._task.terminal_confidence else "unsure", confidence)
 
     @functools.cached_property
     def _contact_maps(self) -> np.ndarray:

@@ -13,7 +13,7 @@ _AWAY_M = 100.0
 """Where the part of an empty scene lies."""
 
 
-class Population:
+class PartSampler:
     """A scene's `objects` index `shapes`: the known parts, then with --flip their mirror images, then unknown ones.
 
     `seed` decides the unknown parts, so that an evaluation meets others than training did.
