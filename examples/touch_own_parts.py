@@ -36,8 +36,8 @@ def main() -> str | None:
     with tempfile.TemporaryDirectory() as folder:
         for name, outline in OUTLINES_MM.items():
             trimesh.creation.extrude_polygon(outline, height=20).export(Path(folder) / f"{name}.stl")
-        # This pair needs no training. For a trained one, pass checkpoint= instead.
-        identifier = Identifier(probe.try_move, objects=folder, units="mm", explorer="edge", discriminator="bayes")
+        # This needs no training. To start with a trained policy, pass checkpoint= instead.
+        identifier = Identifier(probe.try_move, objects=folder, units="mm")
     answer = identifier.identify()
     print(f"It is the {answer.name}, with confidence {answer.confidence:.3f} after {answer.actions} moves.")
     return answer.name

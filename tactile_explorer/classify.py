@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
             results = classify(files, **{name: values[name] for name in flags if name != "json"})
         rows = [{name: value for name, value in row.items() if name != "pose"} | (row["pose"] or {}) for row in results]
-        table = tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0, 2])
+        table = tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0, 2, 5])
         print(json.dumps({"results": results}) if values["json"] else table)
 
 

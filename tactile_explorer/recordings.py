@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from common.errors import UserError
+from common.storage.files import user_path
 from tactile_explorer.config import ClassifyConfig
 from tactile_explorer.models.agent import Agent, load_agent
 from tactile_explorer.models.pose_verifier import Identification
@@ -15,6 +16,7 @@ from tactile_explorer.policy import Policy
 from tactile_explorer.task.grid import CONTACT, FINGER, FINGER_ON_CONTACT, FREE, UNKNOWN, Probes
 
 _SURE_ENOUGH = 0.9
+"""Lower than for a live probe, which can always feel more."""
 _MOST_CELLS = 1000
 """Well above any task's grid, whose own size the policy checks."""
 
@@ -22,13 +24,12 @@ _MOST_CELLS = 1000
 def classify(
     files: Sequence[str | Path], checkpoint: str | Path | None = None, **settings: Any
 ) -> list[dict[str, Any]]:
-    """Each recording's `file`, and the `prediction`, `name`, `confidence`, `status` and `pose` of an `Answer`.
-
-    The method is the checkpoint's, or else `bayes`.
+    """Each recording's `file`, and the `prediction`, `name`, `confidence`, `status`, `pose`, `best_guess` and `reason`
+    of an `Answer`. The discriminator is the checkpoint's, or else `bayes`.
     """
     if not files:
         raise UserError("there is no grid to classify; name one or more .npy files")
-    grids = [read_grid(Path(file)) for file in files]
+    grids = [read_grid(user_path(file)) for file in files]
     if checkpoint is None:
         real = ClassifyConfig()
         method = {
@@ -43,14 +44,17 @@ def classify(
             found = _conclude(agent, grid)
         except UserError as error:
             raise UserError(f"{file}: {error}") from error
+        best_guess = None if found.best_guess is None else agent.parts.names[found.best_guess]
         results.append(
             {
                 "file": str(file),
                 "prediction": found.prediction,
-                "name": agent.parts.names[found.prediction or 0] if found.status == "known" else None,
+                "name": best_guess if found.status == "known" else None,
                 "confidence": found.confidence,
                 "status": found.status,
                 "pose": found.pose and dataclasses.asdict(found.pose),
+                "best_guess": best_guess,
+                "reason": found.reason,
             }
         )
     return results
@@ -59,14 +63,12 @@ def classify(
 def _conclude(agent: Agent, grid: np.ndarray) -> Identification:
     task = agent.config.task
     probes = Probes.from_image(grid, task.cells)
-    if not task.searches and not (probes.grids == CONTACT).any():
+    if (probes.grids == CONTACT).any():
+        matches, prior = agent.verifier.matcher.match(probes.grids[0]), Policy(agent).probabilities(grid)
+        return agent.verifier.verify(probes.grids[0], matches, prior[: len(agent.parts)], sure=_SURE_ENOUGH)
+    if not task.searches:
         raise UserError("it has no contact (255), so it shows no part; record until the finger has touched")
-    belief = agent.discriminator.predict(probes)
-    if agent.config.method.explorer == "all_in_one":
-        belief.probabilities[0] = Policy(agent).probabilities(grid)
-    # A recording cannot be carried on, and its last move may have been just enough for the fits that led to it.
-    sure = (belief.confidence >= min(task.terminal_confidence, _SURE_ENOUGH)) | belief.exhausted
-    return agent.verifier.conclude(probes.grids, belief, np.where(sure, belief.prediction, -1))[0]
+    return agent.verifier.verify(probes.grids[0], [])
 
 
 def read_grid(path: Path) -> np.ndarray:

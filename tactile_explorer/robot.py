@@ -1,17 +1,30 @@
 """Naming a part with a real probe."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from common.evaluation import seeded_sampling
+from tactile_explorer.assets.parts import radius_m
+from tactile_explorer.deployment.survey import Reading, Survey
 from tactile_explorer.models.agent import FIRST_ANSWER, load_agent
-from tactile_explorer.models.pose_verifier import Pose, Status
-from tactile_explorer.sim.approach import plan_approach
-from tactile_explorer.task.grid import CONTACT, Probes
+from tactile_explorer.models.fitting.matching import Match
+from tactile_explorer.models.pose_verifier import Identification, Pose, PoseVerifier, Status
+from tactile_explorer.sim.approach import contact_retries, plan_approach
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import CONTACT, UNKNOWN, Probes
+
+__all__ = ["Answer", "Identifier", "Pose"]
+
+_POLICY_MOVES_PER_SIDE = 2
+"""A policy that is still unsure after twice the grid's side in moves has met something that it was not trained for."""
+_MOVES_PER_BORDER_CELL = 2.3
+_MOST_MISFIT_OF_A_GUIDE = 5.0
 
 
 @dataclass(frozen=True)
@@ -32,61 +45,168 @@ class Answer:
     """Where a known part lies."""
     moves: int = 0
     """All calls of `try_move`, those of the search too."""
+    best_guess: str | None = None
+    """The name of the part that fits best, whatever the status. None if nothing was touched."""
+    outline: shapely.Geometry | None = None
+    """That part's outline where it fits best, in metres."""
+    reason: str = ""
+    """Why the status is not "known"."""
 
 
 class Identifier:
-    """Drives a probe through `try_move(move)`, which says whether it touched.
+    """Drives a probe through `try_move(move)`, and names a part only after feeling all the way round it.
 
     `try_move` must go one cell up (0, towards -x), right (1, +y), down (2, +x) or left (3, -y), and on touching return
-    to the cell that it came from. It is never asked to leave the workspace. `settings` are those of `evaluate`, such as
-    `objects=`, `explorer="edge"` and `discriminator="bayes"`.
+    to the cell that it came from. It returns whether it touched; or, for a touch, the (x, y) in metres at which its
+    centre was, if it can measure that. It is never asked to leave the workspace.
+
+    `settings` are those of `evaluate`, such as `objects=` and `reach_m=`. `flip=` and `open_set=` work with any
+    checkpoint. With `objects=` and no checkpoint, or with `explorer=None`, it runs no policy and needs no training.
     """
 
-    def __init__(self, try_move: Callable[[int], bool], checkpoint: str | Path | None = None, **settings: Any) -> None:
+    def __init__(
+        self, try_move: Callable[[int], Reading], checkpoint: str | Path | None = None, **settings: Any
+    ) -> None:
+        untrained = checkpoint is None and "objects" in settings and "discriminator" not in settings
+        self._has_policy = settings.get("explorer", None if untrained else "") is not None
+        if not self._has_policy:
+            settings |= {"explorer": "edge", "discriminator": "dummy", "search": True}
+        allowed = {name: settings.pop(name) for name in ("flip", "open_set") if name in settings}
         self._try_move, self._agent = try_move, load_agent(checkpoint, **settings)
-        self._approach, self._moves = plan_approach(self._agent.parts, self._agent.config.task), 0
+        self.parts, self.task = self._agent.parts, self._agent.config.task.replace(start_on_border=True, **allowed)
+        self._verifier = PoseVerifier(self.parts, self.task, self._agent.config.method)
+        # A checkpoint's own limit was set for the policy alone, and leaves no room to confirm its answer.
+        self._most_actions = self.task.max_ep_len if "max_ep_len" in settings else self.task.cells**2
+        self._approach = (
+            plan_approach(self.parts, self._agent.config.task).moves if self._has_policy else self._search_anywhere
+        )
+        self._start()
         self._warm_up()
 
     def identify(self, seed: int = 0) -> Answer:
-        """Explore until sure, or for `max_ep_len` moves. The probe must start in the corner cell (0, 0)."""
-        agent, task, rng = self._agent, self._agent.config.task, np.random.default_rng(seed)
-        probes, self._moves = Probes.blank(1, task.cells), 0
-        for move in self._approach.moves.tolist():
-            if all(self._move(probes, move) for _ in range(1 + self._approach.retries)):
-                break
-        belief = agent.discriminator.predict(probes)
+        """Find a part, feel all the way round it, and name it. The probe must start in the corner cell (0, 0)."""
+        self._start()
+        survey = self.survey
+        self._walk(self._approach)
+        own_task, belief = self._agent.config.task, None
+        if self._has_policy and (survey.has_contact or not own_task.start_on_border):
+            belief = self._run_policy(seed)
+        if not survey.has_contact and not (own_task.searches and own_task.start_on_border):
+            self._search_from_the_nearest_corner()
+        if not survey.has_contact:
+            return self._answer(self._verifier.verify(survey.grid, []))
+        expect = None if belief is None else self._guide(belief)
+        while survey.trace(expect):
+            matches = self._match()
+            if self._look_for_other_pieces(matches):
+                continue
+            found = self._verifier.verify(survey.grid, matches, stopped=survey.moves >= survey.limit)
+            if expect is None or self._verifier.is_settled(matches, found):
+                return self._answer(found)
+            expect = None
+        return self.answer_so_far()
+
+    def answer_so_far(self) -> Answer:
+        """What the readings say of a run that was cut short. It never gives a name, only a best guess."""
+        return self._answer(self._verifier.verify(self.survey.grid, self._match(), stopped=True))
+
+    def moves_left(self) -> float:
+        """An estimate, for showing progress while `identify` runs."""
+        lap = _MOVES_PER_BORDER_CELL * float(self._verifier.faces.lengths.mean())
+        if self.survey.has_contact:
+            return max(lap - (self.survey.moves - self._approach_moves), 0.05 * lap)
+        # A search goes first where parts are likeliest, so it seldom needs all of its path.
+        return lap + max(len(self._approach) - self.survey.moves, 0) / 6
+
+    def _start(self) -> None:
+        self.survey = Survey(self._try_move, self.task.cells, contact_retries(self.task))
+        """The readings of the latest run, also while it is under way."""
+        self._approach_moves = 0
+
+    @functools.cached_property
+    def _search_anywhere(self) -> np.ndarray:
+        room_m = self.task.workspace_m - 1.5 * float(np.median([radius_m(shape) for shape in self.parts.outlines]))
+        anywhere = self.task.replace(search=True, translate=True, translate_range=max(room_m, 0.0), num_orientations=-1)
+        return plan_approach(self.parts, anywhere).moves
+
+    def _walk(self, moves: np.ndarray) -> None:
+        """Follow a fixed path up to the first contact."""
+        any(self.survey.move(move) for move in moves.tolist())
+        self._approach_moves = self.survey.moves
+        self.survey.limit = self.survey.moves + self._most_actions
+
+    def _search_from_the_nearest_corner(self) -> None:
+        survey, corners = self.survey, np.zeros((self.task.cells,) * 2, bool)
+        survey.limit, corners[0, 0], corners[-1, -1] = np.inf, True, True
+        if not corners[survey.path[-1]]:
+            survey.visit(corners)
+        moves = self._search_anywhere if survey.path[-1] == (0, 0) else (self._search_anywhere + 2) % 4
+        self._walk(moves[:0] if survey.has_contact else moves)
+
+    def _run_policy(self, seed: int) -> Belief | None:
+        """Let the policy explore until it favours one part. Returns its belief, unless it has touched nothing."""
+        agent, survey, rng = self._agent, self.survey, np.random.default_rng(seed)
+        belief = agent.discriminator.predict(survey.probes)
         with seeded_sampling(seed):
-            for actions in range(task.max_ep_len + 1):
-                action = int(agent.decide(probes, belief, rng)[0])
-                if action >= FIRST_ANSWER or actions == task.max_ep_len or agent.found_nothing(probes)[0]:
+            for _ in range(min(_POLICY_MOVES_PER_SIDE * self.task.cells, self._most_actions)):
+                known = belief.probabilities[0, : len(self.parts)]
+                action = int(agent.decide(survey.probes, belief, rng)[0])
+                if action >= FIRST_ANSWER or known.max() > self.task.terminal_confidence * known.sum():
                     break
-                self._move(probes, action)
-                belief = agent.discriminator.update(belief, probes)
-        (found,) = agent.verifier.conclude(probes.grids, belief, np.array([action - FIRST_ANSWER]))
+                survey.move(action)
+                belief = agent.discriminator.update(belief, survey.probes)
+        return belief if survey.has_contact else None
+
+    def _guide(self, belief: Belief) -> Callable[[], np.ndarray]:
+        """The contacts to expect of the policy's favourite, refitted as readings come in, and none once it fails."""
+        matcher, part = self._verifier.matcher, int(belief.probabilities[0, : len(self.parts)].argmax())
+        match = self._match()[part]
+        pose = match.pose
+
+        def expect() -> np.ndarray:
+            nonlocal pose
+            pose, misfit = matcher.follow(match.face, pose, self.survey.grid)
+            return matcher.contact_map(match.face, pose) & (misfit < _MOST_MISFIT_OF_A_GUIDE)
+
+        return expect
+
+    def _look_for_other_pieces(self, matches: list[Match]) -> bool:
+        """Feel where a part that still fits would have a separate piece. Says whether there was such a place."""
+        survey = self.survey
+        expected = self._verifier.expected_contacts(matches)
+        contacts = (survey.grid == CONTACT).sum()
+        # A few free cells in a row rule the piece out, where a single one could be noise.
+        for visits in range(4):
+            if not survey.visit(expected & (survey.grid == UNKNOWN), across_unknown=True):
+                return visits > 0
+            if (survey.grid == CONTACT).sum() > contacts:
+                break
+        return True
+
+    def _match(self) -> list[Match]:
+        survey = self.survey
+        return self._verifier.matcher.match(survey.grid, survey.contacts_m) if survey.has_contact else []
+
+    def _answer(self, found: Identification) -> Answer:
+        best_guess = None if found.best_guess is None else self.parts.names[found.best_guess]
         return Answer(
             found.prediction,
-            agent.parts.names[found.prediction or 0] if found.status == "known" else None,
+            best_guess if found.status == "known" else None,
             found.confidence,
-            actions,
-            probes.images()[0, 0],
+            self.survey.moves - self._approach_moves,
+            self.survey.probes.images()[0, 0],
             found.status,
             found.pose,
-            self._moves,
+            self.survey.moves,
+            best_guess,
+            found.outline,
+            found.reason,
         )
 
     def _warm_up(self) -> None:
         """Load the compiled kernels now, so that the probe does not wait for them in the middle of a run."""
-        agent, probes = self._agent, Probes.blank(1, self._agent.config.task.cells)
+        probes = Probes.blank(1, self.task.cells)
         probes.grids[0, 2:6, 2] = CONTACT
-        if agent.config.method.discriminator != "gt":
-            belief = agent.discriminator.predict(probes)
-            with seeded_sampling(0):
-                agent.decide(probes, belief, np.random.default_rng(0))
-            agent.verifier.conclude(probes.grids, belief, np.array([0]))
-
-    def _move(self, probes: Probes, move: int) -> bool:
-        moves = np.array([move])
-        on_grid = bool(probes.targets(moves)[1][0])
-        touched, self._moves = on_grid and bool(self._try_move(move)), self._moves + on_grid
-        probes.apply(moves, np.array([touched]))
-        return touched
+        with seeded_sampling(0):
+            self._agent.decide(probes, self._agent.discriminator.predict(probes), np.random.default_rng(0))
+        self._verifier.expected_contacts(self._verifier.matcher.match(probes.grids[0]))

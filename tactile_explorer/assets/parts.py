@@ -64,6 +64,10 @@ def mirrored(outline: shapely.Geometry) -> shapely.Geometry:
     return affinity.scale(outline, 1, -1, origin=(0, 0))
 
 
+def placed(outline: shapely.Geometry, yaw_rad: float, x_m: float, y_m: float) -> shapely.Geometry:
+    return affinity.translate(affinity.rotate(outline, yaw_rad, (0, 0), use_radians=True), x_m, y_m)
+
+
 def centred(outline: shapely.Geometry) -> shapely.Geometry:
     middle = shapely.minimum_bounding_circle(outline).centroid
     return affinity.translate(outline, -middle.x, -middle.y)
@@ -83,9 +87,10 @@ def load_parts(task: TaskConfig) -> Parts:
     parts = Parts(tuple(files), outlines, ((0.0, 0.0),) * len(files))
     for index, (file, outline) in enumerate(zip(files.values(), outlines, strict=True)):
         if middle := _better_origin(outline, task):
-            notice(
-                f"{file.name} has its origin {1000 * np.hypot(*middle):.0f} mm from its middle, so it was recentred."
-            )
+            # After a search it does not matter to the user where a part's origin is.
+            if not task.searches:
+                offset_mm = 1000 * np.hypot(*middle)
+                notice(f"{file.name} has its origin {offset_mm:.0f} mm from its middle, so it was recentred.")
             parts = parts.with_origin_moved(index, *middle)
     return parts
 

@@ -9,8 +9,9 @@ import shapely
 
 from common.evaluation import Report, mean_interval, rows_from_columns, seeded_sampling
 from common.logs.console import Progress
+from tactile_explorer.assets.parts import placed
 from tactile_explorer.models.agent import FIRST_ANSWER, Agent
-from tactile_explorer.models.pose_verifier import Identification, placed
+from tactile_explorer.models.pose_verifier import Identification
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.part_sampler import PartSampler
 from tactile_explorer.sim.simulator import Simulator

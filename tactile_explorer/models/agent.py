@@ -59,7 +59,7 @@ class Agent:
         all_in_one = config.method.explorer == "all_in_one"
         self.classes = len(parts) + config.task.open_set
         """The parts, and in an open set one more for all others."""
-        self.verifier = PoseVerifier(parts, config)
+        self.verifier = PoseVerifier(parts, config.task, config.method)
         self.discriminator = Dummy(self.classes) if all_in_one else self._make_discriminator()
         self.guide = self.discriminator
         """The discriminator whose belief the explorer's network was trained to read."""

@@ -37,8 +37,12 @@ def plan_approach(parts: Parts, task: TaskConfig) -> Approach:
     waypoints = _likeliest_first(sampled_contact_maps(parts, task))
     waypoints += _lanes(parts, task, waypoints[-1])
     legs = [_line(start, end) for start, end in itertools.pairwise(waypoints)]
-    tries = math.log(_FALSE_STOPS_PER_CELL) / math.log(max(task.sensor_noise, 0.001))
-    return Approach(np.concatenate(legs), math.ceil(tries) - 1)
+    return Approach(np.concatenate(legs), contact_retries(task))
+
+
+def contact_retries(task: TaskConfig) -> int:
+    """How often a contact must repeat before it cannot be put down to sensor noise."""
+    return math.ceil(math.log(_FALSE_STOPS_PER_CELL) / math.log(max(task.sensor_noise, 0.001))) - 1
 
 
 def sampled_contact_maps(parts: Parts, task: TaskConfig) -> np.ndarray:

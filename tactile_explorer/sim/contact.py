@@ -81,12 +81,15 @@ def clearance_fields_m(parts: Parts, reach_m: float, spacing_m: float, margin_m:
     """[parts, side, side] float32: by how much the finger misses each part, whose origin is in the middle."""
     half = int((max(map(radius_m, parts.outlines)) + reach_m + margin_m) / spacing_m) + 2
     axis = np.arange(-half, half + 1) * spacing_m
-    x, y = np.meshgrid(axis, axis, indexing="ij")
-    points = shapely.points(x, y)
-    # Negative inside, so that interpolation stays exact for a reach below the spacing.
-    depths = [np.where(shapely.contains_xy(shape, x, y), -1, 1) for shape in parts.outlines]
-    distances = [shapely.distance(shape.boundary, points) for shape in parts.outlines]
-    return (np.array(depths) * np.array(distances) - reach_m).astype(np.float32)
+    points_m = np.stack(np.meshgrid(axis, axis, indexing="ij"), -1)
+    return np.array([clearances_m(outline, points_m, reach_m) for outline in parts.outlines], np.float32)
+
+
+def clearances_m(outline: shapely.Geometry, points_m: np.ndarray, reach_m: float) -> np.ndarray:
+    """By how much a finger at each of `points_m` [·, 2] misses the outline."""
+    # Negative inside, so that interpolation stays exact for a reach below a field's spacing.
+    signs = np.where(shapely.contains_xy(outline, points_m[..., 0], points_m[..., 1]), -1, 1)
+    return signs * shapely.distance(outline.boundary, shapely.points(points_m)) - reach_m
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True)

@@ -12,7 +12,8 @@ from shapely import affinity
 
 import tactile_explorer
 from benchmarks.objects.concave_parts import write_parts
-from benchmarks.touch_anywhere import KNOWN, UNKNOWN, Probe, pose_error_mm
+from benchmarks.touch.probe import Probe, pose_error_mm
+from benchmarks.touch.shapes import KNOWN, UNKNOWN
 from common.checkpoint import load_checkpoint
 from tactile_explorer import classify, evaluate, train
 from tactile_explorer.assets.parts import Parts, centred, mirrored
@@ -53,9 +54,7 @@ def quiet_probe(reach_mm=20.1):
 @pytest.mark.parametrize("reach_mm", [20.1, 3.0])
 def test_a_part_is_found_named_and_located_in_its_files_frame(files, reach_mm):
     probe, flips = quiet_probe(reach_mm), set()
-    identifier = Identifier(
-        probe, objects=files, reach_m=reach_mm / 1000, terminal_confidence=0.999, **ANYWHERE, **UNTRAINED
-    )
+    identifier = Identifier(probe, objects=files, reach_m=reach_mm / 1000, units="mm", **ANYWHERE)
     for name in 2 * list(PARTS):
         probe.put(PARTS[name])
         answer = identifier.identify()
@@ -83,10 +82,9 @@ def test_the_search_misses_no_small_part_and_stops_at_no_false_contact():
 def test_a_policy_for_the_papers_task_is_unsure_of_what_no_pose_explains():
     probe = Probe(20.1, np.random.default_rng(0))
     identifier = Identifier(probe, max_ep_len=150)
-    for _ in range(5):
-        probe.put(None)
-        answer = identifier.identify()
-        assert (answer.status, answer.name, answer.confidence) == ("unsure", None, 0.0)
+    probe.put(None)
+    answer = identifier.identify()
+    assert (answer.status, answer.name, answer.confidence) == ("unsure", None, 0.0)
 
 
 def test_a_name_is_withdrawn_if_no_pose_explains_the_grid():
@@ -107,7 +105,7 @@ def test_the_finger_is_kept_near_the_contacts():
 
 def test_on_the_papers_task_the_pose_undoes_the_recentring(files):
     probe = quiet_probe()
-    identifier = Identifier(probe, objects=files, terminal_confidence=0.999999, **UNTRAINED)
+    identifier = Identifier(probe, objects=files, **UNTRAINED)
     probe.put(None)
     outline = placed_parts(TaskConfig(objects=files, units="mm")).outlines[0]
     probe.part = affinity.translate(

@@ -230,6 +230,7 @@ def test_classify_names_the_real_robots_recordings(reference_data, capfd):
     classify.main([*files, "--objects", str(reference_data / "tactile/polygons"), "--json"])
     results = json.loads(capfd.readouterr().out)["results"]
     assert [result["file"] for result in results] == files
+    assert all(result["name"] in (None, str(part)) for part, result in enumerate(results))
     assert sum(result["prediction"] == part for part, result in enumerate(results)) >= 8
 
 

@@ -12,7 +12,7 @@ from tactile_explorer.models.fitting.kernels import FAR, SAMPLES_PER_CELL, Faces
 from tactile_explorer.sim.contact import clearance_fields_m
 
 _SOFTNESS_CELLS = 0.4
-_ANYWHERE_CELLS = 1000.0
+ANYWHERE_CELLS = 1000.0
 
 
 def prepare_faces(parts: Parts, task: TaskConfig, tolerance_cells: float) -> Faces:
@@ -30,6 +30,6 @@ def prepare_faces(parts: Parts, task: TaskConfig, tolerance_cells: float) -> Fac
         normals = np.column_stack([slope[i, j] for slope in np.gradient(fields[face])])
         borders[face, :length] = np.hstack([points, normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-9)])
         nearest[face] = KDTree(points).query(samples)[1].reshape(side, side)
-    shift = _ANYWHERE_CELLS if task.searches else task.shift_m / task.cell_m + _SOFTNESS_CELLS + 2.5 * tolerance_cells
+    shift = ANYWHERE_CELLS if task.searches else task.shift_m / task.cell_m + _SOFTNESS_CELLS + 2.5 * tolerance_cells
     middle = task.workspace_m / 2 / task.cell_m
     return Faces(fields, borders, lengths, nearest, _SOFTNESS_CELLS + 1.5 * tolerance_cells, middle, shift)

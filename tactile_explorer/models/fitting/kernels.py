@@ -124,6 +124,22 @@ def refine(faces: Faces, face: int, readings: np.ndarray, pose: Pose, enough: fl
     return best, least
 
 
+def middle_pose(faces: Faces, face: int, readings: np.ndarray, pose: Pose) -> Pose:
+    """A fit stops at the edge of the poses that explain a grid. With a margin it goes on to their middle."""
+    return refine(faces._replace(margin=0.5, softness=faces.softness + 0.5), face, readings, pose, 0.0)[0]
+
+
+@kernel
+def predicted_contacts(faces: Faces, face: int, pose: Pose, side: int) -> np.ndarray:
+    """[side, side] bool: the cells in which the finger would touch the face."""
+    cos, sin, touches = math.cos(pose[2]), math.sin(pose[2]), np.empty((side, side), np.bool_)
+    for i in range(side):
+        for j in range(side):
+            u, v = to_face(pose, cos, sin, float(i), float(j))
+            touches[i, j] = clearance_at(faces.clearances[face], u, v)[0] <= 0
+    return touches
+
+
 @kernel
 def select_readings(grid: np.ndarray, readings: np.ndarray, contacts: int, variant: int) -> np.ndarray:
     """[·, 3]: the readings that constrain a pose most, for `search`. There must be a contact.
