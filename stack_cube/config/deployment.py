@@ -1,8 +1,11 @@
 """The settings of the commands that take a trained policy out of the simulator."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from common.cli.settings import Count, PositiveCount, Settings
+
+DeskKind = Literal["cubes", "cluttered", "missing", "look-alikes", "covered"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class ExportConfig(Settings):
 
 @dataclass(frozen=True)
 class DeployConfig(Settings):
+    main_flags = ("port", "id", "rig", "check_rig", "park", "rehearse", "checkpoint", "episodes", "out")
+
     port: str | None = None
     """The arm's serial port, as lerobot-find-port names it."""
     id: str = "follower"
@@ -35,6 +40,8 @@ class DeployConfig(Settings):
     """A folder for videos and the rehearsal's table, or for what --check writes (rig_check, or rehearsed_check)."""
     episodes: PositiveCount = 1
     """Attempts to rehearse, each on another desk."""
+    desk: DeskKind = "cubes"
+    """The rehearsal's desk: two cubes, those among four other things, one missing, neither, or a camera covered."""
     seed: Count = 0
     """The rehearsal's random seed."""
     robot_urdf: str | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from common.errors import RunError, UserError
-from stack_cube.task.rig import RECALIBRATE_ROLL, Webcam, Rig
+from stack_cube.task.rig import RECALIBRATE_ROLL, Rig, Webcam
 from stack_cube.task.rules import CONTROL_HZ
 
 _FULL_TURN_COUNTS = 4095

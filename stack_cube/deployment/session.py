@@ -105,7 +105,7 @@ def rehearse(config: DeployConfig, policy: RigPolicy) -> Report:
     rows, videos, progress = [], [], Progress("rehearsing")
     for index in range(config.episodes):
         videos.append(_frames(config, index))
-        with RehearsalRobot(policy.rig, arm, first_seed + index) as robot:
+        with RehearsalRobot(policy.rig, arm, first_seed + index, desk=config.desk) as robot:
             rows.append(rehearse_attempt(robot, controller, videos[-1]))
         progress.show(len(rows) / config.episodes)
     progress.close()

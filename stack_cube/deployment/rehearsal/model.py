@@ -10,10 +10,11 @@ from scipy.spatial.transform import Rotation
 
 from stack_cube.assets.arm_model import URDF_NAME, ArmModel
 from stack_cube.deployment.rehearsal import textures
-from stack_cube.task.rig import Webcam, Rig
+from stack_cube.deployment.rehearsal.desks import Desk
+from stack_cube.task.rig import Rig, Webcam
 
 TIMESTEP_S = 0.0025
-CUBES = ("red", "green")
+_HUES = {"red": (-0.035, 0.03), "green": (0.26, 0.44), "blue": (0.57, 0.67), "yellow": (0.13, 0.16)}
 _ARM_COLOURS = (
     "0.92 0.92 0.9",
     "0.08 0.08 0.08",
@@ -27,7 +28,7 @@ _HAND, _PROP, _GROUND = ({"contype": own, "conaffinity": others} for own, others
 _VISUAL = {"contype": 0, "conaffinity": 0, "mass": 0}
 
 
-def build_model(rig: Rig, arm: ArmModel, table: str, rng: np.random.Generator) -> Any:
+def build_model(rig: Rig, arm: ArmModel, table: str, desk: Desk, rng: np.random.Generator) -> Any:
     root = ElementTree.Element("mujoco")
     _add(root, "compiler", angle="radian", eulerseq="XYZ")
     _add(root, "option", timestep=TIMESTEP_S, integrator="implicitfast", cone="elliptic", impratio=10)
@@ -46,15 +47,24 @@ def build_model(rig: Rig, arm: ArmModel, table: str, rng: np.random.Generator) -
     _add(board, "geom", type="box", size=(0.019, 0.019, 0.005), pos=(0, 0, 0.009), material="printed", **_VISUAL)
     bracket = (0, 0, 0, *eye[:2], eye[2] + 0.014)
     _add(hand, "geom", type="box", size=(0.008, 0.008), fromto=bracket, material="printed", **_VISUAL)
-    for name, hues in zip(CUBES, ((-0.035, 0.03), (0.26, 0.44)), strict=True):
-        colour = colorsys.hsv_to_rgb(rng.uniform(*hues) % 1, rng.uniform(0.65, 1), rng.uniform(0.45, 0.95))
+    for name in desk.cubes:
+        colour = _random_colour(name, rng)
         half_m, mass = rig.cubes.side_m / 2 * rng.uniform(0.9, 1.1), rig.cubes.mass_kg * rng.uniform(0.5, 1.5)
         cube, physics = _add(world, "body", name=name), {"mass": mass, "friction": rng.uniform(0.6, 1.2), "condim": 4}
         _add(cube, "freejoint", name=name)
-        _add(cube, "geom", name=name, type="box", size=[half_m] * 3, rgba=(*colour, 1), **physics, **_PROP)
+        _add(cube, "geom", name=name, type="box", size=[half_m] * 3, rgba=colour, **physics, **_PROP)
+    for index, prop in enumerate(desk.props):
+        body, colour = _add(world, "body", name=f"prop_{index}"), _random_colour(prop.colour, rng)
+        _add(body, "freejoint")
+        for geom in prop.geoms:
+            _add(body, "geom", rgba=colour, density=500, **geom, **_PROP)
     model = mujoco.MjModel.from_xml_string(ElementTree.tostring(root, "unicode"), arm.files)
     model.tex_data[:] = np.concatenate([textures.table(table, rng), textures.wall(rng)], None)
     return model
+
+
+def _random_colour(name: str, rng: np.random.Generator) -> tuple[float, ...]:
+    return *colorsys.hsv_to_rgb(rng.uniform(*_HUES[name]) % 1, rng.uniform(0.65, 1), rng.uniform(0.45, 0.95)), 1
 
 
 def _add(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:

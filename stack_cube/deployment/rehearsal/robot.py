@@ -1,6 +1,8 @@
 """The rehearsal's arm, which answers to LeRobot's calls in LeRobot's units."""
 
 import collections
+import itertools
+import math
 import os
 import sys
 from typing import Any, Self
@@ -22,12 +24,14 @@ except Exception as error:  # Each OpenGL backend raises its own kinds.
     raise UserError(f"MuJoCo cannot render ({str(error)[:120]}); {_RENDERING_CURE}") from error
 
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, ArmModel
-from stack_cube.deployment.rehearsal.model import CUBES, TIMESTEP_S, build_model
+from stack_cube.config.deployment import DeskKind
+from stack_cube.deployment.rehearsal.desks import CUBES, random_desk
+from stack_cube.deployment.rehearsal.model import TIMESTEP_S, build_model
 from stack_cube.deployment.rehearsal.textures import TABLES
 from stack_cube.task.rig import Rig
 from stack_cube.task.rules import CONTROL_HZ
 
-_HEIGHT, _WIDTH = 128, 128
+_CUBES_AREA_M, _PROP_GAP_M = ((0.175, -0.06), (0.295, 0.06)), 0.02
 _FOLDED_POSE = (0.0, -1.68, 1.55, 0.85, 0.0, -0.1)
 _START_SPREAD_RAD = (0.4, 0.05, 0.05, 0.1, 0.6, 0.05)
 _COUNT_DEG = 360 / 4096
@@ -37,14 +41,24 @@ class RehearsalRobot:
     """One attempt's desk. `cubes_m` places the cubes, square to the base; by default they lie as in the task.
 
     Each joint's zero is off by up to `zero_error_deg`, on top of the rig's offsets; `zero_errors_deg` has the values.
+    `touched` says whether the hand has met anything that lies on the desk.
     """
 
     def __init__(
-        self, rig: Rig, arm: ArmModel, seed: int, cubes_m: np.ndarray | None = None, zero_error_deg: Any = 2.0
+        self,
+        rig: Rig,
+        arm: ArmModel,
+        seed: int,
+        cubes_m: np.ndarray | None = None,
+        zero_error_deg: Any = 2.0,
+        desk: DeskKind = "cubes",
+        image_size: tuple[int, int] = (128, 128),
     ) -> None:
         self._rig, rng = rig, np.random.default_rng(seed)
         self._rng, self.table = rng, TABLES[seed % len(TABLES)]
-        self._model = model = build_model(rig, arm, self.table, rng)
+        self.desk, self._image_size = random_desk(desk, rng.spawn(1)[0]), image_size
+        self._model = model = build_model(rig, arm, self.table, self.desk, rng)
+        self._is_hand, self._is_loose = model.geom_group == 3, model.body_dofnum[model.geom_bodyid] == 6
         self._data, self._past = mujoco.MjData(model), mujoco.MjData(model)
         self._motors = np.array([model.joint(joint).qposadr[0] for joint in JOINTS])
         self._servos = [model.actuator(joint).id for joint in JOINTS]
@@ -58,7 +72,7 @@ class RehearsalRobot:
         self._command = self._place_everything(cubes_m)
         self._on_the_way = collections.deque([self._command] * delay)
         self._poses = collections.deque([self._data.qpos.copy()], maxlen=age + 1)
-        self.at_torque_limit_s = 0.0
+        self.at_torque_limit_s, self.touched = 0.0, False
         self._renderer: Any = None
         for _ in range(CONTROL_HZ // 2):
             self.wait()
@@ -91,48 +105,72 @@ class RehearsalRobot:
             self._data.ctrl[self._servos] = self._on_the_way.popleft()
             mujoco.mj_step(self._model, self._data)
             self._poses.append(self._data.qpos.copy())
+            self.touched = self.touched or not self._hand_is_clear()
         strained = np.abs(self._data.actuator_force) >= 0.999 * self._model.actuator_forcerange[:, 1]
         self.at_torque_limit_s += float(strained.any()) / CONTROL_HZ
 
     def outcome(self) -> dict[str, Any]:
-        """Whether red stands on green, and the hand touches neither."""
-        model, (red, green) = self._model, (self._data.geom(name) for name in CUBES)
-        apart, rise_m = red.xpos - green.xpos, sum(model.geom(name).size[0] for name in CUBES)
-        pairs = [{int(contact.geom1), int(contact.geom2)} for contact in self._data.contact]
-        hand = set(np.flatnonzero(model.geom_group == 3).tolist())
-        return {
-            "stands": bool(abs(apart[2] - rise_m) < 0.003 and {red.id, green.id} in pairs),
-            "hand_clear": not any(pair & hand and pair & {red.id, green.id} for pair in pairs),
-            "off_centre_m": float(np.hypot(*apart[:2])),
-        }
+        """Whether red stands on green, and the hand touches nothing."""
+        stands, off_centre_m = False, None
+        if self.desk.cubes == CUBES:
+            red, green = (self._data.geom(name) for name in CUBES)
+            apart, rise_m = red.xpos - green.xpos, sum(self._model.geom(name).size[0] for name in CUBES)
+            in_contact = {red.id, green.id} in map(set, self._data.contact.geom.tolist())
+            stands, off_centre_m = bool(abs(apart[2] - rise_m) < 0.003 and in_contact), float(np.hypot(*apart[:2]))
+        return {"stands": stands, "hand_clear": self._hand_is_clear(), "off_centre_m": off_centre_m}
+
+    def _hand_is_clear(self) -> bool:
+        pairs = self._data.contact.geom
+        return not (self._is_hand[pairs] & self._is_loose[pairs[:, ::-1]]).any()
 
     def _wraps_deg(self) -> np.ndarray:
         """The whole turns that each encoder drops, to read from -180° to 180°."""
         return 360 * np.round((np.degrees(self._data.qpos[self._motors]) + self._zeros_deg) / 360)
 
     def _place_everything(self, cubes_m: np.ndarray | None) -> np.ndarray:
-        """Put the arm anywhere from folded to raised, and the cubes on the table. Returns the arm's angles."""
+        """Put the arm anywhere from folded to raised, and the things on the table. Returns the arm's angles."""
         rng, data = self._rng, self._data
         while True:
-            places = rng.uniform((0.175, -0.06), (0.295, 0.06), (2, 2)) if cubes_m is None else cubes_m
-            half_yaws = rng.uniform(0, np.pi) * (cubes_m is None), 0
-            for name, place, turn in zip(CUBES, places, half_yaws, strict=True):
-                data.joint(name).qpos = (*place, self._model.geom(name).size[0], np.cos(turn), 0, 0, np.sin(turn))
+            places = rng.uniform(*_CUBES_AREA_M, (2, 2)) if cubes_m is None else cubes_m
+            yaws = 2 * rng.uniform(0, np.pi) * (cubes_m is None), 0
+            circles = []
+            for name, place, yaw in zip(CUBES, places, yaws, strict=True):
+                if name in self.desk.cubes:
+                    half_m = self._model.geom(name).size[0]
+                    self._put(name, place, half_m, yaw)
+                    circles.append((*place, np.sqrt(2) * half_m))
             angles = _FOLDED_POSE + rng.random() * np.subtract(REST_POSE, _FOLDED_POSE)
             data.qpos[self._motors] = angles = angles + rng.uniform(-1, 1, 6) * _START_SPREAD_RAD
+            self._place_props(circles)
             mujoco.mj_forward(self._model, data)
-            if np.linalg.norm(places[0] - places[1]) >= 0.05 and self.outcome()["hand_clear"]:
+            if np.linalg.norm(places[0] - places[1]) >= 0.05 and self._hand_is_clear():
                 return angles
+
+    def _place_props(self, circles: list[tuple[float, ...]]) -> None:
+        """Each lies among the cubes' places, or as near to them as there is room. `circles` are x, y and radius."""
+        for index, prop in enumerate(self.desk.props):
+            for widening_m in itertools.count(0, 0.002):
+                place = self._rng.uniform(*np.add(_CUBES_AREA_M, [[-widening_m], [widening_m]]))
+                if all(math.dist(place, xy) > radius + prop.radius_m + _PROP_GAP_M for *xy, radius in circles):
+                    break
+            self._put(f"prop_{index}", place, prop.half_height_m, self._rng.uniform(0, np.pi))
+            circles.append((*place, prop.radius_m))
+
+    def _put(self, body: str, place: np.ndarray, height_m: float, yaw: float) -> None:
+        joint = self._data.joint(self._model.body(body).jntadr[0])
+        joint.qpos = (*place, height_m, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))
 
     def _image(self, view: int) -> np.ndarray:
         if self._renderer is None:
             try:
-                self._renderer = mujoco.Renderer(self._model, _HEIGHT, _WIDTH)
+                self._renderer = mujoco.Renderer(self._model, *self._image_size)
             except Exception as error:
                 raise UserError(f"MuJoCo cannot render ({str(error)[:120]}); {_RENDERING_CURE}") from error
         self._renderer.update_scene(self._past, ("base", "wrist")[view])
         self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         exposure, *balance, blur, noise = self._webcams[view].tolist()
         image = np.asarray(Image.fromarray(self._renderer.render()).filter(ImageFilter.GaussianBlur(blur)))
+        if view == self.desk.covered_camera:
+            image = np.full_like(image, 14)
         grain = np.float32(noise) * self._rng.standard_normal(image.shape, np.float32)
         return (image * (exposure * np.array(balance)).astype(np.float32) + grain).clip(0, 255).astype(np.uint8)
