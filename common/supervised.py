@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -65,26 +66,22 @@ class Schedule(NamedTuple):
         return rise * linear_schedule((progress - self.decay_from) / (1 - self.decay_from), self.final_share)
 
 
+@dataclass
 class SupervisedStage:
     """Minimises `losses` on minibatches from its `replay`, and so learns from each frame `reuse` times on average."""
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        losses: Losses,
-        schedule: Schedule,
-        replay_size: int,
-        batch_size: int,
-        reuse: float,
-        device: torch.device,
-    ) -> None:
-        self.optimizer, self.replay, self._losses, self._schedule = optimizer, Replay(replay_size), losses, schedule
-        self._batch_size, self._reuse, self._device = batch_size, reuse, device
+    optimizer: Optimizer
+    losses: Losses
+    schedule: Schedule
+    replay: Replay
+    batch_size: int
+    reuse: float
+    device: torch.device
 
     def learn(self, new_frames: int, progress: float) -> Metrics:
         """Take the steps that `new_frames` more frames call for. `progress` is through the stage, from 0 to 1."""
-        started, count = time.perf_counter(), max(1, round(self._reuse * new_frames / self._batch_size))
-        self.optimizer.scale_rate(self._schedule(progress))
-        batches = (to_device(self.replay.sample(self._batch_size), self._device) for _ in range(count))
-        losses = fit(self.optimizer, self._losses, batches)
+        started, count = time.perf_counter(), max(1, round(self.reuse * new_frames / self.batch_size))
+        self.optimizer.scale_rate(self.schedule(progress))
+        batches = (to_device(self.replay.sample(self.batch_size), self.device) for _ in range(count))
+        losses = fit(self.optimizer, self.losses, batches)
         return prefixed("supervised", losses) | {"time/supervised_s": time.perf_counter() - started}

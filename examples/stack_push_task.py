@@ -41,7 +41,11 @@ class Push(Task):
     expert = PushExpert
 
     def success(self, state: Snapshot) -> Tensor:
-        return (state.off_centre < 0.015) & (state.lift < 0.0005)
+        return state.off_centre < 0.012
+
+    def lasting_success(self, state: Snapshot) -> Tensor:
+        """A cube that was tipping falls back a little when the arm stops. Its centre must stay on the mark."""
+        return state.off_centre < 0.02
 
     def failure(self, state: Snapshot) -> Tensor:
         return state.grasping

@@ -1,4 +1,4 @@
-"""The frames of all six links and the torques of gravity, in operations that ONNX has."""
+"""Forward kinematics of all six links, and the torques of gravity, in operations that ONNX has."""
 
 import numpy as np
 import torch
@@ -66,16 +66,17 @@ class Chain(nn.Module):
 
     def jacobian(self, frames: Tensor) -> Tensor:
         """[B, 6, 3]: how each joint moves the tool. The gripper's row means nothing."""
-        return torch.linalg.cross(self._world_axes(frames), self.tool(frames)[:, None] - frames[..., :3, 3])
+        return torch.linalg.cross(self.world_axes(frames), self.tool(frames)[:, None] - frames[..., :3, 3])
 
     def holding_torques(self, frames: Tensor) -> Tensor:
         """[B, 6]: the torques in N·m that hold the links up."""
         moments = self.weights_n[:, None] * (frames[:, :, :3] * self.centres[:, None]).sum(3)
         levers = self.carries @ moments - (self.carries @ self.weights_n)[:, None] * frames[..., :3, 3]
-        axes = self._world_axes(frames)
+        axes = self.world_axes(frames)
         return axes[..., 0] * levers[..., 1] - axes[..., 1] * levers[..., 0]
 
-    def _world_axes(self, frames: Tensor) -> Tensor:
+    def world_axes(self, frames: Tensor) -> Tensor:
+        """[B, 6, 3]: the axis of each joint."""
         return (frames[..., :3, :3] * self.axes[:, None]).sum(3)
 
 

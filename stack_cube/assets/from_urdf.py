@@ -30,7 +30,7 @@ def load_arm(robot_urdf: str | Path | ArmModel | None) -> ArmModel:
     movable = [joint for joint in urdf.joints if joint.type != "fixed"]
     if sorted(joint.name for joint in movable) != sorted(JOINTS) or {joint.type for joint in movable} != {"revolute"}:
         raise UserError(f"{robot_urdf} is not an SO-101; its moving joints must be the revolute {', '.join(JOINTS)}")
-    _require_our_zeros(urdf)
+    _require_our_joints(urdf)
     path = cache_folder("arms") / f"{content_hash(_VERSION, *urdf.files())}.pt"
     try:
         return ArmModel(load_checkpoint(path, PROJECT).policy)
@@ -40,9 +40,12 @@ def load_arm(robot_urdf: str | Path | ArmModel | None) -> ArmModel:
     return arm
 
 
-def _require_our_zeros(urdf: Urdf) -> None:
-    hand = next(joint.child for joint in urdf.joints if joint.name == "wrist_roll")
-    ours, angles = Urdf(built_in_arm().urdf_path), dict(zip(JOINTS, REST_POSE, strict=True))
+def _require_our_joints(urdf: Urdf) -> None:
+    child = {joint.name: joint.child for joint in urdf.joints}
+    for first, second in itertools.pairwise(JOINTS):
+        if np.allclose(urdf.poses({first: 1.0})[child[second]], urdf.poses({})[child[second]]):
+            raise UserError(f"{urdf.path} is not an SO-101; {first} must carry {second}")
+    hand, ours, angles = child["wrist_roll"], Urdf(built_in_arm().urdf_path), dict(zip(JOINTS, REST_POSE, strict=True))
     if np.abs(urdf.poses(angles)[hand][:3, :3] - ours.poses(angles)["gripper_link"][:3, :3]).max() > 0.5:
         raise UserError(
             f"{urdf.path} has other joint zeros than LeRobot, as the old model has; use so101_new_calib.urdf"
@@ -78,18 +81,9 @@ def _simplify(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:
 
 def _slabs(mesh: trimesh.Trimesh, axis: int) -> list[trimesh.Trimesh]:
     """Convex pieces of a finger: the hulls of its slices. The last holds all that is behind the finger."""
-    ends = mesh.vertices[mesh.edges_unique]
-    heights, tip = ends[..., axis], mesh.bounds[0, axis]
-
-    def crossings(level: float) -> np.ndarray:
-        crossing = (heights[:, 0] - level) * (heights[:, 1] - level) < 0
-        (start, end), (low, high) = ends[crossing].transpose(1, 0, 2), heights[crossing].T
-        return start + (end - start) * ((level - low) / (high - low))[:, None]
-
-    slabs = []
+    tip, along, slabs = mesh.bounds[0, axis], np.eye(3)[axis], []
     for low, high in itertools.pairwise([*(tip + depth for depth in _SLAB_DEPTHS_M), tip + 1.0]):
-        inside = mesh.vertices[(mesh.vertices[:, axis] >= low) & (mesh.vertices[:, axis] <= high)]
-        points = np.vstack([inside, crossings(low), crossings(high)])
+        points = mesh.slice_plane([low * along, high * along], [along, -along]).vertices
         if len(points) > 3:
             # PhysX takes at most 64 vertices on a GPU, so keep those that are outermost in 42 directions.
             spread = (points - points.mean(0)) / np.ptp(points, axis=0)

@@ -8,7 +8,6 @@ from pydantic import Field
 from common.cli.settings import Count, NonNegative, Positive, PositiveCount, Settings, Share
 from common.config import EvaluationConfig, TrainConfig, WorkerConfig
 from common.errors import UserError
-from stack_cube.config.deployment import DeployConfig, ExportConfig  # noqa: F401
 
 PROJECT = "stack_cube"
 ENV_ID = "StackCubeSO101-v0"

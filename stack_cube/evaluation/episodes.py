@@ -1,4 +1,4 @@
-"""Whole episodes in the ManiSkill env itself, from which every reported figure comes."""
+"""Whole episodes in the ManiSkill env itself, and the report on episodes."""
 
 from typing import Any, cast
 
@@ -60,4 +60,8 @@ def report(outcomes: dict[str, Tensor]) -> Report:
         else:
             label, scale = (f"{name}m", 1000) if name.endswith("_m") else (name, 1)
             figures[f"mean_{label}"] = scale * values[success].float().mean().item() if success.any() else None
+    if "said_done" in outcomes:  # A policy for a real arm ends its own attempt.
+        columns |= {name: outcomes[name] for name in ("said_done", "at_torque_limit_s")}
+        figures["wrongly_done_rate"] = (outcomes["said_done"] & ~success).double().mean().item()
+        figures["longest_at_torque_limit_s"] = outcomes["at_torque_limit_s"].max().item()
     return Report(rows_from_columns(columns), figures)

@@ -21,7 +21,6 @@ from stack_cube.config import ENV_ID, FAST, PROJECT, EvaluateConfig, TaskConfig
 from stack_cube.evaluation.episodes import evaluation_envs, report
 from stack_cube.evaluation.failure_map import draw_failure_map
 from stack_cube.evaluation.recording import record_episodes
-from stack_cube.evaluation.rig_episodes import rig_report
 from stack_cube.evaluation.video import cameras_in
 from stack_cube.models.rig.policy import Actor
 from stack_cube.policy import Policy, is_for_rig, load_rig_policy
@@ -92,7 +91,7 @@ def _evaluate_on_rig(config: EvaluateConfig, given: set[str]) -> Report:
 
     count, seed = min(_RIG_ENVS, options.episodes), derive_seed(Stream.EVALUATION, options.seed)
     env = DeskEnv(policy.rig, policy.arm, policy.image_size, count, 0 if config.inspection.blank_images else count)
-    result = rig_report(run_episodes(env, Actor(policy), options.episodes, seed, show_progress=True))
+    result = report(run_episodes(env, Actor(policy), options.episodes, seed, show_progress=True))
     if folder is not None:
         with output_folder(folder) as new:
             result.write(new)

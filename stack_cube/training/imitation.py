@@ -11,7 +11,7 @@ from common.model import ActorCritic, Prediction
 from common.optimizer import Optimizer
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
-from common.supervised import Losses, Schedule, SupervisedStage
+from common.supervised import Losses, Replay, Schedule, SupervisedStage
 from stack_cube.config import Config
 from stack_cube.models.camera_policy import CameraPolicy
 
@@ -26,8 +26,8 @@ def supervised_stage(model: CameraPolicy, losses: Losses, schedule: Schedule, co
     """A stage with the `--imitation-` settings."""
     settings = config.warm_start
     optimizer = Optimizer(model.parameters(), settings.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
-    sizes = settings.replay_size, settings.imitation_batch_size, settings.imitation_reuse
-    return SupervisedStage(optimizer, losses, schedule, *sizes, model.device)
+    sampling = Replay(settings.replay_size), settings.imitation_batch_size, settings.imitation_reuse
+    return SupervisedStage(optimizer, losses, schedule, *sampling, model.device)
 
 
 class Imitation:

@@ -24,7 +24,7 @@ from common.supervised import Replay, Schedule, SupervisedStage
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.chain import HAND, Chain, heading
 from stack_cube.config import Config
-from stack_cube.evaluation.rig_episodes import rig_report
+from stack_cube.evaluation.episodes import report
 from stack_cube.models.rig.planner import PlannerState
 from stack_cube.models.rig.policy import Actor, RigPolicy
 from stack_cube.models.rig.triangulation import CubeEstimate
@@ -48,8 +48,8 @@ class RigTrainer(Trainer):
         self._model = RigPolicy(rig, arm, size)
         super().__init__(run, {"rig_policy": self._model}, {"arm": arm.files, "rig": rig.model_dump()})
         optimizer = Optimizer(self._model.parameters(), config.real_arm.perception_lr, max_grad_norm=5.0)
-        sizes = _FRAMES, config.real_arm.perception_batch_size, _USES_PER_FRAME
-        self._perception = SupervisedStage(optimizer, self._losses, _SCHEDULE, *sizes, torch.device("cpu"))
+        sampling = Replay(_FRAMES), config.real_arm.perception_batch_size, _USES_PER_FRAME
+        self._perception = SupervisedStage(optimizer, self._losses, _SCHEDULE, *sampling, torch.device("cpu"))
         self._env = DeskEnv(rig, arm, size, count, math.ceil(_CAMERA_SHARE * count))
         self._validation = DeskEnv(rig, arm, size, min(_VALIDATION_ENVS, config.run.eval_episodes))
         self._rng, self._collector = np.random.default_rng(run.env_seed), Collector(self._env, run.env_seed)
@@ -73,7 +73,7 @@ class RigTrainer(Trainer):
         return steps * ppo.num_envs, metrics | self._perception.learn(frames, progress)
 
     def evaluate(self, episodes: int, seed: int) -> Metrics:
-        return rig_report(run_episodes(self._validation, Actor(self._model), episodes, seed)).scalars()
+        return report(run_episodes(self._validation, Actor(self._model), episodes, seed)).scalars()
 
     def stateful(self) -> dict[str, Any]:
         return {"optimizer": self._perception.optimizer}

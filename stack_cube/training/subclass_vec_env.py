@@ -27,7 +27,8 @@ class SubclassVecEnv(CpuVecEnv):
         cameras = {f"{name}_rgb": describe(sensor.config) for name, sensor in env.scene.sensors.items()}
         traits, reward = super().traits()._replace(cameras=cameras), env.step(torch.zeros(env.action_space.shape))[1]
         # The task's start states and shaping lead to the task's reward, so they would mislead if the env pays another.
-        pays_the_tasks_reward = torch.allclose(reward.float(), total(self._task.reward_terms(env.latest)))
+        terms = self._task.reward_terms(env.latest)
+        pays_the_tasks_reward = env.reward_terms().keys() == terms.keys() and bool(reward == total(terms))
         return traits if pays_the_tasks_reward else traits._replace(start_states=(), shaping=None)
 
     def _advance(self, actions: Tensor) -> Transition:

@@ -87,8 +87,10 @@ def test_a_subclass_gets_stackings_start_states_only_with_its_reward(own_reward)
         views = StackCubeEnv.views | {"top": View((0.235, 0, 0.4), (0.235, 0, 0), 30, up=(1, 0, 0))}
 
     class Touch(Watched):
+        """At the start, it pays just what stacking does."""
+
         def reward_terms(self):
-            return {"reach": 1 - (10 * (self.latest.red - self.latest.tool.position).norm(dim=1)).tanh()}
+            return {"reach": (1 - (15 * (self.latest.red - self.latest.tool.position).norm(dim=1)).tanh()) / 10}
 
     gymnasium.register(env_id := f"Own{own_reward}-v0", Touch if own_reward else Watched, disable_env_checker=True)
     with SubclassVecEnv({}, 0.0, 1, env_id) as env:

@@ -14,7 +14,6 @@ from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.chain import Chain
 from stack_cube.assets.from_urdf import load_arm
-from stack_cube.assets.kinematics import Kinematics
 from stack_cube.deployment import Controller
 from stack_cube.deployment.controller import KEYS, Units
 from stack_cube.evaluation import evaluate as run_evaluation
@@ -100,11 +99,11 @@ def test_a_stored_rig_policy_acts_as_it_did_and_resumes(stored, tmp_path, vulkan
     assert [row["global_step"] for row in read_rows(tmp_path / "run/progress.csv")] == [16, 32, 48]
 
 
-def test_the_chain_agrees_with_the_kinematics_and_with_potential_energy():
+def test_the_chains_jacobian_and_torques_are_the_derivatives_of_position_and_energy():
     chain, angles = Chain(built_in_arm()), (2 * torch.rand(5, 6) - 1).requires_grad_()
-    frames, tool = chain(angles), Kinematics(built_in_arm()).forward(angles.detach())
-    assert torch.allclose(chain.tool(frames), tool.position, atol=1e-6)
-    assert torch.allclose(chain.jacobian(frames)[:, :5].mT, tool.jacobian[:, :3], atol=1e-6)
+    frames = chain(angles)
+    (rise,) = torch.autograd.grad(chain.tool(frames)[:, 2].sum(), angles, retain_graph=True)
+    assert torch.allclose(chain.jacobian(frames)[:, :5, 2], rise[:, :5], atol=1e-6)
     (chain.weights_n * (frames[:, :, 2] * chain.centres).sum(2)).sum().backward()
     assert torch.allclose(chain.holding_torques(frames), angles.grad, atol=1e-5)
 

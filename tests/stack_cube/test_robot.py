@@ -147,20 +147,3 @@ def test_a_missing_vulkan_driver_is_named_with_its_cure(monkeypatch, tmp_path):
     monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "missing.json"))
     with pytest.raises(UserError, match="mesa-lavapipe"):
         vulkan.require_vulkan()
-
-
-def test_the_compiled_kinematics_agree_with_the_tensors_that_a_gpu_uses():
-    fast, batched = Kinematics(built_in_arm()), Kinematics(built_in_arm())
-    batched.compiled = False
-    generator = torch.Generator().manual_seed(0)
-    # Many of these lie on a limit.
-    shares = (1.4 * torch.rand(200, 6, generator=generator) - 0.2).clamp(0, 1)
-    joints, steps = torch.lerp(fast.lower, fast.upper, shares), torch.randn(200, 6, generator=generator)
-    torch.testing.assert_close(fast.forward(joints), batched.forward(joints))
-    moved = [
-        arm.move(joints, arm.forward(joints), 0.003 * steps[:, :3], 0.05 * steps[:, 3:]) for arm in (fast, batched)
-    ]
-    # The tensors solve in single precision.
-    torch.testing.assert_close(*moved, atol=5e-3, rtol=0)
-    assert (moved[0] - moved[1]).abs().mean() < 1e-4
-    assert (moved[0] - joints[:, :5]).abs().mean() > 0.01

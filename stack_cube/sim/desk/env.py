@@ -61,7 +61,7 @@ class DeskEnv(VecEnv):
             "said_done": done,
             "grasped": self._grasped,
             "start_m": self._start_m,
-            "off_centre_m": np.linalg.norm(cubes[:, 0, :2] - cubes[:, 1, :2], axis=1),
+            "measure/off_centre_m": np.linalg.norm(cubes[:, 0, :2] - cubes[:, 1, :2], axis=1),
             "at_torque_limit_s": self._strained_steps / CONTROL_HZ,
         }
         info, ended = {name: torch.tensor(values) for name, values in outcomes.items()}, rows[done | late]
