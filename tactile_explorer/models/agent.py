@@ -26,9 +26,9 @@ from tactile_explorer.models.discriminators.learned import (
     MatchClassifier,
     PaperClassifier,
 )
-from tactile_explorer.models.discriminators.pose_table import PoseTable
 from tactile_explorer.models.explorer_networks import EgocentricExplorer, ExplorerNetwork, make_explorer_network
 from tactile_explorer.models.fitting.evidence import expected_contacts
+from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.models.pose_verifier import PoseVerifier
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.part_checks import placed_parts

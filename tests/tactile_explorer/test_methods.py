@@ -12,7 +12,7 @@ from tactile_explorer.models import baselines
 from tactile_explorer.models.agent import Agent
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
-from tactile_explorer.models.discriminators.pose_table import PoseTable
+from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.models.encoders import ReadingSum
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.simulator import Simulator
@@ -56,14 +56,14 @@ def test_the_pose_table_counts_what_brute_force_counts(poses, cells):
     known = rng.random(truths.shape) < np.reshape([0, 0.005, 0.02, 0.05, 0.3, 1, 1], (-1, 1, 1))
     grids = np.where(known, np.where(truths, CONTACT, FREE), UNKNOWN).astype(np.uint8)
     queries = rng.integers(cells // 4, 3 * cells // 4, (7, 5, 2))
-    matches = PoseTable(PARTS, task, poses).match(grids, levels=3, odds=0.5, cells=queries)
+    matches = PoseTable(PARTS, task, poses).match(grids, levels=3, cells=queries)
     for part, n in np.ndindex(4, 7):
         wrong = ((maps[part] != truths[n]) & known[n]).sum((1, 2))
         extra = wrong - wrong.min()
         assert matches.fewest[n, part] == wrong.min()
         assert matches.poses[n, part].tolist() == [(extra == level).sum() for level in range(3)]
         touching = np.average(maps[part][:, *queries[n].T], axis=0, weights=0.5**extra * (extra < 3))
-        np.testing.assert_allclose(matches.touching[n, part], touching, atol=0.02)
+        np.testing.assert_allclose(matches.touching_shares(0.5)[n, part], touching, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import entr
 
 from tactile_explorer.models.discriminators.base import Discriminator
-from tactile_explorer.models.discriminators.pose_table import Matches, PoseTable
+from tactile_explorer.models.pose_table import Matches, PoseTable
 from tactile_explorer.sim.contact import Scenes
 
 _LEVELS = 6
@@ -17,14 +17,16 @@ class Bayes(Discriminator):
         self._table, self._error_rate, self._odds = table, error_rate, error_rate / (1 - error_rate)
 
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
-        return self._posterior(self._table.match(grids, _LEVELS, self._odds))
+        return self._posterior(self._table.match(grids, _LEVELS))
 
     def expected_entropies(
         self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
     ) -> np.ndarray:
         """Contact and free count at their true odds."""
-        matches = self._table.match(grids, _LEVELS, self._odds, cells)
-        reads_contact = self._error_rate + (1 - 2 * self._error_rate) * matches.touching.astype(float)
+        matches = self._table.match(grids, _LEVELS, cells)
+        reads_contact = self._error_rate + (1 - 2 * self._error_rate) * matches.touching_shares(self._odds).astype(
+            float
+        )
         # [reading, N, parts, K]
         joint = np.stack([reads_contact, 1 - reads_contact]) * self._posterior(matches)[..., None]
         return (entr(joint).sum(2) - entr(joint.sum(2))).sum(0)

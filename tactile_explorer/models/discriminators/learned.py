@@ -12,8 +12,8 @@ from torch.special import entr
 
 from common.model import mlp
 from tactile_explorer.models.discriminators.base import Discriminator
-from tactile_explorer.models.discriminators.pose_table import PoseTable
 from tactile_explorer.models.encoders import GridCNN, ReadingSum
+from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, STEPS, Probes
@@ -128,9 +128,9 @@ class MatchClassifier(Classifier):
 
     def _match(self, grids: Tensor, cells: np.ndarray | None) -> tuple[Tensor, Tensor]:
         """Each part's description [B, parts, ·], and its share of poses that touch `cells` [B, parts, K]."""
-        fewest, poses, touching = self._table.match(grids.numpy(), _LEVELS, _ODDS, cells)
-        described = self._describe(fewest, poses, _contacts(grids.numpy()))
-        return described, torch.from_numpy(touching).to(described.device)
+        matches = self._table.match(grids.numpy(), _LEVELS, cells)
+        described = self._describe(matches.fewest, matches.poses, _contacts(grids.numpy()))
+        return described, torch.from_numpy(matches.touching_shares(_ODDS)).to(described.device)
 
     def _describe(self, fewest: np.ndarray, poses: np.ndarray, contacts: np.ndarray) -> Tensor:
         best, contacts = fewest.min(-1, keepdims=True), contacts[..., None]
