@@ -9,19 +9,17 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from cluttergen.arrangements import ARRANGEMENTS
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.pool import AssetPool, items_for
+from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.supports import Support, load_supports
-from cluttergen.config import Arrangement, Config, EnvConfig, TaskConfig
-from cluttergen.sim.piling import PileWorld
+from cluttergen.config import Config, EnvConfig, TaskConfig
 from cluttergen.sim.rendering import render_scene
 from cluttergen.sim.world import World
-from cluttergen.task.arrangements import ARRANGING_ACTION_SIZE, Arranging, Spreading, placing_order
 from cluttergen.task.attempt import Attempt
-from cluttergen.task.candidates import CandidateObserver
-from cluttergen.task.observations import ACTION_SIZE, Arrays, CompactObserver, FullObserver, Observer, PlacementStep
+from cluttergen.task.observations import Arrays, PlacementStep
 from cluttergen.task.overhang import outline_of
 from cluttergen.task.region import Placement, Scene, Site, task_sites
 from common.envs.gymnasium import GymnasiumEnvs
@@ -46,9 +44,10 @@ class Stage(NamedTuple):
     """For each object that every scene has, those of the pool that can be it."""
     rounds: int = 1
     """An object that has used up its attempts starts over, on any level, until it has had so many rounds of them."""
-    largest_first: bool = False
-    arrangements: Sequence[Arrangement] = ()
-    """Each episode takes one of these in place of the task's `tight` or `pile`."""
+    is_crowded: bool = False
+    """Whether an earlier try at this scene ran out of room."""
+    arrangements: Sequence[str] = ()
+    """Each episode takes one of these in place of the task's arrangement."""
 
 
 class ClutterEnv(gymnasium.Env):
@@ -74,10 +73,12 @@ class ClutterEnv(gymnasium.Env):
         if objects is None or isinstance(objects, str | Path):
             self.task = self.task.replace(objects=objects)
             objects = load_pool(self.task)
-        self.pool = items_for(self.task, list(objects))
-        self.sites = task_sites(self.task, load_supports(self.task) if supports is None else list(supports))
+        self._arrangement = ARRANGEMENTS[self.task.arrangement]
+        assets = AssetPool(list(objects), load_supports(self.task) if supports is None else list(supports))
+        self.pool, prepared_supports = self._arrangement.prepare(assets, self.task)
+        self.sites = task_sites(self.task, prepared_supports)
         self.render_mode, self._world = render_mode, world or new_world(self.task)
-        self.action_space = spaces.Box(0, 1, (ARRANGING_ACTION_SIZE if self.task.is_arranged else ACTION_SIZE,))
+        self.action_space = spaces.Box(0, 1, (self._arrangement.action_size,))
         self.configure(Stage())
 
     def configure(self, stage: Stage) -> None:
@@ -85,7 +86,7 @@ class ClutterEnv(gymnasium.Env):
         self.stage, self._episodes = stage, 0
         self._pool, self._sites = stage.pool or self.pool, stage.sites or self.sites
         self._has_walls = any(len(level.obstacles) for site in self._sites for level in site.support.levels)
-        shapes = self._new_observer().shapes
+        shapes = self._arrangement(1, self.np_random).observer(self.task, self._config, self._has_walls).shapes
         self.observation_space = spaces.Dict({name: spaces.Box(-np.inf, np.inf, shapes[name]) for name in shapes})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Arrays, dict[str, Any]]:
@@ -103,11 +104,13 @@ class ClutterEnv(gymnasium.Env):
             )
         self._episodes += 1
         count = min(self.stage.num_objects or task.num_objects, task.num_objects)
+        mixed = self.stage.arrangements
+        self._rules = (ARRANGEMENTS[mixed[rng.integers(len(mixed))]] if mixed else self._arrangement)(count, rng)
         self._order = self._draw_objects(count)
-        self._rules = self._new_rules(count)
         self._site_index = int(self._sites_in_use[rng.integers(len(self._sites_in_use))])
         self._site = self._sites[self._site_index].changed(rng)
-        self.scene, self._observer = Scene(self._site.support, []), self._new_observer()
+        self.scene = Scene(self._site.support, [])
+        self._observer = self._rules.observer(task, self._config, self._has_walls)
         self._circles: list[tuple[np.ndarray, float]] = []
         self._record = {
             "items": np.full(task.num_objects, -1),
@@ -121,8 +124,7 @@ class ClutterEnv(gymnasium.Env):
     def step(self, action: np.ndarray) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, float)
         if action.shape != self.action_space.shape or not np.isfinite(action).all():
-            size = "five" if self.task.is_arranged else "four"
-            raise UserError(f"{action} is not an action; give {size} numbers from 0 to 1")
+            raise UserError(f"{action} is not an action; give {self._arrangement.action_size} numbers from 0 to 1")
         config, stage, count, item = self._config, self.stage, len(self.scene.placed), self._current.item
         action = action.clip(0, 1)
         release, attempt = self._attempt(item, action)
@@ -163,19 +165,6 @@ class ClutterEnv(gymnasium.Env):
     def close(self) -> None:
         self._world.close()
 
-    def _new_rules(self, count: int) -> Spreading:
-        if not self.task.is_arranged:
-            return Spreading(count)
-        choices = self.stage.arrangements or [self.task.arrangement]
-        return Arranging(choices[int(self.np_random.integers(len(choices)))], count)
-
-    def _new_observer(self) -> Observer:
-        if self.task.is_arranged:
-            return CandidateObserver(self._config, self.np_random)
-        if self._config.observation == "full":
-            return FullObserver(self.task, self._config)
-        return CompactObserver(self.task, self._config, self._has_walls)
-
     def _draw_objects(self, count: int) -> list[int]:
         """The scene's objects, in the order in which they are placed."""
         rng, at_random = self.np_random, self.task.random_select_placing
@@ -188,9 +177,8 @@ class ClutterEnv(gymnasium.Env):
                 others.remove(index)
         order = [*required, *others][:count]
         order = rng.permutation(order).tolist() if required and at_random else order
-        if self.task.is_arranged and at_random:
-            return [order[rank] for rank in placing_order([self._pool[index] for index in order], rng)]
-        return sorted(order, key=lambda index: -self._pool[index].radius) if self.stage.largest_first else order
+        ranks = self._rules.order([self._pool[index] for index in order], self.stage.is_crowded) if at_random else None
+        return order if ranks is None else [order[rank] for rank in ranks]
 
     def _attempt(self, item: ObjectAsset, action: np.ndarray) -> tuple[Pose, Attempt]:
         """Returns where the item was released, and what became of it."""
@@ -206,7 +194,7 @@ class ClutterEnv(gymnasium.Env):
 
     def _is_stable(self) -> bool:
         """A pile may first shift a little under its own weight, and is then kept as it lies."""
-        scene = self._world.relaxed(self.scene, self.stage.shortcuts)
+        scene = self._world.settled_scene(self.scene, self.stage.shortcuts)
         if scene is None or scene is self.scene:
             return scene is not None
         self.scene = scene
@@ -217,7 +205,7 @@ class ClutterEnv(gymnasium.Env):
         item, *to_come = (self._pool[index] for index in self._order[len(self.scene.placed) :])
         level = self._site.draw_level(item, self.np_random)
         region = self._rules.region(self._site.region(item, self.scene.placed, level), level, item, self.scene.placed)
-        self._current = PlacementStep(self.scene, item, to_come, region, level, self._rules)
+        self._current = PlacementStep(self.scene, item, to_come, region, level)
         self._failures = failures
         self._observer.begin(self._current)
 
@@ -249,7 +237,7 @@ def _take(size: int, count: int | None, at_random: bool, batch: int, rng: np.ran
 
 
 def new_world(task: TaskConfig) -> World:
-    return PileWorld(task) if task.is_arranged else World(task)
+    return ARRANGEMENTS[task.arrangement].world(task)
 
 
 def env_kwargs(config: Config, assets: AssetPool) -> dict[str, Any]:

@@ -9,6 +9,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPECTED = {
     "agent_on_any_env.py": lambda steps: steps > 200,
     "clutter_in_pybullet.py": lambda moved_m: moved_m < 0.005,
+    "clutter_in_rows.py": lambda rows: rows <= 3,
     "own_batched_task.py": lambda success_rate: success_rate > 0.8,
     "stack_push_task.py": lambda on_the_mark: on_the_mark,
     "stack_shipped_policy.py": lambda stacked: stacked,

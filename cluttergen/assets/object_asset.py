@@ -13,8 +13,9 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.sources import FRICTION_TAGS, Friction, box_inertia, convex_hull
+from cluttergen.assets.sources import FRICTION_TAGS, Friction, box_inertia
 from cluttergen.config import Physics
+from common.geometry.convex_decomposition import convex_hull
 from common.geometry.meshes import obj_bytes
 from common.storage.files import cached_files, content_hash
 
@@ -61,9 +62,11 @@ class ObjectAsset:
     origin: dict[str, Any] = dataclasses.field(default_factory=dict)
     """How to read the user's file again, for its textures, which no checkpoint holds. See `ObjectFile.origin`."""
     up_axes: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 3)))
-    """What points up, in the source's frame, on each stable face. Only `tight` and `pile` find them."""
+    """What points up, in the source's frame, on each stable face. Empty until it is prepared for piling."""
     stated_inertia: np.ndarray | None = None
     """See `Source.stated_inertia`."""
+    unpadded: list[int] = dataclasses.field(default_factory=list)
+    """See `Source.unpadded`."""
     is_distractor: bool = False
 
     @property
@@ -108,6 +111,11 @@ class ObjectAsset:
     def radius(self) -> float:
         """The radius about `centre`, as seen from above."""
         return float(np.linalg.norm((np.vstack(self.source_hulls) - self.centre)[:, :2], axis=1).max())
+
+    @functools.cached_property
+    def reach_m(self) -> float:
+        """The distance from the centre of mass to the farthest corner of the bounding box."""
+        return float(np.linalg.norm(np.abs(self.bounds).max(0)))
 
     @property
     def inertia(self) -> np.ndarray:

@@ -80,7 +80,8 @@ class ObjectFile:
     def origin(self) -> dict[str, Any]:
         """What finds this file again and tells whether it has changed, as plain data."""
         reading = {"units": self.task.units, "up_axis": self.task.up_axis}
-        return {"path": str(self.path.absolute()), "fingerprint": self.fingerprint(), **reading}
+        textures = content_hash(*Urdf(self.path).textures()) if self.is_urdf else ""
+        return {"path": str(self.path.absolute()), "fingerprint": self.fingerprint(), "textures": textures, **reading}
 
     def read(self, as_support: bool = False, joints: dict[str, float] | None = None) -> Source:
         if not self.is_urdf:

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.piling.preparation import for_piling
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.supports import Support, load_supports
 from cluttergen.config import TaskConfig
@@ -18,7 +17,7 @@ class AssetPool(NamedTuple):
     @classmethod
     def load(cls, task: TaskConfig) -> "AssetPool":
         supports = load_supports(task)
-        return cls(load_pool(task), supports).for_task(task)
+        return cls(load_pool(task), supports)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -36,11 +35,3 @@ class AssetPool(NamedTuple):
 
     def to_state(self) -> dict[str, Any]:
         return {"pool": [item.to_state() for item in self.pool], "supports": [s.to_state() for s in self.supports]}
-
-    def for_task(self, task: TaskConfig) -> "AssetPool":
-        return self._replace(pool=items_for(task, self.pool))
-
-
-def items_for(task: TaskConfig, pool: list[ObjectAsset]) -> list[ObjectAsset]:
-    """The items as the task's arrangement and physics need them."""
-    return for_piling(pool) if task.is_arranged else [item.for_physics(task.physics) for item in pool]

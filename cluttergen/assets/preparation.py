@@ -13,15 +13,16 @@ from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable
 from cluttergen.assets.resting import find_rest
 from cluttergen.assets.simplification import foot_points, hull_vertices, simplified_hull, surface_points
-from cluttergen.assets.sources import Source, convex_hull
+from cluttergen.assets.sources import Source
 from cluttergen.assets.urdf_check import has_plain_paths, loads_alike
 from cluttergen.config import PROJECT, TaskConfig
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError, notice
+from common.geometry.convex_decomposition import convex_hull
 from common.geometry.meshes import decimate, join, obj_bytes
 from common.storage.files import cache_folder, content_hash
 
-_VERSION = b"7"
+_VERSION = b"9"
 """Part of the cache's keys. Raise it when preparation changes."""
 _NOTABLE_TILT = math.radians(20)
 _VISUAL_TRIANGLES = 1500
@@ -73,6 +74,7 @@ def prepare(
         is_steady=is_steady,
         frictions=source.frictions if any(source.frictions) else [],
         stated_inertia=source.stated_inertia,
+        unpadded=source.unpadded,
     )
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import trimesh
-from scipy.spatial import ConvexHull, QhullError
+from scipy.optimize import linprog
+from scipy.spatial import ConvexHull, HalfspaceIntersection, QhullError
 
-from cluttergen.assets.sources import convex_hull
+from common.geometry.convex_decomposition import convex_hull
 
 _FLATTENED_M = 0.0015
 _HULL_VERTICES, _BASE_VERTICES = 128, 12
@@ -50,6 +51,16 @@ def thinned_hull(vertices: np.ndarray) -> np.ndarray:
     """A few of the hull's vertices, beyond which the others stick out by a third of a millimetre."""
     vertices = np.array(convex_hull(vertices).vertices)
     return vertices[_outermost(vertices, [], _HULL_VERTICES, _HULL_ERROR_M / 3)]
+
+
+def inset_hull(vertices: np.ndarray, depth_m: float) -> np.ndarray:
+    """The hull with each face moved inwards by `depth_m`, or by less if it is too thin for that."""
+    planes = np.unique(ConvexHull(1000 * vertices).equations.round(9), axis=0)
+    # The largest ball in the hull, in millimetres.
+    *centre, radius = linprog([0, 0, 0, -1], np.insert(planes[:, :3], 3, 1, 1), -planes[:, 3], bounds=(None, None)).x
+    planes[:, 3] += min(1000 * depth_m, 0.9 * radius)
+    corners = HalfspaceIntersection(planes, np.array(centre), qhull_options="QJ").intersections
+    return np.array(convex_hull(np.unique(corners.round(3), axis=0) / 1000).vertices)
 
 
 def _outermost(points: np.ndarray, kept: list[int], count: int, error: float = 1e-5) -> list[int]:

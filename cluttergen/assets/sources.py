@@ -8,6 +8,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from common.errors import UserError
+from common.geometry.convex_decomposition import convex_hull
 from common.geometry.meshes import Model, join
 from common.geometry.urdf import Urdf
 
@@ -38,6 +39,8 @@ class Source:
     """One for each piece, or none."""
     stated_inertia: np.ndarray | None = None
     """[3, 3] about the centre of mass, in the source's axes. None if the file states none that a body could have."""
+    unpadded: list[int] = field(default_factory=list)
+    """The pieces that are boxes, spheres or capsules in the file. PyBullet pads all other shapes by a margin."""
 
     @property
     def visual(self) -> trimesh.Trimesh:
@@ -50,14 +53,6 @@ def solid(pieces: list[trimesh.Trimesh], colour: tuple[float, ...] | None = None
     return Source(pieces, look or Model(pieces), _DENSITY_KG_M3 * hull.volume, hull.center_mass, colour)
 
 
-def convex_hull(vertices: np.ndarray) -> trimesh.Trimesh:
-    """The hull, given a hair of thickness if the vertices lie in a plane."""
-    if np.linalg.matrix_rank(vertices - vertices.mean(0), tol=1e-6) < 3:
-        vertices = (vertices[:, None] + 1e-4 * np.vstack([np.eye(3), -np.eye(3)])).reshape(-1, 3)
-    # trimesh drops faces below a fixed area, which in metres are many of a scan's.
-    return trimesh.convex.convex_hull(1000 * vertices).apply_scale(0.001)
-
-
 def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) -> Source:
     """Join a URDF's links into one body. `joints` are as in a scene file, and by default at their lower limits."""
     joints, travel = joint_positions(urdf, scale, {}) if joints is None else joints, _travels(urdf, scale)
@@ -65,10 +60,13 @@ def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) 
     poses = {link: np.diag([scale] * 3 + [1]) @ pose for link, pose in urdf.poses(positions).items()}
     contacts = {tag: urdf.contacts(tag) for tag in FRICTION_TAGS}
     pieces, frictions, visuals, masses, centres, inertias = [], [], [], [], [], []
-    stated = _stated_inertias(urdf)
+    stated, unpadded = _stated_inertias(urdf), list[int]()
     colour_areas: Counter[tuple[float, ...]] = Counter()
     for link, pose in poses.items():
-        shapes = [shape for geometry in urdf.geometries(link, "collision") for shape in geometry.model.shapes()]
+        shapes = list[trimesh.Trimesh]()
+        for element, geometry in zip(urdf.links[link].collisions, urdf.geometries(link, "collision"), strict=True):
+            unpadded += [len(pieces) + len(shapes)] * (element.name in ("box", "sphere", "capsule"))
+            shapes += geometry.model.shapes()
         pieces += [shape.apply_transform(pose) for shape in shapes]
         frictions += [{tag: values[link] for tag, values in contacts.items() if link in values}] * len(shapes)
         for geometry in urdf.geometries(link, "visual"):
@@ -95,10 +93,8 @@ def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) 
     second_moments = (arms.T * masses) @ arms
     inertia = sum(inertias) + np.trace(second_moments) * np.eye(3) - second_moments
     is_stated = stated and _is_possible(inertia, sum(masses), whole.vertices - centre_of_mass_m)
-    look = Model(visuals or pieces)
-    return Source(
-        pieces, look, sum(masses), centre_of_mass_m, colour, joints, frictions, inertia if is_stated else None
-    )
+    look, inertia = Model(visuals or pieces), inertia if is_stated else None
+    return Source(pieces, look, sum(masses), centre_of_mass_m, colour, joints, frictions, inertia, unpadded)
 
 
 def box_inertia(mass_kg: float, sides_m: np.ndarray) -> np.ndarray:

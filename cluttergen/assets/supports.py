@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import trimesh
 
-from cluttergen.assets.furniture.convex_decomposition import connected_parts, convex_shapes, is_convex
 from cluttergen.assets.furniture.joints import describe_joints, joint_ranges, opened_joints, parse_joints
 from cluttergen.assets.furniture.levels import LEAST_HEADROOM_M, Level, find_levels
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
@@ -19,6 +18,7 @@ from cluttergen.assets.sources import Friction, Source
 from cluttergen.assets.urdf_check import loads_alike
 from cluttergen.config import TaskConfig
 from common.errors import UserError, notice
+from common.geometry.convex_decomposition import FreeSpace, components_of, cut_into_hulls, is_convex
 from common.geometry.meshes import decimate, join
 from common.geometry.urdf import Urdf
 
@@ -27,7 +27,7 @@ SLOT_M = 0.03
 """A narrower gap, as between slats, is part of the support."""
 
 _LEAST_RIM_M = 0.003
-_VISUAL_TRIANGLES = 5000
+_VISUAL_TRIANGLES, _MAX_PIECES = 5000, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ def make_support(
     low, high = join(source.pieces).bounds
     origin, half_extents = np.array([*(low + high)[:2] / 2, low[2]]), (high - low) / 2
     report(0.2, "finding its surfaces")
-    parts = connected_parts([piece.copy().apply_translation(-origin) for piece in source.pieces])
+    parts = components_of([piece.copy().apply_translation(-origin) for piece in source.pieces])
     if not parts:
         raise UserError(f"{name} has no face with any area; export it again")
     found = find_levels(parts, half_extents)
@@ -97,10 +97,15 @@ def make_support(
         raise UserError(f"there is no flat surface {where} {name}; check --up-axis, or try --support-region {other}")
     by_friction = collections.defaultdict(list)
     for part in parts:
-        by_friction[tuple(source.frictions[part.piece].items()) if source.frictions else ()].append(part)
+        by_friction[tuple(source.frictions[part.mesh_index].items()) if source.frictions else ()].append(part)
     hulls, frictions, floors_m = [], list[Friction](), [level.height_m - MARGIN_M for level in levels]
+    free = FreeSpace(np.vstack([part.triangles for part in parts]), floors_m)
     for friction, group in by_friction.items():
-        hulls += convex_shapes(group, floors_m, lambda share: report(0.4 + 0.5 * share, "finding its convex shapes"))
+        hulls += [part.hull for part in group if part.hull is not None]
+        concave = [part.triangles for part in group if part.hull is None]
+        hulls += cut_into_hulls(
+            concave, free, _MAX_PIECES, floors_m, lambda share: report(0.4 + 0.5 * share, "finding its convex shapes")
+        )
         frictions += [dict(friction)] * (len(hulls) - len(frictions))
     visual = decimate(source.visual, _VISUAL_TRIANGLES)
     shape = ObjectAsset(

@@ -13,9 +13,9 @@ from common.errors import UserError
 
 PROJECT = "cluttergen"
 MAX_OBJECTS = 100
+_TASK_FLAGS = ("objects", "units", "num_objects", "arrangement", "table_half_extents", "support", "support_region")
 
 Physics = Literal["prepared", "source"]
-Arrangement = Literal["spread", "tight", "pile"]
 RegionChange = Literal["none", "shift", "turn", "shrink", "grow", "all"]
 
 
@@ -87,12 +87,8 @@ class TaskConfig(Settings):
     """Slow that window down to real time."""
     strict: bool = False
     """Stop at an object or support that cannot be used, instead of naming it and leaving it out."""
-    arrangement: Arrangement = "spread"
-    """Objects stand apart, or against each other, or also on and in each other. The last two keep inside."""
-
-    @property
-    def is_arranged(self) -> bool:
-        return self.arrangement != "spread"
+    arrangement: str = "spread"
+    """spread (apart), tight (against each other), pile (also on and in each other), or your own MODULE:NAME."""
 
     def check(self) -> None:
         if self.max_traj_history_len < self.min_continue_stable_steps:
@@ -191,6 +187,8 @@ class CurriculumConfig(Settings):
 
 @dataclass(frozen=True)
 class Config(TrainConfig):
+    main_flags = (*_TASK_FLAGS, "minutes", "total_timesteps", "run_dir", "seed")
+
     task: TaskConfig = field(default_factory=TaskConfig)
     env: EnvConfig = field(default_factory=EnvConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
@@ -202,8 +200,6 @@ class Config(TrainConfig):
         encoders = [name for name, value in self.network.flat().items() if name.endswith("_encoder") and value]
         if encoders and self.env.observation == "compact":
             raise UserError(f"{flag(encoders[0])} is a part of the paper's networks; add --preset paper")
-        if self.task.is_arranged and self.env.observation == "full":
-            raise UserError("the paper's network chooses no face; drop --preset paper, or --arrangement")
 
 
 @dataclass(frozen=True)
@@ -216,6 +212,8 @@ class BaselineConfig(Settings):
 
 @dataclass(frozen=True)
 class EvaluateConfig(Settings):
+    main_flags = ("checkpoint", "episodes", "policy", *_TASK_FLAGS, "out", "json")
+
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     baseline: BaselineConfig = field(default_factory=BaselineConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
@@ -254,6 +252,8 @@ class JobConfig(Settings):
 
 @dataclass(frozen=True)
 class GenerateConfig(Settings):
+    main_flags = (*_TASK_FLAGS, "count", "out", "formats", "distractors", "seed")
+
     job: JobConfig = field(default_factory=JobConfig)
     baseline: BaselineConfig = field(default_factory=BaselineConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
@@ -308,22 +308,6 @@ PAPER = Config().replace(
     anneal_lr=True,
 )
 
-ARRANGING: dict[str, Any] = {
-    "max_trials": 40,
-    "total_timesteps": 32_000,
-    "use_curriculum": False,
-    "num_envs": 32,
-    "gamma": 0.5,
-    "gae_lambda": 0.3,
-    "reward_scale": 0.005,
-    "ent_coef": 0.02,
-    "update_epochs": 3,
-    "learning_rate": 2e-3,
-    "eval_episodes": 48,
-    "eval_share": 1.0,
-}
-"""The defaults that go with `tight` and `pile`."""
-
 PRESETS = {"fast": FAST, "paper": PAPER}
 
 
@@ -332,12 +316,3 @@ def split_object_range(least_and_most: Any) -> dict[str, Any]:
     if not isinstance(least_and_most, list | tuple) or len(least_and_most) != 2:
         return {}
     return dict(zip(("min_num_objects", "num_objects"), least_and_most, strict=True))
-
-
-def adapt_defaults(config: Config) -> dict[str, Any]:
-    if config.task.is_arranged:
-        return ARRANGING
-    # Each scan comes to rest only from its own narrow band of heights, which the policy must find and keep to.
-    if config.task.physics == "source" and config.env.observation == "compact":
-        return {"drop_range_m": 0.0025, "ent_coef": 0.005}
-    return {}

@@ -5,7 +5,7 @@ from typing import Any
 
 from cluttergen.config import EvaluateConfig
 from cluttergen.evaluation.episodes import make_envs, play
-from cluttergen.models.placer import Placer
+from cluttergen.evaluation.placer import Placer
 from common.evaluation import Report
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder

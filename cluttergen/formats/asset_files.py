@@ -13,9 +13,9 @@ from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.object_asset import ObjectAsset, contact_xml
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.sources import convex_hull
 from cluttergen.formats.visual_files import detailed_parts, part_files
 from cluttergen.graphics.visual_mesh import WHITE, VisualMesh
+from common.geometry.convex_decomposition import convex_hull
 from common.geometry.meshes import obj_bytes
 
 _URDF = """<robot name="object"><link name="body">{contact}

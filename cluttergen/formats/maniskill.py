@@ -12,11 +12,12 @@ from cluttergen.assets.object_asset import colour_from_name, main_friction
 from cluttergen.assets.physics import DEFAULT_FRICTION
 from cluttergen.assets.poses import AT_ORIGIN
 from cluttergen.assets.simplification import hull_vertices
-from cluttergen.assets.sources import box_inertia, convex_hull, principal_axes
+from cluttergen.assets.sources import box_inertia, principal_axes
 from cluttergen.assets.supports import COLOUR
 from cluttergen.formats.bodies import Body
 from cluttergen.formats.gltf import Node, glb_bytes
 from cluttergen.formats.scene_files import read_scene
+from common.geometry.convex_decomposition import convex_hull
 from common.geometry.meshes import join, obj_bytes
 from common.storage.files import cached_files
 

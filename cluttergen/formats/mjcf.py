@@ -10,9 +10,9 @@ from cluttergen.assets import supports
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.physics import DEFAULT_FRICTION, GRAVITY
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.sources import Friction, convex_hull, principal_axes
-from cluttergen.config import Physics
+from cluttergen.assets.sources import Friction, principal_axes
 from cluttergen.formats.asset_files import AssetFiles, words
+from cluttergen.formats.colliders import Colliders
 from cluttergen.formats.visual_files import detailed_parts, part_files
 from cluttergen.graphics.visual_mesh import VisualMesh, encode
 from cluttergen.task.region import Scene
@@ -22,10 +22,10 @@ _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _VISUAL_ONLY = {"contype": "0", "conaffinity": "0"}
 
 
-def mjcf_files(item: ObjectAsset, look: VisualMesh, physics: Physics) -> dict[str, bytes]:
+def mjcf_files(item: ObjectAsset, visual: VisualMesh, colliders: Colliders) -> dict[str, bytes]:
     """More files for an item's folder. MuJoCo makes one hull of a mesh file, and reads no JPEG."""
-    parts = detailed_parts(item, look)
-    files = {f"{physics}_{index}.obj": obj_bytes([convex_hull(hull)]) for index, hull in enumerate(item.hulls(physics))}
+    parts = detailed_parts(item, visual)
+    files = {f"{colliders.name}_{index}.obj": obj_bytes([hull]) for index, hull in enumerate(colliders.hulls(item))}
     for stem, part in parts.items():
         if part.texture and part.image_format != "png":
             files[f"{stem}.png"] = encode(part.image(), "png")
@@ -35,7 +35,7 @@ def mjcf_files(item: ObjectAsset, look: VisualMesh, physics: Physics) -> dict[st
 def mjcf_bytes(
     title: str,
     scene: Scene,
-    physics: Physics,
+    colliders: Colliders,
     asset_files: dict[ObjectAsset, AssetFiles],
     visual_of: Callable[[ObjectAsset], VisualMesh],
 ) -> bytes:
@@ -48,8 +48,8 @@ def mjcf_bytes(
 
     def add_shapes(body: ElementTree.Element, item: ObjectAsset) -> None:
         shapes = {
-            f"{physics}_{index}": {"group": "3"} | _friction(friction, is_support=body is world)
-            for index, friction in enumerate(item.hull_frictions(physics))
+            f"{colliders.name}_{index}": {"group": "3"} | _friction(friction, is_support=body is world)
+            for index, friction in enumerate(colliders.frictions(item))
         }
         asset, parts = asset_files[item], detailed_parts(item, visual_of(item))
         for stem, part in parts.items():
@@ -77,13 +77,8 @@ def mjcf_bytes(
         body = add(world, "body", {"name": _NOT_XML.sub("\ufffd", f"{index}_{item.name}")} | _placing(pose))
         add(body, "freejoint")
         moments, axes = principal_axes(item.inertia)
-        add(
-            body,
-            "inertial",
-            _placing(Pose((0, 0, 0), tuple(axes))),
-            mass=f"{item.mass_kg:.6g}",
-            diaginertia=words(moments),
-        )
+        frame = _placing(Pose((0, 0, 0), tuple(axes)))
+        add(body, "inertial", frame, mass=f"{item.mass_kg:.6g}", diaginertia=words(moments))
         add_shapes(body, item)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8")

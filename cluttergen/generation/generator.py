@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from cluttergen.config import MAX_OBJECTS, GenerateConfig, JobConfig, split_object_range
+from cluttergen.evaluation.placer import Placer
 from cluttergen.formats.contact_sheet import write_contact_sheet
 from cluttergen.formats.scene_files import SceneReader
 from cluttergen.generation.distractors import load_distractors
 from cluttergen.generation.job_record import JobRecord
 from cluttergen.generation.remote_scenes import make_remotely
 from cluttergen.generation.requirements import required_objects
-from cluttergen.generation.scene_folder import BATCH, Inventory, add_files, locked, scene_path
+from cluttergen.generation.scene_folder import Inventory, add_files, locked, scene_path
 from cluttergen.generation.scene_maker import SceneMaker
 from cluttergen.generation.work_sharing import in_workers
-from cluttergen.models.placer import Placer
 from cluttergen.sim.rendering import render_scene
 from common.errors import UserError
 from common.logs.console import Progress
@@ -51,19 +51,19 @@ def generate(**settings: Any) -> Path:
 
 def _with_distractors(placer: Placer, job: JobConfig) -> Placer:
     task, pool = placer.config.task, placer.assets.pool
-    assets = placer.assets._replace(pool=[*pool, *load_distractors(job, task, pool)]).for_task(task)
+    assets = placer.assets._replace(pool=[*pool, *load_distractors(job, task, pool)])
     config = placer.config.replace(num_objects=task.num_objects + job.distractors)
-    return dataclasses.replace(placer, config=config, assets=assets)
+    return dataclasses.replace(placer, config=config, assets=placer.arrangement.prepare(assets, task))
 
 
 def _fill(out: Path, job: JobConfig, placer: Placer) -> None:
-    task, inventory = placer.config.task, Inventory(job)
+    task, inventory, size = placer.config.task, Inventory(job), placer.arrangement.scenes_per_batch
     record = JobRecord(out, job, task, placer.fingerprint(), placer.assets, has_scenes=not inventory.is_empty)
     placer, asset_files = dataclasses.replace(placer, assets=record.assets), record.asset_files
-    build, batches = functools.partial(SceneMaker, placer, job, asset_files), inventory.missing_batches()
+    build, batches = functools.partial(SceneMaker, placer, job, asset_files), inventory.missing_batches(size)
     first = next(batches, [])
     wanted = usable_cores() if placer.config.workers.num_workers is None else placer.config.workers.num_workers
-    shared_batches = -(-(inventory.missing_count - len(first)) // BATCH)
+    shared_batches = -(-(inventory.missing_count - len(first)) // size)
     num_workers = 0 if task.rendering or job.ray_address else min(wanted, shared_batches)
     with contextlib.ExitStack() as stack:
         ray = job.ray_address and stack.enter_context(ray_cluster(job.ray_address))

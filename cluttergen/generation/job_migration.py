@@ -50,8 +50,8 @@ def _matches_folder(item: ObjectAsset, folder: Path, has_other_hash: bool) -> bo
     visual, stand_in = folder / "visual.obj", folder / "model.urdf"
     if not visual.is_file():
         return False
-    is_decomposed = item.source_urdf is None and (item.can_pile or item.group == "supports")
-    if has_other_hash and not is_decomposed and visual.read_bytes() == obj_bytes([item.visual]):
+    is_reshaped = item.can_pile or (item.group == "supports" and item.source_urdf is None)
+    if has_other_hash and not is_reshaped and visual.read_bytes() == obj_bytes([item.visual]):
         return False
     if stand_in.is_file() and not np.isclose(from_urdf(Urdf(stand_in), 1.0).mass_kg, item.mass_kg):
         return False

@@ -9,9 +9,9 @@ import torch
 
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
+from cluttergen.evaluation.placer import Placer
 from cluttergen.formats.asset_files import AssetFiles
 from cluttergen.generation.scene_maker import SceneMaker
-from cluttergen.models.placer import Placer
 
 _RETRIES = 3
 

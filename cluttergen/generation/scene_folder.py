@@ -15,8 +15,6 @@ from cluttergen.config import JobConfig
 from common.errors import UserError, notice
 from common.storage.files import atomic_write, files_with_suffix, make_folder, remove_partial_files
 
-BATCH = 16
-"""Scenes that are made together, so that the network runs once for all of them."""
 SUFFIXES = {"json": ".json", "glb": ".glb", "ply": ".ply", "mjcf": ".xml", "usd": ".usd"}
 SCENE_FILE = re.compile(r"scene_(\d{6}|[1-9]\d{6,})(\.json|\.glb|\.ply|\.xml|\.usd)")
 
@@ -64,9 +62,9 @@ class Inventory:
         }
         """For the scenes that are there."""
 
-    def missing_batches(self) -> Iterator[list[int]]:
-        for first in range(0, self._count, BATCH):
-            if batch := [index for index in range(first, min(first + BATCH, self._count)) if index not in self._made]:
+    def missing_batches(self, size: int) -> Iterator[list[int]]:
+        for first in range(0, self._count, size):
+            if batch := [index for index in range(first, min(first + size, self._count)) if index not in self._made]:
                 yield batch
 
 

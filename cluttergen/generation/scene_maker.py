@@ -10,12 +10,12 @@ import numpy as np
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import JobConfig
 from cluttergen.env import ClutterEnv, Stage, envs_in, new_world
+from cluttergen.evaluation.placer import Placer
 from cluttergen.formats.asset_files import AssetFiles
 from cluttergen.formats.exports import Exporter
 from cluttergen.formats.scene_files import SceneReader, scene_bytes
 from cluttergen.generation.requirements import required_objects
-from cluttergen.generation.scene_folder import BATCH, SUFFIXES, add_files, scene_path
-from cluttergen.models.placer import Placer
+from cluttergen.generation.scene_folder import SUFFIXES, add_files, scene_path
 from cluttergen.task.observations import Arrays
 from cluttergen.task.region import Scene
 from common.envs.base import stack_arrays
@@ -38,7 +38,7 @@ class SceneMaker:
         self._task, self._world = placer.config.task, new_world(placer.config.task)
         self._out, self.reader = Path(job.out), SceneReader(placer.assets.supports, asset_files)
         self.exporter = Exporter(self._task.physics, asset_files)
-        self._envs = envs_in(self._world, placer.config, placer.assets, BATCH)
+        self._envs = envs_in(self._world, placer.config, placer.assets, placer.arrangement.scenes_per_batch)
         pool = placer.assets.pool
         labelled = [item for item in pool if not item.is_distractor]
         self._required = required_objects(job.require, labelled, self._task.num_objects)
@@ -75,13 +75,14 @@ class SceneMaker:
 
     def make(self, indices: list[int], on_trial: bool = False) -> dict[int, Scene]:
         """Stable scenes for some numbers of one batch. The whole batch is played, whichever of it is wanted."""
-        first, started = indices[0] - indices[0] % BATCH, time.monotonic()
+        size = len(self._envs)
+        first, started = indices[0] - indices[0] % size, time.monotonic()
         # A world remembers old contacts, which would tie a batch to those before it.
-        self._world.empty()
+        self._world.clear()
         envs = dict(enumerate(self._envs, first))
         playing = {index: self._begin(env, index) for index, env in envs.items()}
         failures, effort = collections.Counter[str](), 0
-        with seeded_sampling(derive_seed(Stream.GENERATION, self._job.seed, first, BATCH)):
+        with seeded_sampling(derive_seed(Stream.GENERATION, self._job.seed, first, size)):
             while playing.keys() & indices:
                 actions = self._placer.act(stack_arrays(list(playing.values()))).numpy()
                 for index, action in zip(list(playing), actions, strict=True):
@@ -96,12 +97,12 @@ class SceneMaker:
                         ] += 1
                         effort += 1 if info["calm"] or env.stage.rounds == 1 else _ROUNDS_WEIGHT
                         if not info["calm"]:
-                            env.stage = env.stage._replace(
-                                rounds=_ROUNDS, largest_first=self._task.random_select_placing
-                            )
+                            env.stage = env.stage._replace(rounds=_ROUNDS, is_crowded=True)
                         playing[index] = env.reset()[0]
-                failing_trial = on_trial and len(playing) == BATCH
-                is_late = failing_trial and failures.total() >= 2 * BATCH and time.monotonic() - started > _TRIAL_S
+                failing_trial = on_trial and len(playing) == size
+                is_late = (
+                    failing_trial and failures.total() >= max(2 * size, 8) and time.monotonic() - started > _TRIAL_S
+                )
                 if is_late or effort >= (_TRIAL_EPISODES if failing_trial else _HOPELESS_EPISODES):
                     raise self._refusal(failures, min(envs[index].stage.num_objects or 0 for index in playing))
         return {index: envs[index].scene for index in indices}

@@ -1,19 +1,17 @@
 """Ways to place objects that need no training. Each maps a batch of observations to actions."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from cluttergen.task.candidates import FAILURES
-from cluttergen.task.observations import OBJECT_RADIUS, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
+from cluttergen.task.observations import ACTION_SIZE, OBJECT_RADIUS, OBSTACLE, REGION_HALF_EXTENTS, RESTING_ACTION
 from common.envs.base import Observation
 
 _CANDIDATES = 128
 
 
-def random(obs: Observation) -> Tensor:
-    return torch.rand(len(obs["context"]), 4)
+def random(obs: Observation, action_size: int = ACTION_SIZE) -> Tensor:
+    return torch.rand(len(obs["context"]), action_size)
 
 
 def rejection_sampling(obs: Observation) -> Tensor:
@@ -35,21 +33,6 @@ def free_spot(obs: Observation) -> Tensor:
     return actions
 
 
-def random_arrangement(obs: Observation) -> Tensor:
-    return torch.rand_like(obs["anchors"][:, 0])
-
-
-def rejection_sampled_arrangement(obs: Observation) -> Tensor:
+def next_uniform_candidate(obs: Observation) -> Tensor:
     """Any place, yaw and stable face, at the height at which the object lands there. No draw is tried twice."""
     return obs["anchors"][torch.arange(len(obs["anchors"])), obs["context"][:, FAILURES].long()]
-
-
-BASELINES: dict[str, Callable[[Observation], Tensor]] = {
-    "random": random,
-    "rrs": rejection_sampling,
-    "free_spot": free_spot,
-}
-ARRANGING_BASELINES: dict[str, Callable[[Observation], Tensor]] = {
-    "random": random_arrangement,
-    "rrs": rejection_sampled_arrangement,
-}

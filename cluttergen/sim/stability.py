@@ -1,59 +1,85 @@
-"""Check that a whole scene is stable."""
+"""Checking that a whole scene is stable."""
+
+import functools
+from typing import NamedTuple
 
 import numpy as np
-import pybullet
 
-from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_WAIT_S, any_overlap, clear, run_for
-from cluttergen.assets.poses import Pose
-from cluttergen.assets.supports import Support
-from cluttergen.config import Physics
-from cluttergen.task.region import Scene
-from common.sim.bullet import Client
+from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_WAIT_S, any_overlap, run_for
+from cluttergen.config import TaskConfig
+from cluttergen.sim.bodies import Bodies
+from cluttergen.task.region import Placement, Scene
 
 _CHECKS = 20
-_STILL_M = 5e-5
-"""Motion between two checks that counts as still. At this speed a point drifts by a fifth of the limit in all."""
+_STILL_M = 0.001
+"""A scene is still if, at its present speed, no point would move so far in the rest of the wait."""
+_COLLAPSED_M = 0.08
+
+
+class StabilityRule(NamedTuple):
+    """With every object free, nothing may overlap by more than 3 mm or move by `max_drift_m` in 2 s."""
+
+    max_drift_m: float = STABLE_DRIFT_M
+    rounds: int = 1
+    """A scene that moves is checked again as it came to lie, until it has had so many checks."""
+    from_sources: bool = False
+    """Load the user's own URDFs, with their joints, wherever the scene file will name those."""
 
 
 class StabilityChecker:
-    def __init__(self, physics: Physics) -> None:
-        self._physics = physics
-        self._client: Client | None = None
-        """Connected at the first check, since a world takes memory and most training makes none."""
+    def __init__(self, task: TaskConfig, rule: StabilityRule) -> None:
+        self._task, self._rule = task.replace(rendering=False), rule
 
-    def is_stable(self, scene: Scene, stop_when_still: bool = False) -> bool:
-        """In a fresh world with every object free, nothing overlaps by more than 3 mm or moves 5 mm in 2 s."""
-        client = self._client = self._client or Client(pybullet)
-        clear(client)
-        support = add_support(client, scene.support)
-        bodies = [client.loadURDF(str(item.urdf(self._physics)), *pose) for item, pose in scene.placed]
-        if any_overlap(client, [support, *bodies]):
-            return False
-
-        def outlines() -> np.ndarray:
-            """An object that turns on the spot has moved too."""
-            poses = [Pose(*client.getBasePositionAndOrientation(body)) for body in bodies]
-            return np.vstack(
-                [pose.apply(item.points[:16]) for pose, (item, _) in zip(poses, scene.placed, strict=True)]
-            )
-
-        start = now = outlines()
-        for check in range(_CHECKS):
-            run_for(client, STABLE_WAIT_S / _CHECKS)
-            before, now = now, outlines()
-            if np.linalg.norm(now - start, axis=1).max() > STABLE_DRIFT_M:
-                return False
-            if stop_when_still and check > 0 and np.abs(now - before).max() < _STILL_M:
-                break
-        return True
+    def settled_scene(self, scene: Scene, stop_when_still: bool = False) -> Scene | None:
+        """The scene if it is stable, or as it has come to lie if that is, or else None."""
+        for _ in range(self._rule.rounds):
+            support, *bodies = self._load(scene)
+            if any_overlap(self._bodies.client, [support, *bodies]):
+                return None
+            drift_m = self._drift_m(bodies, scene, stop_when_still)
+            if drift_m > _COLLAPSED_M:
+                return None
+            if drift_m <= self._rule.max_drift_m:
+                return scene
+            items = [item for item, _ in scene.placed]
+            scene = scene._replace(placed=list(map(Placement, items, map(self._bodies.pose, bodies))))
+        return None
 
     def close(self) -> None:
-        if self._client is not None:
-            self._client.close()
+        """Forget the bodies. The next check loads them again."""
+        if (bodies := vars(self).pop("_bodies", None)) is not None:
+            bodies.client.close()
 
+    @functools.cached_property
+    def _bodies(self) -> Bodies:
+        """Connected at the first check, since a world takes memory and most training makes none."""
+        return Bodies(self._task, self._rule.from_sources)
 
-def add_support(client: Client, support: Support) -> int:
-    if support.shape is not None:
-        return client.loadURDF(str(support.shape.urdf("source")))
-    shape = client.createCollisionShape(pybullet.GEOM_BOX, halfExtents=support.half_extents)
-    return client.createMultiBody(0, shape, basePosition=(0, 0, support.half_extents[2]))
+    def _load(self, scene: Scene) -> list[int]:
+        """As in a fresh world: parked bodies lose their contacts. Loading a scan again would take 60 ms."""
+        self._bodies.arrange(scene.support, [])
+        self._bodies.client.performCollisionDetection()
+        bodies = self._bodies.arrange(scene.support, scene.placed)
+        self._bodies.set_free(set(bodies[1:]))
+        return bodies
+
+    def _drift_m(self, bodies: list[int], scene: Scene, stop_when_still: bool) -> float:
+        """The farthest that any point gets from where it began."""
+        client, drift_m = self._bodies.client, 0.0
+
+        def points() -> np.ndarray:
+            rows = []
+            for body, (item, _) in zip(bodies, scene.placed, strict=True):
+                links = client.getLinkStates(body, range(client.getNumJoints(body))) if item.joints else ()
+                rows += [self._bodies.pose(body).apply(item.points[:16]), *(link[0] for link in links or ())]
+            return np.vstack(rows)
+
+        start = now = points()
+        for check in range(1, _CHECKS + 1):
+            run_for(client, STABLE_WAIT_S / _CHECKS)
+            before, now = now, points()
+            drift_m = max(drift_m, float(np.linalg.norm(now - start, axis=1).max()))
+            is_still = check > 1 and np.abs(now - before).max() * (_CHECKS - check) < _STILL_M
+            if drift_m > _COLLAPSED_M or (stop_when_still and is_still):
+                break
+        return drift_m

@@ -1,6 +1,5 @@
 """PyBullet: releasing an object among those that are placed."""
 
-import math
 import operator
 import time
 
@@ -8,60 +7,54 @@ import numpy as np
 import pybullet
 
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.physics import RATE_HZ, clear
-from cluttergen.assets.poses import AT_ORIGIN, Pose
-from cluttergen.assets.supports import Support
+from cluttergen.assets.physics import RATE_HZ
+from cluttergen.assets.poses import Pose
 from cluttergen.config import TaskConfig
-from cluttergen.sim.stability import StabilityChecker, add_support
+from cluttergen.sim.bodies import Bodies
+from cluttergen.sim.stability import StabilityChecker, StabilityRule
 from cluttergen.sim.support_contact import is_supported
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.region import Placement, Scene
-from common.sim.bullet import Client
 
 _RELEASE_OVERLAP_M = 0.001
 """With prepared physics, a release pose that overlaps anything by more than this fails without being simulated."""
-_MAX_BODIES = 64
-"""Every body slows each step a little, and removing one leaks memory, so a world that outgrows this starts afresh."""
 
 
 class World:
-    """One simulation, which any number of envs can take turns in. Each body is loaded once and then moved."""
+    """One simulation, which any number of envs can take turns in. It settles an object by the paper's rule."""
+
+    stability_rule = StabilityRule()
 
     def __init__(self, task: TaskConfig) -> None:
-        self._task, self._client = task, Client(pybullet, "--rendering" if task.rendering else None)
-        self.stability = StabilityChecker(task.physics)
-        self.empty()
+        self._task, self._bodies = task, Bodies(task)
+        self._client, self._stability = self._bodies.client, StabilityChecker(task, self.stability_rule)
 
     def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         """Release `item` in the scene, whose objects are back at their poses for the next attempt."""
-        support, *others, body = self._arrange(scene.support, [*scene.placed, Placement(item, pose)])
-        if self._task.physics == "prepared" and any(
-            self._client.getClosestPoints(body, other, -_RELEASE_OVERLAP_M) for other in (*others, support)
-        ):
+        support, *others, body = self._bodies.arrange(scene.support, [*scene.placed, Placement(item, pose)])
+        if self._task.physics == "prepared" and self._overlaps(body, [*others, support], _RELEASE_OVERLAP_M):
             return Attempt(False, pose, 0, 0.0)
-        self._set_free({body} if self._task.physics == "prepared" else {body, *others})
+        self._bodies.set_free({body} if self._task.physics == "prepared" else {body, *others})
         attempt = self._settle(body, tracked)
         if attempt.settled and self._task.physics == "prepared":
-            self._park(body)
+            self._bodies.park(body)
             return attempt._replace(settled=is_supported(self._client, item.feet, attempt.pose))
         return attempt
 
-    def relaxed(self, scene: Scene, shortcuts: bool) -> Scene | None:
+    def settled_scene(self, scene: Scene, stop_when_still: bool = False) -> Scene | None:
         """A whole scene as it is to be kept, or None if it is not stable."""
-        return scene if self.stability.is_stable(scene, shortcuts) else None
+        return self._stability.settled_scene(scene, stop_when_still)
 
-    def empty(self) -> None:
-        clear(self._client)
-        self._bodies: dict[tuple[ObjectAsset, int], int] = {}
-        self._supports: dict[Support, int] = {}
-        self._masses: dict[int, float] = {}
-        self._poses: dict[int, Pose] = {}
-        """The poses of the bodies that are not parked out of the way."""
-        self._free: set[int] = set()
+    def clear(self) -> None:
+        self._bodies.clear()
+        self._stability.close()
 
     def close(self) -> None:
         self._client.close()
-        self.stability.close()
+        self._stability.close()
+
+    def _overlaps(self, body: int, others: list[int], depth_m: float) -> bool:
+        return any(self._client.getClosestPoints(body, other, -depth_m) for other in others)
 
     def _settle(self, body: int, tracked: bool) -> Attempt:
         """Step until the body has been settled for long enough. Untracked, stop when it no longer can be in time."""
@@ -86,51 +79,7 @@ class World:
                 track.append(position + quaternion + now)
             if task.rendering and task.realtime:
                 time.sleep(1 / RATE_HZ)
-        pose = Pose(*self._client.getBasePositionAndOrientation(body))
+        pose = self._bodies.pose(body)
         return Attempt(
             streak == needed and steps <= deadline, pose, steps, motion, np.array(track) if tracked else None
         )
-
-    def _arrange(self, support: Support, placements: list[Placement]) -> list[int]:
-        """Put the support in place and a body at each placement, at rest, and park all others."""
-        if len(self._bodies) > max(_MAX_BODIES, 2 * self._task.num_objects):
-            self.empty()
-        support_pose = AT_ORIGIN if support.shape else AT_ORIGIN._replace(position=(0, 0, support.half_extents[2]))
-        poses, items = {self._support(support): support_pose}, [item for item, _ in placements]
-        for index, (item, pose) in enumerate(placements):
-            poses[self._body(item, items[:index].count(item))] = pose
-        for body in self._poses.keys() - poses.keys():
-            self._park(body)
-        for body, pose in poses.items():
-            if body in self._free or self._poses.get(body) != pose:
-                self._client.resetBasePositionAndOrientation(body, *pose)
-        self._poses = poses
-        return list(poses)
-
-    def _park(self, body: int) -> None:
-        self._client.resetBasePositionAndOrientation(body, (10.0 * body, 0, -1000), (0, 0, 0, 1))
-        del self._poses[body]
-
-    def _support(self, support: Support) -> int:
-        if support not in self._supports:
-            self._supports[support] = add_support(self._client, support)
-            distance_m, top_m = 2 * math.hypot(*support.half_extents[:2]), support.levels[-1].height_m
-            self._client.resetDebugVisualizerCamera(distance_m, 60, -40, (0, 0, top_m))
-        return self._supports[support]
-
-    def _body(self, item: ObjectAsset, copy: int) -> int:
-        if (item, copy) not in self._bodies:
-            body = self._bodies[item, copy] = self._load(item)
-            self._masses[body] = self._client.getDynamicsInfo(body, -1)[0]
-            self._free.add(body)
-        return self._bodies[item, copy]
-
-    def _load(self, item: ObjectAsset) -> int:
-        body = self._client.loadURDF(str(item.urdf(self._task.physics)))
-        self._client.changeVisualShape(body, -1, rgbaColor=(*item.colour, 1))
-        return body
-
-    def _set_free(self, bodies: set[int]) -> None:
-        for body in self._free ^ bodies:
-            self._client.changeDynamics(body, -1, mass=self._masses[body] if body in bodies else 0)
-        self._free = bodies

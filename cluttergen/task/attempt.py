@@ -17,4 +17,4 @@ class Attempt(NamedTuple):
     track: np.ndarray | None = None
     """[steps, 13]: position, quaternion, and linear and angular velocity, if they were asked for."""
     touches: bool = False
-    """Whether it ended against another object. Only `tight` and `pile` look."""
+    """Whether it ended against another object. Only a `ContactWorld` finds that out."""

@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,15 @@ from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.poses import Pose
 from cluttergen.config import EnvConfig
 from cluttergen.task import heightmap
-from cluttergen.task.arrangements import ARRANGING_ACTION_SIZE, RAISED_M, UPRIGHT, Arranging
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.heightmap import Face, Heightmap, faces_of
 from cluttergen.task.observations import Arrays, PlacementStep
 from cluttergen.task.region import turn
 
+ACTION_SIZE = 5
+RAISED_M = 0.005
+"""An object that is so far above the support rests on or in another."""
+UPRIGHT = math.cos(math.radians(30))
 UNIFORM = 8
 """The first so many candidates are drawn uniformly, and all are drawn again after so many failures."""
 CANDIDATES, FEATURES, CONTEXT_SIZE = 64, 31, 16
@@ -25,6 +29,13 @@ HALF_EXTENTS, FAILURES = slice(0, 3), 3
 _DRAWS_BESIDE, _DRAWS_ABOVE = 40, 72
 _HISTORY_FEATURES = 6
 _SCALE_M = 0.1
+
+
+class Mix(NamedTuple):
+    """Shares or numbers of a scene's objects."""
+
+    raised: float
+    tipped: float
 
 
 class Failure(NamedTuple):
@@ -44,18 +55,21 @@ class CandidateObserver:
 
     needs_tracks = False
 
-    def __init__(self, config: EnvConfig, rng: np.random.Generator) -> None:
+    def __init__(
+        self, config: EnvConfig, rng: np.random.Generator, can_stack: bool, lacking: Callable[[], Mix]
+    ) -> None:
+        """`lacking` gives the numbers of objects that the scene still needs."""
+        self._can_stack, self._lacking = can_stack, lacking
         self._rng, self._maps = rng, dict[int, Heightmap]()
         self._failures = collections.deque[Failure](maxlen=config.remembered_attempts)
         self.shapes: dict[str, tuple[int, ...]] = {
-            "anchors": (CANDIDATES, ARRANGING_ACTION_SIZE),
+            "anchors": (CANDIDATES, ACTION_SIZE),
             "candidates": (CANDIDATES, FEATURES),
             "context": (CONTEXT_SIZE,),
         }
 
     def begin(self, now: PlacementStep) -> None:
-        assert isinstance(now.rules, Arranging)
-        self._now, self._arranging, support = now, now.rules, now.scene.support
+        self._now, support = now, now.scene.support
         index = next(index for index, level in enumerate(support.levels) if level is now.level)
         self._map = self._maps[index] = self._maps.get(index) or Heightmap(support, index)
         self._map.update(now.scene.placed)
@@ -71,14 +85,14 @@ class CandidateObserver:
 
     def observe(self) -> Arrays:
         now, face = self._now, faces_of(self._now.item)[0]
-        lacking, left = self._arranging.lacking, len(now.to_come) + 1
+        lacking, left = self._lacking(), len(now.to_come) + 1
         free_m2 = 4 * now.region.half_extents[:2].prod() - _area_m2([item for item, _ in now.scene.placed])
         context = [
             *now.region.half_extents,
             self._tried if self._failures.maxlen else 0,
             *(lack > 0.5 for lack in lacking),
             *(np.clip(lack / left, -1, 1) for lack in lacking),
-            self._arranging.can_stack,
+            self._can_stack,
             not self._map.members,
             min(left, 20) / 10,
             math.tanh(_area_m2([now.item, *now.to_come]) / max(free_m2, 1e-3)),
@@ -131,7 +145,7 @@ class CandidateObserver:
             near = centres[rng.integers(len(others), size=count - UNIFORM)]
             spread_m = 0.6 * near[:, 2:] * rng.random((len(near), 1))
             spots[UNIFORM:, :2] = near[:, :2] + spread_m * rng.normal(size=(len(near), 2))
-            beside = _DRAWS_BESIDE if self._arranging.can_stack else len(near)
+            beside = _DRAWS_BESIDE if self._can_stack else len(near)
             headings[-beside:] = rng.uniform(0, 2 * math.pi, beside)
         return chosen, spots, headings
 

@@ -10,11 +10,11 @@ import trimesh
 from scipy import ndimage
 
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.piling.stable_poses import tipping_angle
 from cluttergen.assets.poses import tilt_of
-from cluttergen.assets.sources import convex_hull
+from cluttergen.assets.resting import tipping_angle
 from cluttergen.assets.supports import SLOT_M, Support
 from cluttergen.task.region import Placement
+from common.geometry.convex_decomposition import convex_hull
 from common.geometry.meshes import join
 
 TOLERANCES_M = (0.002, 0.006, 0.015)

@@ -14,7 +14,6 @@ from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.supports import Support
 from cluttergen.config import EnvConfig, TaskConfig
-from cluttergen.task.arrangements import Spreading
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.region import Region, Scene, turn
 
@@ -44,7 +43,6 @@ class PlacementStep(NamedTuple):
     to_come: list[ObjectAsset]
     region: Region
     level: Level
-    rules: Spreading
 
 
 class Observer(Protocol):

@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 
+from cluttergen.arrangements import ARRANGEMENTS
 from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PROJECT, Config
 from cluttergen.env import Stage, build_envs
 from cluttergen.evaluation.episodes import make_envs, play
-from cluttergen.models.candidate_policy import CandidatePolicy
-from cluttergen.models.factory import build_model
-from cluttergen.models.grid_policy import GridPolicy
 from cluttergen.models.paper_policy import PaperPolicy
+from cluttergen.policy import build_model
 from cluttergen.training.curriculum import Curriculum
 from cluttergen.training.pretraining import pretrain
 from cluttergen.training.variety import varied_stage
@@ -38,8 +37,11 @@ _AXES = ("x", "y", "z", "yaw", "face")
 
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
+    config = config.replace(arrangement=ARRANGEMENTS.reference(config.task.arrangement))
+    build_model(config)  # Settings that the arrangement has no network for are refused before a folder is made.
     run = Run(PROJECT, config, launch)
     assets = AssetPool.from_state(run.resumed.policy) if run.resumed else AssetPool.load(config.task)
+    assets = ARRANGEMENTS[config.task.arrangement].prepare(assets, config.task)
     with make_envs(config, assets, config.ppo.num_envs) as env:
         return SceneTrainer(config, assets, env, run).train()
 
@@ -101,8 +103,6 @@ class SceneTrainer(Trainer):
     @torch.no_grad()
     def _beta_figures(self, rollout: Rollout) -> Metrics:
         """Each axis's α, β and entropy on the rollout's last observations, where one Beta makes the action."""
-        if isinstance(self._model, GridPolicy | CandidatePolicy):
-            return {}
         latest = {name: group[-1] for name, group in rollout.obs.items()}
         beta = self._model.distribution(to_device(latest, self._model.device))
         if not isinstance(beta, Beta):

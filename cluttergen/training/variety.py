@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 import trimesh
 
+from cluttergen.arrangements import ARRANGEMENTS
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.piling.preparation import for_piling
+from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.preparation import prepare_all
 from cluttergen.assets.shapes import box, random_shape
 from cluttergen.assets.sources import solid
@@ -19,13 +20,13 @@ _TABLES, _ROUND_TABLES, _BINS, _MOVING_REGIONS = 24, 3, 6, 7
 
 
 def varied_stage(stage: Stage, count: int, task: TaskConfig) -> Stage:
-    """For `tight` or `pile` it has both, and objects of many densities."""
-    pool = varied_pool(count, task.physics)
-    if not task.is_arranged:
-        return stage._replace(pool=pool, sites=varied_sites())
-    masses_kg = [item.mass_kg for item in pool] * np.exp(np.random.default_rng(0).normal(0, 0.8, len(pool)))
-    pool = [dataclasses.replace(item, mass_kg=float(mass)) for item, mass in zip(pool, masses_kg, strict=True)]
-    return stage._replace(pool=for_piling(pool), sites=varied_sites(), arrangements=("tight", "pile"))
+    arrangement, pool = ARRANGEMENTS[task.arrangement], varied_pool(count, task.physics)
+    factors = np.exp(np.random.default_rng(0).normal(0, arrangement.log_density_std, len(pool))).tolist()
+    pool = [
+        dataclasses.replace(item, mass_kg=item.mass_kg * factor) for item, factor in zip(pool, factors, strict=True)
+    ]
+    pool = arrangement.prepare(AssetPool(pool, []), task).pool
+    return stage._replace(pool=pool, sites=varied_sites(), arrangements=arrangement.trained_with)
 
 
 def varied_pool(count: int, physics: Physics) -> list[ObjectAsset]:

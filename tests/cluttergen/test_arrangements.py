@@ -12,15 +12,15 @@ from scipy.spatial import ConvexHull
 from benchmarks import scene_check
 from benchmarks.objects.jointed_objects import write_jointed_objects
 from cluttergen import generate, load_policy, train
-from cluttergen.assets.piling.preparation import for_piling
+from cluttergen.arrangements import Arrangement
+from cluttergen.assets.piling import for_piling
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.preparation import prepare
 from cluttergen.assets.shapes import box, vessel
 from cluttergen.assets.sources import solid
 from cluttergen.assets.supports import Support
 from cluttergen.config import TaskConfig
-from cluttergen.generation import scene_maker
-from cluttergen.sim.piling import PileWorld
+from cluttergen.sim.contact_world import ContactWorld
 from cluttergen.task import heightmap
 from cluttergen.task.region import Placement, Scene
 from common.geometry.meshes import join
@@ -33,7 +33,7 @@ UPRIGHT = (0.0, 0.0, 0.0, 1.0)
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     """A whole batch is played for any one scene of it."""
-    monkeypatch.setattr(scene_maker, "BATCH", 4)
+    monkeypatch.setattr(Arrangement, "scenes_per_batch", 4)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_a_landing_tells_resting_on_from_tipping_off_and_overhanging(items):
 
 
 def test_an_attempt_closes_a_small_gap_and_fails_if_what_is_below_gives_way(items):
-    world, tin = PileWorld(TaskConfig(arrangement="pile")), items["meat_tin"]
+    world, tin = ContactWorld(TaskConfig(arrangement="pile")), items["meat_tin"]
     for gap_m, touches in ((0.012, True), (0.03, False)):
         attempt = world.attempt(Scene(TABLE, [standing(tin)]), *standing(tin, 0.1 + gap_m))
         assert (attempt.settled, attempt.touches) == (True, touches)
@@ -161,5 +161,5 @@ def test_a_trained_policy_plays_its_env_and_serves_no_other_arrangement(tmp_path
 
 def test_mistakes(tmp_path, mistake):
     flags = "--arrangement", "pile", "--policy", "free_spot", "--out", tmp_path / "out"
-    assert "keeps objects apart" in mistake(generate.main, *flags)
+    assert "choose learned, untrained, random, rrs" in mistake(generate.main, *flags)
     assert "chooses no face" in mistake(train.main, "--preset", "paper", "--arrangement", "pile")

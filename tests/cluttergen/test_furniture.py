@@ -8,7 +8,7 @@ import trimesh
 from scipy.spatial import ConvexHull
 
 from benchmarks.scene_check import is_stable
-from cluttergen.assets.furniture import convex_decomposition
+from cluttergen.assets import supports
 from cluttergen.assets.sources import solid
 from cluttergen.assets.supports import Support, load_supports, make_support
 from cluttergen.config import TaskConfig
@@ -19,7 +19,7 @@ from tests.cluttergen.model_files import link, named, robot, write, write_cabine
 
 @pytest.fixture
 def cabinet(tmp_path, monkeypatch):
-    monkeypatch.setattr(convex_decomposition, "_OTHER_SHAPES", 60)
+    monkeypatch.setattr(supports, "_MAX_PIECES", 60)
     return write_cabinet(tmp_path / "dataset/4711")
 
 
@@ -42,7 +42,7 @@ def test_an_opened_cabinet_is_filled_and_keeps_its_name_and_texture(cabinet, tmp
     assert is_stable(path)
     assert is_stable_on_triangles(path, cabinet, scale=0.5, joints={"hinge": 1.57})
     assert not is_stable_on_triangles(path, cabinet, scale=0.49, joints={"hinge": 1.57})
-    body = trimesh.load_scene(path.with_suffix(".glb")).geometry["0_Cabinet_4711"]
+    body = trimesh.load_scene(path.with_suffix(".glb")).geometry["0_Cabinet_4711/0"]
     assert body.bounds[:, 0] == pytest.approx([-0.8, 0.4], abs=0.002)
     assert body.visual.material.baseColorTexture.size == (1, 16)
     assert (out / scene["support"]["source"]).with_name("visual_0.jpg").exists()
@@ -79,7 +79,7 @@ def test_the_shapes_are_few_and_hold_every_triangle():
     points = np.vstack([top.triangles_center, foot.triangles_center, hole]) - shape.centre_of_mass_m
     planes = [ConvexHull(hull).equations for hull in shape.source_hulls]
     outside_m = np.min([(points @ each[:, :3].T + each[:, 3]).max(1) for each in planes], axis=0)
-    assert len(planes) <= 600
+    assert len(planes) <= 400
     assert outside_m[:-20].max() < 1e-6
     assert outside_m[-20:].min() > 0
 

@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -9,6 +11,9 @@ import trimesh
 import cluttergen
 from benchmarks.scene_check import is_stable
 from cluttergen import generate
+from cluttergen.arrangements import ARRANGEMENTS
+from cluttergen.policy import Policy
+from common.checkpoint import Checkpoint
 from common.errors import UserError
 from common.sim.bullet import Client
 from tests.cluttergen.model_files import write_jointed_pool
@@ -115,3 +120,15 @@ def test_mistakes(scenes, tmp_path, mistake):
     assert "another --out" in mistake(generate.main, *BASELINE, "--out", scenes[0].parent, "--seed", 5)
     tiny_table = ["--table-half-extents", 0.03, 0.03, 0.3]
     assert "found no place to rest" in mistake(generate.main, *BASELINE, "--out", tmp_path, "--count", 1, *tiny_table)
+
+
+def test_an_arrangement_from_the_users_module_serves_but_no_checkpoint_imports_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(ARRANGEMENTS, "_variants", {name: ARRANGEMENTS[name] for name in ("spread", "tight", "pile")})
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    paths = run(tmp_path, "--arrangement", "clutter_in_rows:rows", "--count", 2, "--num-workers", 0)
+    for entry in (entry for path in paths for entry in json.loads(path.read_text())["objects"]):
+        assert min(abs(entry["position"][1] - row_m) for row_m in (-0.7 / 3, 0, 0.7 / 3)) < 0.003
+    foreign = Checkpoint("cluttergen", {"arrangement": "this:zen"}, {}, {})
+    with pytest.raises(UserError, match="no arrangement called 'zen'"):
+        Policy(foreign)
+    assert "this" not in sys.modules

@@ -22,7 +22,7 @@ from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.simplification import hull_vertices
 from cluttergen.assets.supports import load_supports
 from cluttergen.config import TaskConfig
-from cluttergen.sim.stability import add_support
+from cluttergen.sim.bodies import add_support
 from common.errors import UserError
 from common.logs.console import Progress
 from common.sim.bullet import Client

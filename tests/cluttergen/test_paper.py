@@ -9,7 +9,7 @@ from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PAPER
 from cluttergen.env import build_envs
 from cluttergen.models import pointnet
-from cluttergen.models.factory import build_model
+from cluttergen.policy import build_model
 from cluttergen.training.pretraining import pretrain
 from common.checkpoint import load_checkpoint
 from common.logs.progress_csv import read_rows

@@ -61,12 +61,11 @@ def test_placed_objects_hold_others_up_and_return_to_their_poses(world, househol
 def test_stability(world, household, stop_when_still):
     tin, can = household["meat_tin"], household["soup_can"]
     touching_m = tin.half_extents[0] + can.half_extents[0] + 2 * MARGIN_M
-    assert world.stability.is_stable(Scene(TABLE, [resting(tin), resting(can, touching_m + 0.001)]), stop_when_still)
-    assert not world.stability.is_stable(
-        Scene(TABLE, [resting(tin), resting(can, touching_m - 0.004)]), stop_when_still
-    )
-    assert not world.stability.is_stable(Scene(TABLE, [resting(tin), resting(can, 0.2, above=0.008)]), stop_when_still)
-    assert not world.stability.is_stable(Scene(TABLE, [resting(tin), resting(can, 0.305)]), stop_when_still)
+    cans = [resting(can, x_m) for x_m in (touching_m + 0.001, touching_m - 0.004, 0.305)] + [
+        resting(can, 0.2, 0, 0.008)
+    ]
+    scenes = [Scene(TABLE, [resting(tin), placement]) for placement in cans]
+    assert [world.settled_scene(scene, stop_when_still) for scene in scenes] == [scenes[0], None, None, None]
 
 
 def test_an_action_places_the_bounding_box_in_a_turned_region(household):

@@ -6,6 +6,7 @@ import mujoco
 import pybullet
 import pytest
 import trimesh
+from PIL import Image
 
 import cluttergen
 from cluttergen.config import JobConfig
@@ -107,6 +108,18 @@ def test_the_record_lists_the_whole_pool_and_no_distractor(scenes_of, pool):
         scenes_of(require=["cube"], num_objects=3)
 
 
+def test_a_repainted_texture_is_another_pool(scenes_of, pool):
+    painted = robot(link("body", BLOCK, 0.2, rgb="1 1 1")).replace(
+        "</material>", '<texture filename="a.png"/></material>'
+    )
+    write(pool, {"block.urdf": painted})
+    Image.new("RGB", (2, 2), "red").save(pool / "a.png")
+    scenes_of()
+    Image.new("RGB", (2, 2), "blue").save(pool / "a.png")
+    with pytest.raises(UserError, match="another pool: block"):
+        scenes_of(count=2)
+
+
 def test_a_moved_folder_gets_its_sources_back(scenes_of, tmp_path):
     (tmp_path / "archive").mkdir()
     out = scenes_of(num_objects=2).rename(tmp_path / "archive/scenes")
@@ -137,7 +150,7 @@ def test_a_huge_count_is_never_listed(tmp_path):
     write(tmp_path, {"scene_000001.json": "{}"})
     inventory = Inventory(JobConfig(count=10**15, out=tmp_path))
     assert inventory.missing_count == 10**15 - 1
-    assert next(inventory.missing_batches()) == [0, *range(2, 16)]
+    assert next(inventory.missing_batches(16)) == [0, *range(2, 16)]
 
 
 @pytest.mark.parametrize(

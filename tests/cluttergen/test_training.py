@@ -13,7 +13,7 @@ from cluttergen.assets.pool import AssetPool
 from cluttergen.config import FAST
 from cluttergen.env import build_envs
 from cluttergen.evaluation.evaluator import evaluate as evaluate_in_python
-from cluttergen.models.factory import build_model
+from cluttergen.policy import build_model
 from cluttergen.task.observations import RESTING_ACTION
 from cluttergen.training.curriculum import Curriculum
 from common.envs.base import stack_arrays

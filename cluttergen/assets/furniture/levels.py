@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import trimesh
 
-from cluttergen.assets.furniture.convex_decomposition import Part
 from cluttergen.assets.object_asset import MARGIN_M
 from cluttergen.assets.simplification import spread_from_above
+from common.geometry.convex_decomposition import Component
 
 LEAST_HEADROOM_M = 0.03
 
@@ -39,7 +39,7 @@ class Level(NamedTuple):
     """Its centre and half extents, if it is much smaller than the footprint, as beside an open door."""
 
 
-def find_levels(parts: list[Part], half_extents: np.ndarray) -> tuple[list[Level], list[Level]]:
+def find_levels(parts: list[Component], half_extents: np.ndarray) -> tuple[list[Level], list[Level]]:
     """The levels that can be seen from outside, and those that are shut in, each from the lowest up."""
     import open3d  # It takes seconds to import.
 

@@ -1,17 +1,19 @@
 """Build the policy and the object pool from the flags of `evaluate` and `generate`."""
 
+import functools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from torch import Tensor
 
+from cluttergen.arrangements import ARRANGEMENTS, Arrangement
+from cluttergen.arrangements.base import Baseline
 from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.preparation import load_pool
 from cluttergen.assets.supports import load_supports
-from cluttergen.config import ARRANGING, FAST, PROJECT, BaselineConfig, Config
-from cluttergen.models.baselines import ARRANGING_BASELINES, BASELINES
-from cluttergen.models.factory import build_model
+from cluttergen.config import FAST, PROJECT, BaselineConfig, Config
+from cluttergen.models import baselines
+from cluttergen.policy import build_model, trained_config
 from common.checkpoint import load_checkpoint, load_weights
 from common.envs.base import Observation
 from common.errors import UserError
@@ -19,7 +21,7 @@ from common.evaluation import seeded_sampling
 from common.model import ActorCritic
 from common.storage.files import content_hash
 
-SHIPPED_FOR_ARRANGEMENTS = Path(__file__).parents[1] / "pretrained" / "arranging_policy.pt"
+_NETWORKS = ("learned", "untrained")
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,14 @@ class Placer:
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         """The task is the checkpoint's, but for what `settings` change. A baseline needs no checkpoint."""
         name, source = settings.get("policy", BaselineConfig().policy), settings.get("checkpoint")
-        is_arranged = FAST.replace(arrangement=settings.get("arrangement", "spread")).task.is_arranged
-        shipped = SHIPPED_FOR_ARRANGEMENTS if is_arranged else None
-        checkpoint = load_checkpoint(source or shipped, PROJECT) if name == "learned" or source else None
-        trained = checkpoint.settings(FAST) if checkpoint else FAST.replace(**ARRANGING if is_arranged else {})
+        if "arrangement" in settings:
+            settings = settings | {"arrangement": ARRANGEMENTS.reference(settings["arrangement"])}
+        trained = FAST.replace(arrangement=settings.get("arrangement", FAST.task.arrangement))
+        named = ARRANGEMENTS[trained.task.arrangement]
+        source = source or (named.shipped_policy if name == "learned" else None)
+        checkpoint = load_checkpoint(source, PROJECT) if source else None
+        name = "random" if name == "learned" and checkpoint is None else name
+        trained = trained_config(checkpoint) if checkpoint else trained.replace(**named.training_defaults(trained))
         changes = {key: value for key, value in settings.items() if key in trained.task.flat() | trained.workers.flat()}
         fresh: dict[str, Any] = {"rendering": False, "num_workers": None}
         if "table_half_extents" in changes:
@@ -46,16 +52,19 @@ class Placer:
         if "objects" in changes:
             # These described the checkpoint's files.
             fresh |= {"units": FAST.task.units, "up_axis": None}
-        if name in BASELINES:
+        if name not in _NETWORKS:
             fresh |= FAST.env.flat() | FAST.network.flat()
         config = trained.replace(**fresh | changes)
-        if checkpoint and config.task.is_arranged != trained.task.is_arranged:
+        arrangement = ARRANGEMENTS[config.task.arrangement]
+        if arrangement.network is not ARRANGEMENTS[trained.task.arrangement].network:
             raise UserError(
                 f"the checkpoint was trained for --arrangement {trained.task.arrangement}, and cannot serve "
                 f"{config.task.arrangement}; drop --checkpoint, or train with that arrangement"
             )
-        if name in BASELINES and config.task.is_arranged and name not in ARRANGING_BASELINES:
-            raise UserError(f"--policy {name} keeps objects apart; use --arrangement spread, or --policy rrs")
+        if name not in (choices := [*_NETWORKS, *_baselines(arrangement)]):
+            raise UserError(
+                f"--policy {name} does not serve --arrangement {config.task.arrangement}; choose {', '.join(choices)}"
+            )
 
         saved = AssetPool.from_state(checkpoint.policy) if checkpoint else None
         before, after = trained.task.flat(), config.task.flat()
@@ -64,14 +73,18 @@ class Placer:
         pool = saved.pool if saved and not changed & {"objects", "units", "up_axis"} else load_pool(config.task)
         other_supports = changed & {"support", "support_region", "support_joints", "fixed_scene_only"}
         supports = saved.supports if saved and not other_supports else load_supports(config.task)
-        assets = AssetPool(pool, supports).for_task(config.task)
-        if name in BASELINES:
+        assets = arrangement.prepare(AssetPool(pool, supports), config.task)
+        if name not in _NETWORKS:
             return cls(config, assets, name)
         with seeded_sampling(0):
             model = build_model(config)
         if checkpoint and name == "learned":
             load_weights(model, checkpoint.policy["model"])
         return cls(config, assets, model)
+
+    @property
+    def arrangement(self) -> type[Arrangement]:
+        return ARRANGEMENTS[self.config.task.arrangement]
 
     def fingerprint(self) -> str:
         """The baseline's name, or a hash of the network's weights."""
@@ -81,5 +94,9 @@ class Placer:
 
     def act(self, obs: Observation, deterministic: bool = False) -> Tensor:
         if isinstance(self.policy, str):
-            return (ARRANGING_BASELINES if self.config.task.is_arranged else BASELINES)[self.policy](obs)
+            return _baselines(self.arrangement)[self.policy](obs)
         return self.policy.act(obs, deterministic)
+
+
+def _baselines(arrangement: type[Arrangement]) -> dict[str, Baseline]:
+    return {"random": functools.partial(baselines.random, action_size=arrangement.action_size), **arrangement.baselines}
