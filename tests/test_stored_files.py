@@ -16,11 +16,12 @@ from cluttergen.formats import scene_files
 from cluttergen.generation import generate
 from common import checkpoint
 from common.cli import commands
+from common.cli.settings import flatten
 from common.logs.progress_csv import read_rows
 from common.sim.bullet import Client
 from tests.fixtures.make import FOLDER, RUNS, probe
 
-FORMATS = [1]
+FORMATS = [int(path.name.split("_")[1]) for path in sorted(FOLDER.glob("format_*_scenes.tar.xz"))]
 
 
 def unpack(version, name, folder):
@@ -35,11 +36,12 @@ def key_paths(value, path=""):
     return {path} | {key for name, item in items for key in key_paths(item, f"{path}/{name}")}
 
 
-def stored_keys(run, first_row=0):
-    """The names in a run's last checkpoint, settings and log rows. A rename in the code must not change them."""
-    settings = json.loads((run / "config.json").read_text())["settings"]
+def migrated_keys(project, run, first_row=0):
+    """The names in a run's last checkpoint, settings and log rows, as this version reads them."""
+    last = checkpoint.load_checkpoint(run / "checkpoints/last.pt", project)
+    settings = importlib.import_module(f"{project}.train").parse(["--resume", str(run)])[0].flat()
     rows = read_rows(run / "progress.csv")[first_row:]
-    return key_paths({"checkpoint": torch.load(run / "checkpoints/last.pt"), "settings": settings, "rows": rows})
+    return key_paths({"checkpoint": vars(last) | {"config": flatten(last.config)}, "settings": settings, "rows": rows})
 
 
 @pytest.mark.parametrize("version", FORMATS)
@@ -51,11 +53,12 @@ def test_a_stored_run_acts_as_it_did_and_resumes(project, version, tmp_path, req
     if project == "stack_cube":
         request.getfixturevalue("vulkan")
     rows = read_rows(run / "progress.csv")
-    before = stored_keys(run, -1)
+    before = migrated_keys(project, run, -1)
     more = rows[-1]["global_step"] * 3 // 2
     importlib.import_module(f"{project}.train").main(["--resume", str(run), "--total-timesteps", str(more)])
     assert read_rows(run / "progress.csv")[: len(rows)] == rows
-    assert before - stored_keys(run, len(rows)) == set()
+    # A key that the resumed run no longer writes was renamed or dropped with no migration.
+    assert before - migrated_keys(project, run, len(rows)) == set()
 
 
 @pytest.mark.parametrize("version", FORMATS)
