@@ -1,7 +1,7 @@
 """The settings, and the two presets."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,12 +10,6 @@ from common.config import EvaluationConfig, TrainConfig, Units
 from common.errors import UserError
 
 PROJECT = "tactile_explorer"
-
-ExplorerName = Literal["ppo", "random", "not_go_back", "info_gain", "edge", "all_in_one"]
-DiscriminatorName = Literal["learned", "ensemble", "icp", "gt", "dummy", "bayes"]
-
-TRAINED_EXPLORERS = ("ppo", "all_in_one")
-TRAINED_DISCRIMINATORS = ("learned", "ensemble")
 
 
 @dataclass(frozen=True)
@@ -95,10 +89,10 @@ class TaskConfig(Settings):
 class MethodConfig(Settings):
     """The explorer and the discriminator."""
 
-    explorer: ExplorerName = "ppo"
-    """What chooses the moves."""
-    discriminator: DiscriminatorName = "learned"
-    """What names the part and decides when to stop. all_in_one does that itself."""
+    explorer: str = "ppo"
+    """What chooses the moves: ppo, random, not_go_back, info_gain, edge, all_in_one, or MODULE:NAME for your own."""
+    discriminator: str = "learned"
+    """What names the part and decides when to stop: learned, ensemble, bayes, icp, gt, dummy, or MODULE:NAME."""
     icp_min_points: PositiveCount = 25
     """Contacts that icp needs before it names anything."""
     icp_yaws: PositiveCount = 36
@@ -201,29 +195,24 @@ class CoTrainingConfig(Settings):
 
 @dataclass(frozen=True)
 class Config(TrainConfig):
+    main_flags = ("objects", "units", "minutes", "run_dir", "reach_m", "translate_range", "flip", "open_set", "network")
+
     task: TaskConfig = field(default_factory=TaskConfig)
     method: MethodConfig = field(default_factory=MethodConfig)
     networks: NetworkConfig = field(default_factory=NetworkConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     cotraining: CoTrainingConfig = field(default_factory=CoTrainingConfig)
 
-    @property
-    def fits_outlines(self) -> bool:
-        """Whether the discriminator fits each outline, because there are too many poses for a table of them."""
-        name = self.method.discriminator
-        knows_outlines = name == "bayes" or (name in TRAINED_DISCRIMINATORS and self.networks.network == "fast")
-        return self.task.searches and knows_outlines and self.method.explorer != "all_in_one"
-
     def check(self) -> None:
         super().check()
-        if self.method.discriminator in ("icp", "gt") and (self.task.flip or self.task.open_set):
-            raise UserError(f"{self.method.discriminator} knows only the listed parts, face up; use learned or bayes")
         if self.task.open_set and not self.task.start_on_border:
             raise UserError("it is the search that finds a workspace empty; keep --start-on-border with --open-set")
 
 
 @dataclass(frozen=True)
 class EvaluateConfig(Settings):
+    main_flags = ("checkpoint", "episodes", "out", "json", "objects", "units", "explorer", "discriminator")
+
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     task: TaskConfig = field(default_factory=TaskConfig)
     method: MethodConfig = field(default_factory=MethodConfig)
@@ -231,6 +220,8 @@ class EvaluateConfig(Settings):
 
 @dataclass(frozen=True)
 class ClassifyConfig(Settings):
+    main_flags = ("objects", "units", "reach_m", "checkpoint", "json")
+
     checkpoint: str | None = None
     """Use this checkpoint's discriminator and parts. Default: bayes, which needs no training."""
     json: bool = False
@@ -301,41 +292,3 @@ PAPER = Config().replace(
 )
 
 PRESETS = {"fast": FAST, "paper": PAPER}
-
-
-def adapt_defaults(config: Config) -> dict[str, Any]:
-    """The defaults that go with the task, the explorer and the networks."""
-    defaults: dict[str, Any] = {}
-    if config.task.needs_search and not config.cotraining.restart_each_round:
-        defaults["search"] = True
-    if config.replace(**defaults).fits_outlines and not config.cotraining.restart_each_round:
-        # Confirming an outline takes a hundred moves, in which the probability hardly rises but its log-odds do.
-        defaults |= {"reward_type": "true_log_odds", "step_cost": 0.01, "train_ep_len": 250}
-        # By then the finger could have been round twice, so it is better off saying that it is unsure.
-        defaults |= {"max_ep_len": 7 * config.task.cells}
-        # Without a cost it settles on touching every cell of an outline, where one in five would do.
-        defaults |= {"contact_cost": 0.05, "contact_bonus": 0.07, "contact_bonus_share": 0.25, "final_ent_share": 0.2}
-        defaults |= {"eval_episodes": 400, "running_stat_len": 500}
-        defaults |= {"num_envs": 256, "explorer_steps": 8192, "add_prob": 0.2, "buffer_size": 24_576}
-        defaults |= {"discriminator_batch_size": 256, "discriminator_lr": 3e-3, "total_timesteps": 1_500_000}
-    if config.method.explorer not in TRAINED_EXPLORERS and config.cotraining.restart_each_round:
-        defaults["discriminator_epochs"] = 5
-    if config.method.explorer == "all_in_one":
-        # With a cost for each step, an untrained policy does best by guessing at once.
-        defaults["step_cost"] = 0.0
-    if config.method.explorer == "all_in_one" and config.networks.network != "cnn":
-        # No discriminator rewards its progress, so the bonus for contacts must keep it exploring until it can answer.
-        defaults |= {"answer_loss": 1.0, "contact_bonus": 0.04, "contact_bonus_share": 1.0, "ent_coef": 0.01}
-        defaults |= {"num_envs": 256, "num_steps": 64, "num_minibatches": 16, "update_epochs": 1, "train_ep_len": 150}
-        defaults |= {"total_timesteps": 12_000_000}
-    if config.networks.network == "cnn" and not config.cotraining.restart_each_round:
-        # A CNN costs a hundred times as much a step, so an iteration of 512 envs would take minutes.
-        defaults |= {"num_envs": 16, "num_steps": 8, "num_minibatches": 2, "explorer_steps": 4096, "log_interval": 1}
-    has_discriminator = config.method.explorer != "all_in_one"
-    if config.networks.network == "embedding" and has_discriminator and not config.cotraining.restart_each_round:
-        # This discriminator can memorise the episodes that are under way, so a round holds far more finished ones.
-        defaults |= {"explorer_steps": 131_072, "add_prob": 0.25, "buffer_size": 28_000, "log_interval": 16}
-        defaults |= {"discriminator_batch_size": 512, "discriminator_lr": 3e-3, "update_epochs": 1}
-        # It knows only the kinds of grid that it was trained on, so it must also see episodes that go astray.
-        defaults |= {"train_ep_len": 250, "total_timesteps": 20_000_000}
-    return defaults

@@ -12,7 +12,8 @@ import shapely
 from common.evaluation import seeded_sampling
 from tactile_explorer.assets.parts import radius_m
 from tactile_explorer.deployment.survey import Reading, Survey
-from tactile_explorer.models.agent import FIRST_ANSWER, load_agent
+from tactile_explorer.models.agent import load_agent
+from tactile_explorer.models.explorers.base import FIRST_ANSWER
 from tactile_explorer.models.fitting.matching import Match
 from tactile_explorer.models.pose_verifier import Identification, Pose, PoseVerifier, Status
 from tactile_explorer.sim.approach import contact_retries, plan_approach

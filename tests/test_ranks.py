@@ -64,7 +64,7 @@ def test_the_curriculum_moves_on_together(folder):
 
 def test_each_rank_resumes_with_its_own_episodes(folder):
     first, second = (state["training"] for state in states(folder, "tactile_explorer"))
-    assert first["supervisor"]["rounds"] == second["supervisor"]["rounds"] > 1
+    assert first["discriminator_trainer"]["rounds"] == second["discriminator_trainer"]["rounds"] > 1
     assert not torch.equal(first["env"]["scenes"]["yaws"], second["env"]["scenes"]["yaws"])
 
 

@@ -49,7 +49,7 @@ def _tactile(discriminates: bool, count: int) -> Problem:
 
     blind = FAST.replace(mask_moves=False, discriminator="dummy", step_cost=0.0, train_ep_len=50)
     agent = load_agent(mask_moves=False) if discriminates else Agent(blind, built_in_parts())
-    config, belief_size = agent.config, len(agent.parts) + agent.guide.feature_size
+    config, belief_size = agent.config, len(agent.parts) + agent.discriminator.feature_size
 
     class Patches(Body):
         def __init__(self) -> None:

@@ -27,7 +27,7 @@ class Parts:
     names: tuple[str, ...]
     outlines: tuple[shapely.Geometry, ...]
     origins_m: tuple[tuple[float, float], ...] | None = None
-    """Where each outline's origin is in its file. Release 1 did not store that."""
+    """Where each outline's origin is in its file. None if that is not known."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -38,7 +38,7 @@ class Parts:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(tuple(state["names"]), tuple(shapely.from_wkb(state["outlines"])), state.get("origins_m"))
+        return cls(tuple(state["names"]), tuple(shapely.from_wkb(state["outlines"])), state["origins_m"])
 
     def faces(self, flip: bool) -> "Parts":
         """The parts, and with `flip` the same again turned over."""

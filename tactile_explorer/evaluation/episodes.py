@@ -10,7 +10,8 @@ import shapely
 from common.evaluation import Report, mean_interval, rows_from_columns, seeded_sampling
 from common.logs.console import Progress
 from tactile_explorer.assets.parts import placed
-from tactile_explorer.models.agent import FIRST_ANSWER, Agent
+from tactile_explorer.models.agent import Agent
+from tactile_explorer.models.explorers.base import FIRST_ANSWER
 from tactile_explorer.models.pose_verifier import Identification
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.part_sampler import PartSampler
@@ -200,7 +201,7 @@ def _play_batch(
         changed = simulator.move(probes, scenes, actions, rng) != probes.grids[np.arange(len(rows)), i, j]
         episodes.moves[rows, step], episodes.touched[rows, step] = actions, probes.last_touched
         # The features that a network reads depend on where the finger is, too.
-        changed |= agent.network is not None and agent.discriminator.feature_size > 0
+        changed |= agent.explorer.network is not None and agent.discriminator.feature_size > 0
         if changed.any():
             belief[changed] = agent.discriminator.update(belief[changed], probes[changed], scenes[changed])
         if progress is not None:

@@ -10,7 +10,6 @@ from common.distributions import Categorical
 from common.envs.base import Observation
 from common.model import ActorCritic, Prediction, mlp, orthogonal
 from tactile_explorer.config import NetworkConfig
-from tactile_explorer.models.discriminators.fitted import Fitted
 from tactile_explorer.models.encoders import GridCNN, ReadingSum
 from tactile_explorer.models.fitting.evidence import turned_guidance
 from tactile_explorer.task.belief import Belief
@@ -85,11 +84,11 @@ class PatchExplorer(ExplorerNetwork):
 
 
 class EgocentricExplorer(ExplorerNetwork):
-    """For fitted outlines. It sees all as turned so that its last move points up, and so learns each rule only once."""
+    """For fitted outlines. Its view is turned so that its last move points up, so it learns each rule only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, feature_size: int) -> None:
         super().__init__(128, 0)
-        self.body = mlp([2 * _PATCH**2 + Fitted.feature_size, 192, 128], output_gain=2**0.5)
+        self.body = mlp([2 * _PATCH**2 + feature_size, 192, 128], output_gain=2**0.5)
 
     def view(self, probes: Probes, belief: Belief) -> dict[str, np.ndarray]:
         headings, features = probes.last_moves.astype(np.int64) % 4, belief.features.copy()

@@ -1,7 +1,7 @@
 """Comparing a grid with the contact maps of many poses of every part."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numba
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.stats import qmc
 
 from common.parallel.hardware import require_memory, usable_cores
 from tactile_explorer.assets.parts import Parts, radius_m
-from tactile_explorer.config import TaskConfig
+from tactile_explorer.config import Config, TaskConfig
 from tactile_explorer.models import pose_counts
 from tactile_explorer.models.encoders import list_readings
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
@@ -18,6 +18,7 @@ from tactile_explorer.sim.contact import GeometricContacts, Scenes
 _LARGEST_ERROR = 2.5
 """In standard deviations."""
 _SOMETIMES = 2
+_POSES, _POSES_IN_ALL, _FEWEST_POSES = 20_000, 400_000, 6000
 
 
 class Matches(NamedTuple):
@@ -75,6 +76,13 @@ class PoseTable:
         never = np.zeros((1, words), np.uint64)
         self._rows, self._row_of = np.concatenate([never, ~never, *rows]), np.array(kinds, np.int32)
         self._row_of[self._row_of == _SOMETIMES] = np.arange(_SOMETIMES, len(self._rows))
+
+    @classmethod
+    def for_config(cls, config: Config, parts: Parts) -> Self:
+        tolerance_m = config.method.tolerance_cells * config.task.cell_m
+        # A tolerance adds a dimension to the poses, and widens two.
+        poses = min(_POSES, max(_POSES_IN_ALL // len(parts), _FEWEST_POSES)) * (4 if tolerance_m else 1)
+        return cls(parts, config.task, config.method.poses or poses, tolerance_m)
 
     def match(self, grids: np.ndarray, levels: int, cells: np.ndarray | None = None) -> Matches:
         """`cells` [N, K, 2] are the queries."""

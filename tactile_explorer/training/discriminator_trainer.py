@@ -17,7 +17,7 @@ from common.optimizer import Optimizer, linear_schedule, split_evenly
 from common.run.seeds import Stream, derive_seed
 from common.supervised import fit
 from tactile_explorer.config import Config
-from tactile_explorer.models.discriminators.learned import Classifier
+from tactile_explorer.models.classifiers import Classifier
 from tactile_explorer.training.grid_buffer import GridBuffer
 
 _SLICE_S = 5.0

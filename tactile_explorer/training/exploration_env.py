@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from common.envs.base import Observation, Step, VecEnv
-from tactile_explorer.models.agent import FIRST_ANSWER, Agent
-from tactile_explorer.models.discriminators.fitted import FittedBelief
+from tactile_explorer.models.agent import Agent
+from tactile_explorer.models.explorers.base import FIRST_ANSWER
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.belief import Belief
@@ -43,7 +43,7 @@ class ExplorationEnv(VecEnv):
         self.belief = self._predict(self.probes, self.scenes, self.belief)
         if self._buffer is not None:
             kept = self.rng.random(self.num_envs) < (1.0 if self.filling else self._agent.config.cotraining.add_prob)
-            inputs = self.belief.evidence if isinstance(self.belief, FittedBelief) else self.probes.grids
+            inputs = self._agent.discriminator.classifier_inputs(self.probes, self.belief)
             self._buffer.add(np.flatnonzero(found & kept), inputs, objects, self.scenes.yaws, self._episode_keys)
 
         before, self._levels = self._levels, self._level(self.belief, objects, self._levels)
@@ -97,7 +97,7 @@ class ExplorationEnv(VecEnv):
 
     def _predict(self, probes: Probes, scenes: Scenes, before: Belief | None = None) -> Belief:
         discriminator, classes = self._agent.discriminator, self._agent.classes
-        if not self.filling or self._agent.config.fits_outlines:
+        if not self.filling or not discriminator.learns_from_grids:
             return discriminator.update(before, probes, scenes) if before else discriminator.predict(probes, scenes)
         uniform = np.full((len(probes), classes), 1 / classes, np.float32)
         return Belief(uniform, np.zeros((len(probes), discriminator.feature_size), np.float32))
@@ -106,9 +106,9 @@ class ExplorationEnv(VecEnv):
         return reward_level(self._reward, belief, objects, self._task.terminal_confidence, before)
 
     def _observe(self, probes: Probes, belief: Belief, scenes: Scenes) -> Observation:
-        network = self._agent.network
+        network = self._agent.explorer.network
         if network is None:
             return {}
-        obs = network.observe(probes, belief, self._agent.allowed_moves(probes, belief, in_training=True))
+        obs = network.observe(probes, belief, self._agent.explorer.allowed_moves(probes, belief, in_training=True))
         # The label is for the loss alone. No network's features read it.
         return obs | {"object": torch.tensor(self._labels(scenes))} if network.answer_loss else obs

@@ -78,8 +78,7 @@ class GridBuffer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added, tokens, starts = state["added"], state["tokens"].numpy(), state["starts"].numpy()
         self.objects, self.episode_keys = state["objects"].numpy(), state["episode_keys"].numpy()
-        # Release 1 stored no yaws, and none of its networks reads them.
-        self.yaws = state["yaws"].numpy() if "yaws" in state else self.yaws
+        self.yaws = state["yaws"].numpy()
         self.grids[: self.added] = UNKNOWN
         rows = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
         self.grids.reshape(len(self.grids), -1)[rows, tokens // 2] = np.array([FREE, CONTACT], np.uint8)[tokens % 2]

@@ -22,8 +22,8 @@ from common.storage.files import make_folder
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import PROJECT, Config
 from tactile_explorer.evaluation.episodes import play
-from tactile_explorer.models import baselines
-from tactile_explorer.models.agent import Agent
+from tactile_explorer.models.agent import Agent, variants, with_bare_names
+from tactile_explorer.models.explorers.base import ExplorerInput
 from tactile_explorer.models.fitting.evidence import EVIDENCE_SIZE
 from tactile_explorer.sim.backends import open_simulator
 from tactile_explorer.sim.part_checks import check_parts, placed_parts
@@ -39,7 +39,10 @@ _ROLLOUT_STEP_BYTES = 1000
 
 def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
-    run = Run(PROJECT, config, launch)
+    # This imports the modules of a user's own variants, which a stored run must never make us do.
+    if not (launch and launch.resume):
+        variants(config)
+    run = Run(PROJECT, config := with_bare_names(config), launch)
     # A grid, the copies of it that a step makes, and the env's share of a rollout.
     env_bytes = 6 * config.task.cells**2 + config.ppo.num_steps * _ROLLOUT_STEP_BYTES
     require_memory(config.ppo.num_envs * env_bytes, "the envs", "lower --num-envs")
@@ -61,17 +64,17 @@ class CoTrainer(Trainer):
         super().__init__(run, agent.modules, {"parts": agent.parts.to_state()})
         if not run.resumed:
             self._load_start_weights()
-        self._ppo = None if agent.network is None else PPO(agent.network, config.ppo)
+        self._ppo = None if agent.explorer.network is None else PPO(agent.explorer.network, config.ppo)
         self._buffer: GridBuffer | None = None
         self._discriminator: DiscriminatorTrainer | None = None
-        if agent.classifier is not None and self._config.train_discriminator:
-            if config.fits_outlines:
+        if agent.discriminator.classifier is not None and self._config.train_discriminator:
+            if not agent.discriminator.learns_from_grids:
                 # Turning a grid changes no fit.
                 unturned = self._config.replace(rotate=False, num_rotations=1)
                 self._buffer = EvidenceBuffer(unturned, (len(agent.parts), EVIDENCE_SIZE))
             else:
                 self._buffer = GridBuffer(self._config, (config.task.cells, config.task.cells))
-            self._discriminator = DiscriminatorTrainer(agent.classifier, self._buffer, config)
+            self._discriminator = DiscriminatorTrainer(agent.discriminator.classifier, self._buffer, config)
         elif self._ppo is None:
             raise UserError("neither this explorer nor this discriminator learns; run evaluate on them instead")
         self._env = ExplorationEnv(agent, simulator, config.ppo.num_envs, self._buffer)
@@ -110,7 +113,7 @@ class CoTrainer(Trainer):
 
     def stateful(self) -> dict[str, Any]:
         parts = {"env": self._env, "collector": self._collector, "buffer": self._buffer}
-        return parts | {"optimizer": self._ppo and self._ppo.optimizer, "supervisor": self._discriminator}
+        return parts | {"optimizer": self._ppo and self._ppo.optimizer, "discriminator_trainer": self._discriminator}
 
     def _load_start_weights(self) -> None:
         config, networks = self._config, self._agent.modules
@@ -126,12 +129,12 @@ class CoTrainer(Trainer):
         """A rollout that only feeds the buffer."""
         env, agent, started = self._env, self._agent, time.perf_counter()
         for _ in range(agent.config.ppo.num_steps):
-            if env.filling and self._config.initial_batch_policy == "random" and agent.network is not None:
-                moves = baselines.random(
-                    baselines.ExplorerInput(env.probes, agent.discriminator, None, env.rng, env.belief)
-                )
+            if env.filling and self._config.initial_batch_policy == "random" and agent.explorer.network is not None:
+                moves = env.rng.integers(4, size=env.num_envs)
             else:
-                moves = agent.explore(env.probes, env.belief, env.rng, env.scenes)
+                moves = agent.explorer.act(
+                    ExplorerInput(env.probes, agent.discriminator, env.scenes, env.rng, env.belief)
+                )
             self.window.add(self._collector.step(torch.from_numpy(moves))[1])
         return {"time/rollout_s": time.perf_counter() - started}
 

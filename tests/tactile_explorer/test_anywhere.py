@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 
 import gymnasium
 import numpy as np
@@ -30,6 +31,7 @@ from tactile_explorer.sim.part_checks import lookalikes, placed_parts
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
 from tactile_explorer.task.move_masks import moves_near_contacts, without_redundant_contacts
+from tests.fixtures import make
 
 PARTS = {name: affinity.translate(KNOWN[name], 400, -250) for name in ("angle", "zed", "hook")}
 ANYWHERE = {"translate_range": 0.1, "flip": True, "open_set": True}
@@ -176,17 +178,30 @@ def test_training_resuming_evaluating_and_classifying(files, tmp_path, capfd, no
     assert results[0]["pose"]["yaw_rad"] == pytest.approx(answers[0].pose.yaw_rad, abs=0.05)
 
 
-def test_a_release_1_checkpoint_finds_its_parts_origins_in_their_files(files, tmp_path, caplog, no_curves):
+def test_an_early_checkpoint_finds_its_parts_origins_in_their_files(files, tmp_path, caplog, no_curves):
     shutil.copytree(files, tmp_path / "parts")
     sizes = "--poses 64 --num-envs 16 --total-timesteps 256 --max-ep-len 5 --eval-episodes 1"
     train.main(f"--objects {tmp_path / 'parts'} --units mm {sizes} --run-dir {tmp_path / 'run'}".split())
     content = torch.load(tmp_path / "run/checkpoints/last.pt")
     origins_m = content["policy"]["parts"].pop("origins_m")
-    torch.save(content, tmp_path / "old.pt")
+    torch.save(content | {"format": 1}, tmp_path / "old.pt")
     assert np.array_equal(load_agent(tmp_path / "old.pt").parts.origins_m, origins_m)
     shutil.rmtree(tmp_path / "parts")
     assert load_agent(tmp_path / "old.pt").parts.origins_m is None
     assert "no pose" in caplog.text
+
+
+def test_an_open_set_run_of_format_1_acts_as_it_did_and_resumes(tmp_path, no_curves):
+    with tarfile.open(make.FOLDER / "format_1_open_set_touch.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    run, recorded = tmp_path / "run", torch.load(tmp_path / "probe.pt")
+    outputs = torch.stack([make.probe(PROJECT, run, grid) for grid in recorded["obs"]])
+    torch.testing.assert_close(outputs, recorded["output"], atol=1e-4, rtol=0)
+    before = torch.load(run / "checkpoints/last.pt")["training"]["learner"]
+    train.main(["--resume", str(run), "--total-timesteps", "768"])
+    after = load_checkpoint(run / "checkpoints/last.pt", PROJECT).training["learner"]
+    assert after["discriminator_trainer"]["rounds"] > before["supervisor"]["rounds"] > 0
+    assert after["buffer"]["added"] > before["buffer"]["added"]
 
 
 def test_mistakes(mistake, tmp_path):
@@ -197,7 +212,7 @@ def test_mistakes(mistake, tmp_path):
 
 
 def test_the_explorer_turns_its_moves_with_the_scene():
-    rng, network = np.random.default_rng(0), EgocentricExplorer()
+    rng, network = np.random.default_rng(0), EgocentricExplorer(44)
     probes, features = Probes.blank(4, 21), rng.normal(size=(1, 44)).astype(np.float32)
     grid = rng.choice([FREE, CONTACT], (21, 21))
     probes.grids[:], probes.fingers[:] = [np.rot90(grid, quarters) for quarters in range(4)], 10

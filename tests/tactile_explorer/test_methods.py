@@ -8,12 +8,12 @@ from scipy.stats import qmc
 from tactile_explorer.assets.parts import Parts, built_in_parts
 from tactile_explorer.config import FAST, RewardConfig, TaskConfig
 from tactile_explorer.evaluation.episodes import play
-from tactile_explorer.models import baselines
 from tactile_explorer.models.agent import Agent
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
-from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.models.encoders import ReadingSum
+from tactile_explorer.models.explorers.base import EXPLORERS, ExplorerInput
+from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.belief import Belief
@@ -39,7 +39,8 @@ def drawn(*rows, copies=1):
 
 
 def moves(rule, probes, discriminator=None):
-    return set(rule(baselines.ExplorerInput(probes, discriminator, None, np.random.default_rng(0), None)).tolist())
+    explorer = EXPLORERS[rule](FAST, discriminator, 2)
+    return set(explorer.act(ExplorerInput(probes, discriminator, None, np.random.default_rng(0), None)).tolist())
 
 
 @pytest.mark.parametrize(("poses", "cells"), [(64, 60), (640, 60), (9024, 24)])
@@ -79,7 +80,7 @@ def test_methods_that_need_no_training_name_the_part(explorer, discriminator, su
 def test_the_shortcut_for_information_gain_gives_what_imagined_grids_give():
     probes = run(12, explorer="edge", discriminator="dummy", max_ep_len=15, sensor_noise=0.01).ends
     learned, (cells, readings) = Agent(FAST.replace(poses=1024), PARTS).discriminator, probes.neighbours()
-    for weight in learned.network.parameters():
+    for weight in learned.classifier.parameters():
         weight.data.normal_(std=0.5)
     question = probes.grids, cells, readings == UNKNOWN
     quick, slow = learned.expected_entropies(*question), Discriminator.expected_entropies(learned, *question)
@@ -108,12 +109,12 @@ def test_an_episode_stops_on_the_move_that_makes_it_sure():
 def test_the_edge_follower(last, touched, expected):
     probes = drawn("...", ".Fx", ".x.")
     probes.last_moves[0], probes.last_touched[0] = last, touched
-    assert moves(baselines.edge, probes) == {expected}
+    assert moves("edge", probes) == {expected}
 
 
 def test_not_go_back():
-    assert moves(baselines.not_go_back, drawn(".o.", ".Fx", "...", copies=50)) == {LEFT, DOWN}
-    assert moves(baselines.not_go_back, drawn(".o.", "oFx", ".x.", copies=50)) == {UP, RIGHT, DOWN, LEFT}
+    assert moves("not_go_back", drawn(".o.", ".Fx", "...", copies=50)) == {LEFT, DOWN}
+    assert moves("not_go_back", drawn(".o.", "oFx", ".x.", copies=50)) == {UP, RIGHT, DOWN, LEFT}
 
 
 def test_info_gain_goes_where_a_reading_would_decide():
@@ -121,7 +122,7 @@ def test_info_gain_goes_where_a_reading_would_decide():
         def probabilities(self, grids, scenes=None):
             return np.column_stack([grids[:, 1, 0] / 255, 1 - grids[:, 1, 0] / 255])
 
-    assert moves(baselines.info_gain, drawn("...", ".F.", "...", copies=20), ReadsOneCell()) == {LEFT}
+    assert moves("info_gain", drawn("...", ".F.", "...", copies=20), ReadsOneCell()) == {LEFT}
 
 
 def test_move_masks():

@@ -90,7 +90,7 @@ def test_the_all_in_one_policy_learns_its_answers_from_the_labels(tmp_path):
 def test_the_explorers_adam_lasts_through_the_rounds(tmp_path):
     run_train(tmp_path, f"{SMALL} --restart-each-round --add-prob 1 --explorer-steps 128 --total-timesteps 512")
     state = load_checkpoint(tmp_path / "checkpoints/last.pt", PROJECT).training["learner"]
-    assert state["supervisor"]["rounds"] >= 2
+    assert state["discriminator_trainer"]["rounds"] >= 2
     assert state["optimizer"]["state"][0]["step"] == 4 * FAST.ppo.update_epochs * FAST.ppo.num_minibatches
 
 
@@ -155,7 +155,7 @@ def test_a_run_that_is_stopped_at_every_turn_ends_with_the_weights_of_an_unbroke
         argv = ["--resume", str(tmp_path / "broken")]
     assert {0, 128} == set(stops)
     whole, broken = (load_checkpoint(tmp_path / name / "checkpoints/last.pt", PROJECT) for name in ("whole", "broken"))
-    assert whole.training["learner"]["supervisor"]["rounds"] > 1
+    assert whole.training["learner"]["discriminator_trainer"]["rounds"] > 1
     for role in ("explorer", "discriminator"):
         torch.testing.assert_close(broken.policy[role], whole.policy[role], atol=0, rtol=0)
     assert [row["global_step"] for row in read_rows(tmp_path / "broken/progress.csv")] == list(range(128, 1025, 128))
@@ -200,6 +200,28 @@ def test_other_pairs_train_and_play(flags, networks, tmp_path):
     grid, _ = gymnasium.make("TactileExplorer-v0", **policy.env_kwargs).reset(seed=0)
     assert policy(grid) in range(4)
     assert policy.probabilities(grid).sum() == pytest.approx(1, abs=1e-5)
+
+
+OWN_VARIANTS = """
+import numpy as np
+from tactile_explorer.models.explorers.base import EXPLORERS, Explorer
+
+@EXPLORERS.register("downwards")
+class Downwards(Explorer):
+    def act(self, inputs):
+        return np.full(len(inputs.probes), 2)
+"""
+
+
+def test_a_users_explorer_is_found_by_name_and_a_checkpoint_never_imports_it(tmp_path, monkeypatch, mistake):
+    (tmp_path / "own_explorer.py").write_text(OWN_VARIANTS)
+    monkeypatch.syspath_prepend(tmp_path)
+    run = run_train(tmp_path / "run", f"{SMALL} --total-timesteps 256 --explorer own_explorer:downwards")
+    assert tactile_explorer.load_policy(run)(np.full((60, 60), UNKNOWN)) == 2
+    content = torch.load(run / "checkpoints/last.pt")
+    content["config"]["method"]["explorer"] = "not_imported:sideways"
+    torch.save(content, tmp_path / "foreign.pt")
+    assert "no explorer called 'sideways'" in mistake(evaluate.main, "--checkpoint", tmp_path / "foreign.pt")
 
 
 def test_a_fixed_discriminator_stays_as_it_was(trained, tmp_path):

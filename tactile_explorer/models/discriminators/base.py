@@ -1,19 +1,55 @@
 """What every discriminator offers."""
 
 import abc
+from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
+from common.errors import UserError
+from common.registry import Registry
+from tactile_explorer.assets.parts import Parts
+from tactile_explorer.config import Config
+from tactile_explorer.models.classifiers import Classifier
+from tactile_explorer.models.explorer_networks import ExplorerNetwork, make_explorer_network
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
+from tactile_explorer.task.move_masks import productive_moves
+
+DISCRIMINATORS: Registry[type["Discriminator"]] = Registry("discriminator", "tactile_explorer.models.discriminators")
 
 
 class Discriminator(abc.ABC):
     """Grids are [N, cells, cells] without the finger. Only the `gt` oracle looks at `scenes`."""
 
     feature_size = 0
+    learns = False
+    """Whether it needs training, and so a checkpoint."""
+    classifier: Classifier | None = None
+    """The network that training fits."""
+    learns_from_grids = True
+    """If not, `classifier_inputs` gives something else for the classifier to learn from."""
+
+    @classmethod
+    def create(cls, config: Config, parts: Parts) -> "Discriminator":
+        return cls()
+
+    @classmethod
+    def training_defaults(cls, config: Config) -> dict[str, Any]:
+        """The settings that it changes in the `fast` preset."""
+        return {}
+
+    def explorer_network(self, config: Config, classes: int) -> ExplorerNetwork:
+        """The network of a learned explorer that reads this discriminator's beliefs."""
+        return make_explorer_network(config.task.cells, classes + self.feature_size, 0, config.networks)
+
+    def move_mask(self, probes: Probes, belief: Belief, in_training: bool) -> np.ndarray:
+        """[N, 4]: the moves that such an explorer chooses among."""
+        return productive_moves(probes)
+
+    def classifier_inputs(self, probes: Probes, belief: Belief) -> np.ndarray:
+        return probes.grids
 
     @abc.abstractmethod
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray: ...
@@ -46,6 +82,11 @@ class Discriminator(abc.ABC):
                 imagined[np.arange(len(rows)), i, j] = reading
                 entropies[wanted] += entr(self.probabilities(imagined, scenes and scenes[rows])).sum(1) / 2
         return entropies
+
+
+def require_known_parts(config: Config) -> None:
+    if config.task.flip or config.task.open_set:
+        raise UserError(f"{config.method.discriminator} knows only the listed parts, face up; use learned or bayes")
 
 
 def uniform_over(candidates: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""The discriminator for parts that may lie anywhere: it fits each outline, and learns what a fit is worth."""
+"""What `bayes` and `learned` use for parts that may lie anywhere: it fits each outline to the grid."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,18 +9,22 @@ from scipy.special import entr
 from torch import Tensor, nn
 
 from common.model import mlp
-from tactile_explorer.config import TaskConfig
+from tactile_explorer.assets.parts import Parts
+from tactile_explorer.config import Config
+from tactile_explorer.models.classifiers import Classifier
 from tactile_explorer.models.discriminators.base import Discriminator
-from tactile_explorer.models.discriminators.learned import Classifier
+from tactile_explorer.models.explorer_networks import EgocentricExplorer, ExplorerNetwork
 from tactile_explorer.models.fitting import evidence as columns
-from tactile_explorer.models.fitting.evidence import GUIDANCE_SIZE, fit_features
-from tactile_explorer.models.fitting.kernels import Faces
+from tactile_explorer.models.fitting.evidence import GUIDANCE_SIZE, expected_contacts, fit_features
+from tactile_explorer.models.fitting.faces import prepare_faces
 from tactile_explorer.models.fitting.tracking import blank_fits, search_again, track
 from tactile_explorer.sim.contact import Scenes
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, Probes
+from tactile_explorer.task.move_masks import moves_near_contacts, productive_moves, without_redundant_contacts
 
 _ALL_ROUND = 0.95
+_FARTHEST_FROM_A_CONTACT_CELLS = 10
 _FEWEST_CONTACTS = 7
 """With fewer, nearly any pose of any part fits."""
 
@@ -64,10 +69,43 @@ class FitClassifier(Classifier):
 
 
 class Fitted(Discriminator):
-    feature_size = GUIDANCE_SIZE + 2
+    """A small network turns each fit's errors into class probabilities. With no `members` it keeps its fixed rule."""
 
-    def __init__(self, faces: Faces, parts: int, task: TaskConfig, network: FitClassifier) -> None:
-        self.network, self._faces, self._parts, self._task = network.eval(), faces, parts, task
+    feature_size = GUIDANCE_SIZE + 2
+    learns_from_grids = False
+
+    def __init__(self, config: Config, parts: Parts, members: int = 0) -> None:
+        self._task, self._parts = config.task, len(parts)
+        self._faces = prepare_faces(parts, config.task, config.method.tolerance_cells)
+        error_rate = config.method.bayes_error_rate or config.task.sensor_noise
+        self._network = FitClassifier(config.task.open_set, error_rate, max(members, 1)).eval()
+        self.classifier = self._network if members else None
+
+    @classmethod
+    def training_defaults(cls, config: Config) -> dict[str, Any]:
+        # Confirming an outline takes a hundred moves, in which the probability hardly rises but its log-odds do.
+        defaults: dict[str, Any] = {"reward_type": "true_log_odds", "step_cost": 0.01, "train_ep_len": 250}
+        # By then the finger could have been round twice, so it is better off saying that it is unsure.
+        defaults |= {"max_ep_len": 7 * config.task.cells}
+        # Without a cost it settles on touching every cell of an outline, where one in five would do.
+        defaults |= {"contact_cost": 0.05, "contact_bonus": 0.07, "contact_bonus_share": 0.25, "final_ent_share": 0.2}
+        defaults |= {"eval_episodes": 400, "running_stat_len": 500}
+        defaults |= {"num_envs": 256, "explorer_steps": 8192, "add_prob": 0.2, "buffer_size": 24_576}
+        return defaults | {"discriminator_batch_size": 256, "discriminator_lr": 3e-3, "total_timesteps": 1_500_000}
+
+    def explorer_network(self, config: Config, classes: int) -> ExplorerNetwork:
+        if config.networks.network == "cnn":
+            return super().explorer_network(config, classes)
+        return EgocentricExplorer(self.feature_size)
+
+    def move_mask(self, probes: Probes, belief: Belief, in_training: bool) -> np.ndarray:
+        stays_near = self._task.start_on_border and not in_training
+        moves = moves_near_contacts(probes, _FARTHEST_FROM_A_CONTACT_CELLS) if stays_near else productive_moves(probes)
+        return without_redundant_contacts(moves, probes.grids, probes.fingers, expected_contacts(belief.features))
+
+    def classifier_inputs(self, probes: Probes, belief: Belief) -> np.ndarray:
+        assert isinstance(belief, FittedBelief)
+        return belief.evidence
 
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
         probes = Probes.blank(len(grids), grids.shape[1])
@@ -109,7 +147,7 @@ class Fitted(Discriminator):
     @torch.no_grad()
     def _belief(self, probes: Probes, fits: np.ndarray) -> FittedBelief:
         evidence, guidance = fit_features(self._faces, probes.grids, probes.fingers, fits, self._parts)
-        probabilities = self.network(torch.from_numpy(evidence))[0].cpu().numpy()
+        probabilities = self._network(torch.from_numpy(evidence))[0].cpu().numpy()
         doubt = np.log(1.001 - probabilities.max(1)) / 2
         features = np.column_stack([guidance, doubt, probes.last_touched]).astype(np.float32)
         return FittedBelief(probabilities, features, fits, evidence)

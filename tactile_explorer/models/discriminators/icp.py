@@ -4,11 +4,12 @@ import functools
 
 import numba
 import numpy as np
-import open3d
 from scipy import ndimage, spatial
 
-from tactile_explorer.models.discriminators.base import Discriminator, uniform_over
-from tactile_explorer.sim.contact import Contacts, Scenes
+from tactile_explorer.assets.parts import Parts
+from tactile_explorer.config import Config
+from tactile_explorer.models.discriminators.base import DISCRIMINATORS, Discriminator, require_known_parts, uniform_over
+from tactile_explorer.sim.contact import Contacts, GeometricContacts, Scenes
 from tactile_explorer.task.grid import CONTACT
 
 _MATCH_CELLS = 0.5
@@ -17,6 +18,7 @@ _SAMPLES_PER_CELL = 4
 _ITERATIONS = 30
 
 
+@DISCRIMINATORS.register("icp")
 class ICP(Discriminator):
     """Matches share the probability, and the lowest error breaks the tie. Lengths here are in cells.
 
@@ -29,12 +31,17 @@ class ICP(Discriminator):
         self._min_points, self._yaws, self._middle = min_points, yaws, task.workspace_m / 2 / task.cell_m
         maps = contacts.maps(Scenes(np.arange(classes), np.zeros(classes), np.full((classes, 2), task.workspace_m / 2)))
         borders = [np.argwhere(touch & ~ndimage.binary_erosion(touch)) - self._middle for touch in maps]
-        self._clouds = [_cloud(border) for border in borders]
+        self._borders = borders
         half = task.cells * _SAMPLES_PER_CELL // 2
         lattice = np.moveaxis(np.mgrid[-half : half + 1, -half : half + 1], 0, -1) / _SAMPLES_PER_CELL
         self._nearest = np.array([border[spatial.KDTree(border).query(lattice)[1]] for border in borders], np.float32)
         # Most moves find no new contact.
         self._cached_errors = functools.lru_cache(maxsize=8192)(self._errors)
+
+    @classmethod
+    def create(cls, config: Config, parts: Parts) -> Discriminator:
+        require_known_parts(config)
+        return cls(GeometricContacts(parts, config.task), config.method.icp_min_points, config.method.icp_yaws)
 
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
         touched = np.packbits(grids == CONTACT, axis=2)
@@ -47,25 +54,27 @@ class ICP(Discriminator):
         """[classes]: the mean distance from the contact points to each part's border, at its best fit."""
         points = np.argwhere(np.unpackbits(np.frombuffer(touched, np.uint8).reshape(cells, -1), axis=1)) - self._middle
         if len(points) < self._min_points:
-            return np.full(len(self._clouds), np.inf)
+            return np.full(len(self._borders), np.inf)
         errors, poses = _search(self._nearest, np.ascontiguousarray(points), self._yaws)
         for part in np.flatnonzero(np.abs(errors - _MATCH_CELLS) < 0.05 * _MATCH_CELLS):
-            errors[part] = refine(_cloud(points), self._clouds[part], poses[part])
+            errors[part] = refine(points, self._borders[part], poses[part])
         return errors
 
 
-def refine(points: open3d.geometry.PointCloud, border: open3d.geometry.PointCloud, pose: np.ndarray) -> float:
+def refine(points: np.ndarray, border: np.ndarray, pose: np.ndarray) -> float:
     """Open3D's error, starting from `pose`: (cos, sin, x, y)."""
+    import open3d  # It is slow to import, and the registry imports this module for any discriminator.
+
+    source, target = (
+        open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.pad(flat, ((0, 0), (0, 1)))))
+        for flat in (points, border)
+    )
     cos, sin, x, y = pose
     start = np.array([[cos, -sin, 0, x], [sin, cos, 0, y], [0, 0, 1, 0], [0, 0, 0, 1]])
-    fit = open3d.pipelines.registration.registration_icp(points, border, 1e3, start).transformation
+    fit = open3d.pipelines.registration.registration_icp(source, target, 1e3, start).transformation
     # In three dimensions a flat cloud can be turned over, which would match a part's mirror image.
-    points.transform(fit if fit[2, 2] > 0 else start)
-    return float(np.asarray(points.compute_point_cloud_distance(border)).mean())
-
-
-def _cloud(points: np.ndarray) -> open3d.geometry.PointCloud:
-    return open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.pad(points, ((0, 0), (0, 1)))))
+    source.transform(fit if fit[2, 2] > 0 else start)
+    return float(np.asarray(source.compute_point_cloud_distance(target)).mean())
 
 
 @numba.njit(cache=True, parallel=True, fastmath=True)

@@ -1,5 +1,6 @@
 """The parts, as the fitting kernels read them."""
 
+import functools
 import math
 
 import numpy as np
@@ -15,6 +16,7 @@ _SOFTNESS_CELLS = 0.4
 ANYWHERE_CELLS = 1000.0
 
 
+@functools.lru_cache(maxsize=1)  # A discriminator and its verifier need the same.
 def prepare_faces(parts: Parts, task: TaskConfig, tolerance_cells: float) -> Faces:
     """After a search a part may be found anywhere; else only where the task puts it, give or take the tolerance."""
     faces = parts.faces(task.flip)

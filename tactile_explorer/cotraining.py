@@ -1,5 +1,0 @@
-"""Release 1's import path."""
-
-from tactile_explorer.training import train
-
-__all__ = ["train"]

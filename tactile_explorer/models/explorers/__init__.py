@@ -1,0 +1,1 @@
+"""Explorers: from what has been felt to the next move."""
