@@ -1,7 +1,5 @@
 """Two ways to turn a whole grid into a vector. Both take uint8 grids [B, cells, cells] from any device."""
 
-from typing import Any
-
 import numba
 import numpy as np
 import torch
@@ -48,27 +46,8 @@ class ReadingSum(nn.Module):
 
     def forward(self, grids: Tensor) -> Tensor:
         tokens, starts = list_readings(grids.cpu().flatten(1).contiguous().numpy())
-        if self.table.is_cpu:
-            return self.norm(_SumRows.apply(self.table, tokens, starts))
         indices, offsets = (torch.from_numpy(array).to(self.table.device) for array in (tokens, starts))
         return self.norm(functional.embedding_bag(indices, self.table, offsets, mode="sum", include_last_offset=True))
-
-
-class _SumRows(torch.autograd.Function):
-    """`embedding_bag`, whose own backward pass on a CPU spends most of its time sorting."""
-
-    @staticmethod
-    def forward(context: Any, table: Tensor, tokens: np.ndarray, starts: np.ndarray) -> Tensor:
-        context.saved = len(table), tokens, starts
-        indices, offsets = torch.from_numpy(tokens), torch.from_numpy(starts)
-        return functional.embedding_bag(indices, table.detach(), offsets, mode="sum", include_last_offset=True)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        rows, tokens, starts = context.saved
-        table_gradient = gradients[0].new_zeros(rows, gradients[0].shape[1])
-        _scatter_add(table_gradient.numpy(), gradients[0].contiguous().numpy(), tokens, starts)
-        return table_gradient, None, None
 
 
 @numba.njit(cache=True)
@@ -90,13 +69,3 @@ def list_readings(grids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 count += grid[cell] != UNKNOWN
         starts[n + 1] = count
     return tokens[:count], starts
-
-
-@numba.njit(cache=True, fastmath=True)
-def _scatter_add(table: np.ndarray, rows: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
-    for n in range(len(rows)):
-        source = rows[n]
-        for token in tokens[starts[n] : starts[n + 1]]:
-            target = table[token]
-            for k in range(len(source)):
-                target[k] += source[k]
