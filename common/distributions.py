@@ -109,7 +109,7 @@ class SquashedGaussian(Gaussian):
 
 
 class Beta(Distribution):
-    """Independent Betas on [0, 1]^D. Each axis's log-probability is clamped to ±`log_prob_limit`."""
+    """Independent Betas on [0, 1]^D. The log-probability, summed over the axes, is clamped to ±`log_prob_limit`."""
 
     def __init__(self, alpha: Tensor, beta: Tensor, log_prob_limit: float = math.inf) -> None:
         self.alpha, self.beta = alpha.float(), beta.float()
@@ -124,7 +124,7 @@ class Beta(Distribution):
         return self._axes.mean
 
     def log_prob(self, sample: Tensor) -> Tensor:
-        return self._axes.log_prob(sample).clamp(-self._limit, self._limit).sum(-1)
+        return self._axes.log_prob(sample).sum(-1).clamp(-self._limit, self._limit)
 
     def entropy(self) -> Tensor:
         return self.axis_entropies().sum(-1)

@@ -44,4 +44,5 @@ def test_bounded_distributions_agree_with_scipy(ours, reference):
 
 
 def test_a_beta_can_clamp_its_log_probability():
-    assert Beta(column(50.0), column(50.0), log_prob_limit=15).log_prob(column(0.001)).item() == -15
+    two_axes = torch.full((1, 2), 50.0)
+    assert Beta(two_axes, two_axes, log_prob_limit=15).log_prob(torch.full((1, 2), 0.001)).item() == -15
