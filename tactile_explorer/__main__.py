@@ -6,5 +6,6 @@ list_commands(
         "train": "Train an explorer and a discriminator together",
         "evaluate": "Measure a policy, or any pair of explorer and discriminator",
         "classify": "Name the object in recorded touch grids",
+        "identify": "Name and locate a part with the touch probe of a GRBL machine",
     },
 )

@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from common.cli.settings import NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
+from common.cli.settings import Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 from common.config import EvaluationConfig, TrainConfig, Units
 from common.errors import UserError
 
 PROJECT = "tactile_explorer"
+CONTACT_TOLERANCE_M = 0.0005
 
 
 @dataclass(frozen=True)
@@ -231,6 +232,42 @@ class ClassifyConfig(Settings):
     tolerance_cells: Annotated[float, Field(ge=0, le=5)] = 0.5
     """How far the part's place and the finger's reach may be from their settings: one sigma, in cells."""
     task: TaskConfig = field(default_factory=TaskConfig)
+
+
+@dataclass(frozen=True)
+class IdentifyConfig(Settings):
+    main_flags = ("grbl", "objects", "units", "reach_m", "workspace_m", "out", "json")
+
+    grbl: str | None = None
+    """The machine's serial port, such as /dev/ttyUSB0 or COM3; or `simulated`, to try it with no hardware."""
+    objects: str | None = None
+    """A folder of 2 to 100 meshes or CAD files, one for each part."""
+    units: Units | None = None
+    """The units of those files that state none: OBJ, STL and PLY. Default: m."""
+    reach_m: Annotated[float, Field(gt=0, le=0.05)] | None = None
+    """The radius of the probe's ball: 0.001 for a ball that is 2 mm across."""
+    workspace_m: Positive | None = None
+    """Side of the square in which the probe may move. Default: 0.3."""
+    cell_m: Positive | None = None
+    """The length of a move. The probe can miss a notch that is narrower. Default: 0.005."""
+    flip: bool = True
+    """Either face of the part may be up. Turn it off to tell a left-hand part from a right-hand one."""
+    tolerance_m: Annotated[float, Field(ge=0.0001, le=0.01)] = CONTACT_TOLERANCE_M
+    """How far a contact may be from the part's outline: the errors of the probe, the machine and the part together."""
+    feed_mm_min: Annotated[float, Field(ge=1)] | None = None
+    """Default: the feed at which the machine stops within 0.5 mm of a contact, and at most 300."""
+    checkpoint: str | None = None
+    """A trained policy, which also gives the defaults for the parts, the probe and the workspace."""
+    yes: bool = False
+    """Skip the check in which you touch the probe by hand. An unplugged probe then crashes into the part."""
+    out: str | None = None
+    """A folder for a picture of the contacts and a table of them. They are also written after a stop."""
+    json: bool = False
+    """Print one JSON object."""
+    seed: Count = 0
+    """Of the policy's choices, and of the simulated part's pose."""
+    simulated_part: str | None = None
+    """What the simulated machine holds: a part's name, or `nothing`. Default: any of the parts."""
 
 
 FAST = Config().replace(

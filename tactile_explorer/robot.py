@@ -11,6 +11,7 @@ import shapely
 
 from common.evaluation import seeded_sampling
 from tactile_explorer.assets.parts import radius_m
+from tactile_explorer.config import CONTACT_TOLERANCE_M
 from tactile_explorer.deployment.survey import Reading, Survey
 from tactile_explorer.models.agent import load_agent
 from tactile_explorer.models.explorers.base import FIRST_ANSWER
@@ -59,15 +60,21 @@ class Identifier:
 
     `try_move` must go one cell up (0, towards -x), right (1, +y), down (2, +x) or left (3, -y), and on touching return
     to the cell that it came from. It returns whether it touched; or, for a touch, the (x, y) in metres at which its
-    centre was, if it can measure that. It is never asked to leave the workspace.
+    centre was, if it can measure that to within `tolerance_m`. It is never asked to leave the workspace.
 
     `settings` are those of `evaluate`, such as `objects=` and `reach_m=`. `flip=` and `open_set=` work with any
     checkpoint. With `objects=` and no checkpoint, or with `explorer=None`, it runs no policy and needs no training.
     """
 
     def __init__(
-        self, try_move: Callable[[int], Reading], checkpoint: str | Path | None = None, **settings: Any
+        self,
+        try_move: Callable[[int], Reading],
+        checkpoint: str | Path | None = None,
+        *,
+        tolerance_m: float = CONTACT_TOLERANCE_M,
+        **settings: Any,
     ) -> None:
+        self._tolerance_m = tolerance_m
         untrained = checkpoint is None and "objects" in settings and "discriminator" not in settings
         self._has_policy = settings.get("explorer", None if untrained else "") is not None
         if not self._has_policy:
@@ -84,9 +91,12 @@ class Identifier:
         self._start()
         self._warm_up()
 
-    def identify(self, seed: int = 0) -> Answer:
-        """Find a part, feel all the way round it, and name it. The probe must start in the corner cell (0, 0)."""
-        self._start()
+    def identify(self, seed: int = 0, on_move: Callable[[], None] | None = None) -> Answer:
+        """Find a part, feel all the way round it, and name it. The probe must start in the corner cell (0, 0).
+
+        `on_move` is called after each move, for showing progress.
+        """
+        self._start(on_move)
         survey = self.survey
         self._walk(self._approach)
         own_task, belief = self._agent.config.task, None
@@ -119,8 +129,8 @@ class Identifier:
         # A search goes first where parts are likeliest, so it seldom needs all of its path.
         return lap + max(len(self._approach) - self.survey.moves, 0) / 6
 
-    def _start(self) -> None:
-        self.survey = Survey(self._try_move, self.task.cells, contact_retries(self.task))
+    def _start(self, on_move: Callable[[], None] | None = None) -> None:
+        self.survey = Survey(self._try_move, self.task.cells, contact_retries(self.task), on_move)
         """The readings of the latest run, also while it is under way."""
         self._approach_moves = 0
 
@@ -186,7 +196,11 @@ class Identifier:
 
     def _match(self) -> list[Match]:
         survey = self.survey
-        return self._verifier.matcher.match(survey.grid, survey.contacts_m) if survey.has_contact else []
+        return (
+            self._verifier.matcher.match(survey.grid, survey.contacts_m, self._tolerance_m)
+            if survey.has_contact
+            else []
+        )
 
     def _answer(self, found: Identification) -> Answer:
         best_guess = None if found.best_guess is None else self.parts.names[found.best_guess]

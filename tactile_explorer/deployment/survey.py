@@ -19,8 +19,10 @@ _AROUND = np.ones((3, 3), bool)
 class Survey:
     """Moves a probe, and keeps its readings. A surprising contact counts only if it repeats `retries` more times."""
 
-    def __init__(self, try_move: Callable[[int], Reading], cells: int, retries: int) -> None:
-        self._try_move, self._retries = try_move, retries
+    def __init__(
+        self, try_move: Callable[[int], Reading], cells: int, retries: int, on_move: Callable[[], None] | None = None
+    ) -> None:
+        self._try_move, self._retries, self._on_move = try_move, retries, on_move
         self.probes, self.moves = Probes.blank(1, cells), 0
         self.limit = np.inf
         """`trace` and `visit` stop when `moves` reaches this."""
@@ -63,6 +65,8 @@ class Survey:
                 self._visited.add((i, j))
                 self.path.append((i, j))
         self.probes.apply(moves, np.array([bool(reading)]))
+        if self._on_move is not None:
+            self._on_move()
         return bool(reading)
 
     def trace(self, expect: Callable[[], np.ndarray] | None = None) -> bool:

@@ -11,13 +11,11 @@ from scipy.stats import binom
 
 from tactile_explorer.assets.felt_outline import FeltOutline
 from tactile_explorer.assets.parts import Parts, placed
-from tactile_explorer.config import TaskConfig
+from tactile_explorer.config import CONTACT_TOLERANCE_M, TaskConfig
 from tactile_explorer.models.fitting.kernels import Faces, Pose, middle_pose, predicted_contacts, readings_of, refine
 from tactile_explorer.models.fitting.tracking import MISFIT, blank_fits, search_again
 from tactile_explorer.sim.contact import clearances_m
 
-_EXACT_TOLERANCE_M = 0.0005
-"""A measured contact may lie this far from the outline: the probe's pre-travel, backlash, and the part's own errors."""
 _ANCHORS, _TURNS = 3, 36
 _FLIP_PENALTY = 0.3
 """Added to the misfit of a turned-over face, so that a part with a mirror symmetry is reported face up."""
@@ -53,15 +51,20 @@ class Matcher:
         self._outlines = parts.faces(task.flip).outlines
         self._centroids = [FeltOutline(outline, task.reach_m).middle / task.cell_m for outline in self._outlines]
 
-    def match(self, grid: np.ndarray, contacts_m: np.ndarray | None = None) -> list[Match]:
-        """One match for each part. `contacts_m` [N, 2], if the probe measures them, replace the grid's contacts."""
+    def match(
+        self, grid: np.ndarray, contacts_m: np.ndarray | None = None, tolerance_m: float = CONTACT_TOLERANCE_M
+    ) -> list[Match]:
+        """One match for each part.
+
+        If the probe measures its contacts, `contacts_m` [N, 2] replace the grid's, and may be off by `tolerance_m`.
+        """
         readings, contacts = readings_of(grid)
         softness, tolerance = self._faces.softness, 0.75 * self._faces.softness
         if contacts_m is not None:
             # A measured contact is on the border itself, so it is both a contact and a free reading.
             on_border = [np.insert(contacts_m / self._task.cell_m, 2, sign, axis=1) for sign in (1, -1)]
             readings = np.vstack([*on_border, readings[contacts:]])
-            softness = tolerance = _EXACT_TOLERANCE_M / self._task.cell_m
+            softness = tolerance = tolerance_m / self._task.cell_m
         fits = blank_fits(1, len(self._outlines))
         search_again(self._faces, grid[None], fits, np.ones(fits.shape[:2], bool), _ANCHORS)
         matches = []
