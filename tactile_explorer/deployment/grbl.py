@@ -85,7 +85,7 @@ class Grbl:
         try:
             import serial
         except ImportError as error:
-            raise UserError("talking to a machine needs pyserial; run pip install 'tabletop-rl[cnc]'") from error
+            raise UserError("talking to a machine needs pyserial; in the checkout, run pip install '.[cnc]'") from error
         try:
             self._serial = serial.Serial(self._port, _BAUD, timeout=0.05, write_timeout=_PATIENCE_S, exclusive=True)
         except (OSError, ValueError) as error:
