@@ -1,5 +1,6 @@
 """The settings of `render`."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -7,6 +8,9 @@ from pydantic import Field
 
 from common.cli.settings import Count, Settings
 from common.config import WorkerConfig
+from common.errors import UserError
+
+Side = Annotated[int, Field(ge=16, le=4096)]
 
 
 @dataclass(frozen=True)
@@ -19,15 +23,29 @@ class DatasetConfig(Settings):
     """The folder for the dataset."""
     views: Annotated[int, Field(ge=1, le=10_000)] = 4
     """Images of each scene."""
-    width: Annotated[int, Field(ge=16, le=4096)] = 640
-    """Columns of an image."""
-    height: Annotated[int, Field(ge=16, le=4096)] = 480
-    """Rows of an image."""
+    width: Side | None = None
+    """Columns of an image: 640, unless --camera gives them."""
+    height: Side | None = None
+    """Rows of an image: 480, unless --camera gives them."""
+    camera: str | None = None
+    """Your camera's JSON file: fx, fy, cx, cy, width and height, and cam_R_w2c and cam_t_w2c if it is fixed."""
+    depth_noise: bool = False
+    """Give the depth images the noise and the holes of a stereo depth camera."""
+    split: str = "train"
+    """The folder in the dataset that these scenes go in, such as train, val or test. All splits share their ids."""
+    yolo: bool = False
+    """Also write visible boxes and a data.yaml for Ultralytics' YOLO."""
     seed: Count = 0
     """The same seed gives the same cameras, lights and rooms."""
+
+    def check(self) -> None:
+        if not re.fullmatch(r"(?!models|images$|labels$)[a-z0-9][a-z0-9_-]*", self.split):
+            raise UserError(f"--split is {self.split!r}; give a lower-case name such as train, val, test or train_pbr")
 
 
 @dataclass(frozen=True)
 class RenderConfig(Settings):
+    main_flags = ("scenes", "out", "views", "split", "camera", "depth_noise", "yolo", "width", "height", "seed")
+
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import trimesh
 
+from cluttergen.assets.object_asset import colour_from_name
 from cluttergen.assets.sources import Source, from_urdf, solid
 from cluttergen.formats.scene_files import BodyEntry, BoxEntry, source_path
 from cluttergen.graphics.visual_mesh import VisualMesh, cached_visual
@@ -45,3 +46,7 @@ class Body(NamedTuple):
 
     def look(self, fingerprint: str) -> VisualMesh:
         return cached_visual(fingerprint + self.textures(), lambda: self.read().look)
+
+    def visual(self, fingerprint: str) -> VisualMesh:
+        """In the colour of its name, if its files give none."""
+        return self.look(fingerprint).painted(colour_from_name(self.name))

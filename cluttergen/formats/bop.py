@@ -1,27 +1,34 @@
-"""The files of a BOP dataset, with COCO annotations. Lengths are in millimetres."""
+"""The images and labels of a BOP dataset's scenes, with COCO annotations. Lengths are in millimetres."""
 
-import io
+import functools
 import json
-from collections.abc import Iterable, Sequence
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
-from scipy.spatial.distance import cdist
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from cluttergen.assets.poses import Pose
-from cluttergen.assets.simplification import hull_vertices
-from cluttergen.formats.grey_png import grey_png
-from cluttergen.graphics.atlas import texture_atlas
-from cluttergen.graphics.camera import Camera
-from cluttergen.graphics.renderer import Silhouette, View
-from cluttergen.graphics.visual_mesh import VisualMesh, encode
+from cluttergen.graphics.photographer import LabelledImage
+from common.errors import UserError
+from common.graphics.camera import Camera
+from common.graphics.renderer import Silhouette
+
+T = TypeVar("T")
+Matrix = Annotated[list[float], Field(min_length=9, max_length=9)]
 
 DEPTH_SCALE = 0.2
 """Millimetres for each step of a depth image, which so reaches 13 m."""
-_IGNORED_BELOW = 0.1
+LEAST_VISIBLE_SHARE = 0.1
+"""An object of which less is visible is not to be found, and counts neither for nor against a detector."""
 _NO_BOX = [-1] * 4
+_QUICK_PNG: dict[str, Any] = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+
+_adapter = functools.cache(TypeAdapter)
 
 
 class Instance(NamedTuple):
@@ -29,64 +36,82 @@ class Instance(NamedTuple):
     world_from_model: Pose
 
 
-def camera_info(lens: Camera) -> dict[str, float]:
-    (fx, _, cx), (_, fy, cy), _ = lens.intrinsics.tolist()
-    size = {"width": lens.width, "height": lens.height}
-    return {"fx": fx, "fy": fy, "cx": cx, "cy": cy, **size, "depth_scale": DEPTH_SCALE}
+class ModelSize(BaseModel):
+    diameter: float
 
 
-def model_origin(look: VisualMesh) -> np.ndarray:
-    """A model is centred on its bounding box. This is where, in metres in the source's frame."""
-    vertices = look.vertices.astype(float)
-    return (vertices.min(0) + vertices.max(0)) / 2
+class ViewCamera(BaseModel):
+    cam_K: Matrix
 
 
-def model_info(name: str, look: VisualMesh) -> dict[str, Any]:
-    vertices = look.vertices.astype(float)
-    sizes, hull = 1000 * np.ptp(vertices, axis=0), 1000 * hull_vertices(vertices)
-    figures = {"diameter": max(cdist(block, hull).max() for block in np.array_split(hull, len(hull) // 256 + 1))}
-    for prefix, values in (("min", -sizes / 2), ("size", sizes)):
-        figures |= {f"{prefix}_{axis}": value for axis, value in zip("xyz", values, strict=True)}
-    return {key: round(float(value), 4) for key, value in figures.items()} | {"name": name}
+class ObjectPose(BaseModel):
+    obj_id: int
+    cam_R_m2c: Matrix
+    cam_t_m2c: tuple[float, float, float]
 
 
-def model_files(obj_id: int, look: VisualMesh) -> dict[str, bytes]:
-    """The PLY, after its texture if it has one. It is ASCII, which every version of bop_toolkit reads."""
-    stem, files, parts = f"obj_{obj_id:06d}", {}, look.parts
-    header = ["ply", "format ascii 1.0"]
-    if any(part.texture for part in parts):
-        image, paints = texture_atlas(look)
-        files[f"{stem}.png"], properties, layout = encode(image, "png"), ["float texture_u", "float texture_v"], "%.6f"
-        header.append(f"comment TextureFile {stem}.png")
-    else:
-        paints = np.vstack([255 * part.vertex_colours for part in parts]).round()
-        properties, layout = ["uchar red", "uchar green", "uchar blue"], "%d"
-    vertices = 1000 * (look.vertices - model_origin(look))
-    starts = np.cumsum([0] + [len(part.vertices) for part in parts])
-    faces = np.vstack([part.faces + start for part, start in zip(parts, starts, strict=False)])
-    header += [f"element vertex {len(vertices)}"]
-    header += [f"property float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")]
-    header += [f"property {name}" for name in properties]
-    header += [f"element face {len(faces)}", "property list uchar int vertex_indices", "end_header"]
-    rows, content = np.hstack([vertices, np.vstack([part.normals for part in parts]), paints]), io.BytesIO()
-    np.savetxt(content, rows, ["%.4f"] * 6 + [layout] * len(properties), header="\n".join(header), comments="")
-    np.savetxt(content, faces, "3 %d %d %d")
-    return files | {f"{stem}.ply": content.getvalue()}
+class Visibility(BaseModel):
+    bbox_visib: tuple[int, int, int, int]
+    visib_fract: float
 
 
-def write_scene(folder: Path, views: Iterable[View], instances: Sequence[Instance], names: Sequence[str]) -> None:
-    """Write the images and the labels of one scene. `names` are those of all the dataset's models, by id."""
+def read_json(path: Path, kind: type[T]) -> T:
+    """One of a dataset's files, which its user may have edited."""
+    try:
+        return _adapter(kind).validate_python(json.loads(path.read_bytes()))  # type: ignore[arg-type]
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise edited(path, f"{'.'.join(map(str, problem['loc'])) or 'its content'}: {problem['msg']}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise edited(path, str(error)) from None
+
+
+def edited(path: Path, fault: str) -> UserError:
+    return UserError(f"cannot use {path} ({fault}); correct it, or choose another --out")
+
+
+def read_objects(scene: Path) -> dict[int, list[tuple[ObjectPose, Visibility]]]:
+    """By view."""
+    poses = read_json(scene / "scene_gt.json", dict[int, list[ObjectPose]])
+    infos = read_json(scene / "scene_gt_info.json", dict[int, list[Visibility]])
+    if any(len(infos.get(view, ())) != len(objects) for view, objects in poses.items()):
+        raise edited(scene / "scene_gt_info.json", "it lists other objects than scene_gt.json")
+    return {view: list(zip(objects, infos.get(view, ()), strict=True)) for view, objects in poses.items()}
+
+
+def rgb_path(scene: Path, view: int) -> Path:
+    """Training images are many, and so are JPEG. bop_toolkit expects PNG in the splits that it evaluates on."""
+    is_jpeg = scene.parent.name == "train" or scene.parent.name.endswith("_pbr")
+    return scene / f"rgb/{view:06d}.{'jpg' if is_jpeg else 'png'}"
+
+
+def evaluation_targets(scenes: Iterable[Path]) -> dict[str, list[dict[str, int]]]:
+    """What bop_toolkit asks a method to find: by object in `bop19`, for localisation, and by image in `bop24`."""
+    by_object, by_image = [], []
+    for scene in scenes:
+        for view, objects in read_objects(scene).items():
+            image = {"scene_id": int(scene.name), "im_id": view}
+            counts = Counter(pose.obj_id for pose, seen in objects if seen.visib_fract >= LEAST_VISIBLE_SHARE)
+            by_object += [image | {"obj_id": obj_id, "inst_count": count} for obj_id, count in sorted(counts.items())]
+            by_image.append(image)
+    return {"bop19": by_object, "bop24": by_image}
+
+
+def write_scene(
+    folder: Path, views: Iterable[LabelledImage], instances: Sequence[Instance], names: Mapping[int, str]
+) -> None:
+    """Write the images and the labels of one scene, in a split's folder. `names` are of all the dataset's models."""
     for kind in ("rgb", "depth", "mask", "mask_visib"):
         (folder / kind).mkdir(parents=True)
     cameras, poses, infos, images = {}, {}, dict[int, list[dict]](), []
     annotations: list[dict[str, Any]] = []
     for number, view in enumerate(views):
-        camera, file_name = view.camera, f"rgb/{number:06d}.jpg"
+        camera, file_name = view.camera, rgb_path(folder, number).relative_to(folder).as_posix()
         size = {"width": camera.width, "height": camera.height}
         depth = np.rint(view.depth_m * (1000 / DEPTH_SCALE))
         depth = np.where(depth < 2**16, depth, 0).astype(np.uint16)
-        Image.fromarray(view.rgb).save(folder / file_name, quality=95, subsampling=0)
-        (folder / f"depth/{number:06d}.png").write_bytes(grey_png(depth))
+        Image.fromarray(view.rgb).save(folder / file_name, quality=95, subsampling=0, **_QUICK_PNG)
+        Image.fromarray(depth).save(folder / f"depth/{number:06d}.png", **_QUICK_PNG)
         cameras[number] = {"cam_K": camera.intrinsics.ravel().tolist(), "depth_scale": DEPTH_SCALE}
         cameras[number] |= _in_camera(camera, np.eye(3), np.zeros(3), "w2c")
         poses[number] = [
@@ -98,7 +123,8 @@ def write_scene(folder: Path, views: Iterable[View], instances: Sequence[Instanc
         for index, (instance, whole) in enumerate(zip(instances, view.silhouettes, strict=True)):
             mask, visible = _within_image(whole, camera), view.instances == index
             for kind, pixels in (("mask", mask), ("mask_visib", visible)):
-                (folder / f"{kind}/{number:06d}_{index:06d}.png").write_bytes(grey_png(pixels.view(np.uint8) * 255))
+                image = Image.fromarray(pixels.view(np.uint8) * 255)
+                image.save(folder / f"{kind}/{number:06d}_{index:06d}.png", **_QUICK_PNG)
             infos[number].append(info := _visibility(whole, mask, visible, depth))
             if info["px_count_visib"]:
                 identity = {"id": len(annotations) + 1, "image_id": number, "category_id": instance.obj_id}
@@ -106,7 +132,7 @@ def write_scene(folder: Path, views: Iterable[View], instances: Sequence[Instanc
     coco = {
         "info": {"description": "Simulated scenes, rendered by cluttergen"},
         "licenses": [],
-        "categories": [{"id": id_, "name": name, "supercategory": "object"} for id_, name in enumerate(names, 1)],
+        "categories": [{"id": id_, "name": name, "supercategory": "object"} for id_, name in sorted(names.items())],
         "images": images,
         "annotations": annotations,
     }
@@ -153,7 +179,7 @@ def _annotation(mask: np.ndarray, visible: np.ndarray, info: dict[str, Any]) -> 
         "area": info["px_count_visib"],
         "bbox": [left, top, width + 1, height + 1],
         "segmentation": {"counts": np.diff(ends, prepend=0).tolist(), "size": list(visible.shape)},
-        "ignore": info["visib_fract"] < _IGNORED_BELOW,
+        "ignore": info["visib_fract"] < LEAST_VISIBLE_SHARE,
     }
 
 

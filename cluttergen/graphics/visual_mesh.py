@@ -17,10 +17,10 @@ from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.object_files import ObjectFile
 from cluttergen.config import TaskConfig
 from cluttergen.graphics import baking
-from cluttergen.graphics.normals import crease_normals, two_sided_faces
 from common.errors import UserError, notice
 from common.geometry.materials import Material
 from common.geometry.model import VERTEX_COLOURS, Model, Surface, is_far_from_origin, materials_of
+from common.geometry.normals import crease_normals, two_sided_faces
 from common.geometry.urdf import Urdf
 from common.storage.files import atomic_write, cache_folder, content_hash
 
@@ -104,6 +104,9 @@ class VisualMesh:
     @property
     def is_unpainted(self) -> bool:
         return all(part.colours is None and part.texture is None for part in self.parts)
+
+    def is_all(self, colour: tuple[float, ...]) -> bool:
+        return all(part.texture is None and np.allclose(part.vertex_colours, colour, atol=1e-3) for part in self.parts)
 
     def painted(self, colour: tuple[float, ...]) -> "VisualMesh":
         """With `colour` if it has none at all. An unpainted part among painted ones is grey."""

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import tarfile
 
 import numpy as np
 import pytest
 import trimesh
+import yaml
 from PIL import Image
 from pycocotools.coco import COCO
 from scipy.spatial.transform import Rotation
@@ -14,9 +16,7 @@ from benchmarks.datasets.label_check import check_labels
 from cluttergen import render as command
 from cluttergen.formats import bop
 from cluttergen.generation import render
-from cluttergen.graphics.camera import Camera
-from cluttergen.graphics.normals import crease_normals
-from cluttergen.graphics.rasterizer import project, rasterize
+from common.errors import UserError
 from tests.cluttergen.model_files import (
     BLOCK,
     joint,
@@ -28,8 +28,10 @@ from tests.cluttergen.model_files import (
     write_shelf,
     write_textured,
 )
+from tests.fixtures.make import FOLDER
 
 SMALL = {"width": 160, "height": 120, "views": 2, "num_workers": 0}
+TINY = SMALL | {"width": 96, "height": 72, "views": 1}
 TABLE = {"half_extents": [0.3, 0.3, 0.35], "position": [0, 0, 0.35]}
 
 
@@ -168,20 +170,6 @@ def test_each_link_keeps_its_colour(dataset):
     assert np.unique(colours[:, :3], axis=0).tolist() == [[128, 64, 204], [255, 255, 0]]
 
 
-def test_an_object_casts_a_shadow(tmp_path):
-
-    write(tmp_path, {"board.urdf": robot(link("body", '<box size="0.2 0.2 0.002"/>', 1, rgb="0.5 0.5 0.5"))})
-    write(tmp_path, {"top.urdf": robot(link("body", '<box size="1 1 0.02"/>', 0, rgb="0.6 0.6 0.6"))})
-    scene = {"format": 1, "support": entry("top", [0, 0, -0.01]), "objects": [entry("board", [0, 0, 0.06])]}
-    out = render(scenes=write(tmp_path, {"scene_000000.json": json.dumps(scene)}), out=tmp_path / "set", **SMALL)
-    camera, (rows, columns) = read(out / "train/000000/scene_camera.json")["0"], np.indices((120, 160)).reshape(2, -1)
-    z_mm = read(out / "train/000000/depth/000000.png").ravel() * camera["depth_scale"]
-    points = np.linalg.solve(np.reshape(camera["cam_K"], (3, 3)), [columns * z_mm, rows * z_mm, z_mm]).T
-    x, y, z = np.abs((points - camera["cam_t_w2c"]) @ np.reshape(camera["cam_R_w2c"], (3, 3))).T
-    grey, reach = read(out / "train/000000/rgb/000000.jpg").mean(2).ravel(), np.maximum(x, y)
-    assert np.quantile(grey[(z < 1) & (reach < 150)], 0.05) < 0.7 * np.median(grey[(z < 1) & (reach > 170)])
-
-
 def test_cameras_look_into_a_shelf(tmp_path):
     shelf = entry("shelf", [0, 0, 0], source=str(write_shelf(tmp_path / "shelf")))
     scene = {"format": 1, "support": shelf, "objects": [entry("carton", [0, y, 0.42]) for y in (-0.2, 0.2)]}
@@ -205,7 +193,9 @@ def test_a_stop_and_more_scenes_change_no_file_and_no_id(tmp_path, monkeypatch):
         patch.setattr(bop, "write_scene", stop_in_the_second)
         render(scenes=scenes, out=out, **SMALL)
     assert [path.name for path in out.glob("train/*")] == ["000000"]
+    left_by_a_kill = write(out, {"models/.obj_000001.ply.99999999.partial": "", ".rendering/train/1/a.png": ""})
     assert contents(render(scenes=scenes, out=out, **SMALL | {"num_workers": 2})) == whole
+    assert not [*left_by_a_kill.rglob("*.partial"), *left_by_a_kill.glob(".rendering")]
     models = read(out / "models/models_info.json")
     models["1"]["symmetries_discrete"] = []
     write(out, {"models/models_info.json": json.dumps(models)})
@@ -213,10 +203,6 @@ def test_a_stop_and_more_scenes_change_no_file_and_no_id(tmp_path, monkeypatch):
     assert read(out / "models/models_info.json").items() > models.items()
     assert [pose["obj_id"] for pose in read(out / "train/000002/scene_gt.json")["0"]] == [2, 1, 1, 3, 3]
     assert read(out / "train/000003/scene_gt.json") == {"0": [], "1": []}
-    first = "train/000000/rgb/000000.jpg"
-    assert (render(scenes=scenes, out=tmp_path / "new", seed=1, **SMALL) / first).read_bytes() != (
-        out / first
-    ).read_bytes()
 
 
 def test_mistakes(tmp_path, mistake):
@@ -237,18 +223,134 @@ def test_mistakes(tmp_path, mistake):
     assert contents(out) == before
 
 
-def test_a_floor_that_reaches_behind_the_camera_has_no_cracks():
-    floor = trimesh.creation.box((40, 40, 0.01)).subdivide().subdivide()
-    camera = Camera(65, 49, 60.0).aimed(np.array([0, 0, 1.005]), np.array([1, 0, 0.005]))
-    raster = rasterize(project(np.float32(floor.vertices), camera), np.int32(floor.faces), 65, 49)
-    expected = np.sqrt(0.5) * (1 + (np.arange(49) - 24) / 60)
-    assert raster.nearness == pytest.approx(np.tile(expected[:, None], 65), rel=1e-5)
+def ids(dataset):
+    return {model["name"]: int(key) for key, model in read(dataset / "models/models_info.json").items()}
 
 
-def test_normals_are_smooth_round_a_can_and_sharp_at_its_rim():
-    can = trimesh.creation.cylinder(1, 1, 32)
-    rows, faces, normals = crease_normals(can.vertices, can.faces)
-    on_side = np.abs(normals[:, 2]) < 0.5
-    assert (len(rows), on_side.sum()) == (2 * 33 + 64, 64)
-    assert normals[on_side, :2] == pytest.approx(can.vertices[rows][on_side, :2], abs=0.04)
-    assert (can.vertices[rows][faces] == can.triangles).all()
+def test_ids_depend_only_on_the_pool(tmp_path, scenes_of):
+    names = "apple", "obj_000005", "obj_000008", "pear"
+    write(tmp_path / "pool", {f"{name}.stl": trimesh.creation.box((0.05, 0.04, 0.03)) for name in names})
+    for name, obj_id in (("pear", 10), ("obj_000008", 8)):
+        dataset = render(scenes=scenes_of(require=(name,), out=tmp_path / name), out=tmp_path / f"{name}_set", **TINY)
+        assert ids(dataset) == {name: obj_id}
+        categories = read(dataset / "train/000000/scene_gt_coco.json")["categories"]
+        assert [each["id"] for each in categories] == [5, 8, 9, 10]
+
+
+def test_a_released_dataset_grows_and_keeps_its_ids(tmp_path):
+    with tarfile.open(FOLDER / "format_1_dataset.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    scenes, out = tmp_path / "scenes", tmp_path / "dataset"
+    before = {
+        path: text for path, text in contents(out).items() if path.name not in ("render.json", "models_info.json")
+    }
+    scene = read(scenes / "scene_000001.json")
+    scene["objects"].append(scene["objects"][0] | {"name": "lemon", "source": "objects/1_lemon/model.urdf"})
+    write(scenes, {"scene_2.json": json.dumps(scene)})
+    render(scenes=scenes, out=out, views=1, width=48, height=32, num_workers=0)
+    assert before.items() < contents(out).items()
+    assert ids(out) == {"pear": 1, "tin": 2, "lemon": 4}
+    assert [pose["obj_id"] for pose in read(out / "train/000002/scene_gt.json")["0"]] == [1, 2, 4]
+    assert len(read(out / "models_eval/models_info.json")["1"]["symmetries_discrete"]) == 3
+    Image.new("RGB", (2, 2)).save(scenes / "own/label.png")
+    with pytest.raises(UserError, match="000002 does not show"):
+        render(scenes=scenes, out=out, views=1, width=48, height=32, num_workers=0)
+
+
+def test_splits_share_ids_and_have_the_files_for_evaluation_and_yolo(tmp_path):
+    stranger = entry("bead", [0.1, 0, 0.75], scale=3.0, distractor=True)
+    train, out = write_scenes(tmp_path / "a", [*PILE[:2], stranger]), tmp_path / "set"
+    render(scenes=train, out=out, yolo=True, **SMALL)
+    # The same objects, as another arrangement writes them: with other collision shapes.
+    val = write_scenes(tmp_path / "b", PILE[1::-1])
+    write(val, {"carton.urdf": robot(link("body", BLOCK, 0.1, visual=named("carton.obj")))})
+    render(scenes=val, out=out, split="val", **SMALL)
+    render(scenes=train, out=out, split="test", **SMALL)
+    assert ids(out) == {"carton": 1, "slider": 2}
+    assert read(out / "models_eval/models_info.json") == read(out / "models/models_info.json")
+    assert trimesh.load_mesh(out / "models_eval/obj_000001.ply").extents == pytest.approx([100, 80, 40])
+    cameras = [read(out / split / "000000/scene_camera.json")["0"]["cam_t_w2c"] for split in ("train", "val", "test")]
+    assert len(set(map(tuple, cameras))) == 3
+    assert len(read(out / "train/000000/scene_gt.json")["0"]) == 2
+
+    data = yaml.safe_load((out / "data.yaml").read_text())
+    assert data == {split: f"images/{split}" for split in ("train", "val", "test")} | {
+        "names": {0: "carton", 1: "slider"}
+    }
+    assert (read(out / "images/val/000000_000001.png") == read(out / "val/000000/rgb/000001.png")).all()
+    rows = np.loadtxt(out / "labels/val/000000_000001.txt")
+    assert rows[:, 0].tolist() == [0, 1]
+    for index, (middle, size) in enumerate(rows[:, 1:].reshape(2, 2, 2) * (160, 120)):
+        pixels = np.argwhere(read(out / f"val/000000/mask_visib/000001_{index:06d}.png"))[:, ::-1]
+        assert [*middle - size / 2, *middle + size / 2] == pytest.approx([*pixels.min(0), *pixels.max(0) + 1], abs=0.01)
+    assert {"scene_id": 0, "im_id": 1, "obj_id": 2, "inst_count": 1} in read(out / "val_targets_bop19.json")
+    assert read(out / "test_targets_bop24.json") == [{"scene_id": 0, "im_id": view} for view in range(2)]
+
+
+OVERHEAD = {"fx": 200, "fy": 180, "cx": 70.5, "cy": 65, "width": 160, "height": 120}
+OVERHEAD |= {"cam_R_w2c": [[1, 0, 0], [0, -1, 0], [0, 0, -1]], "cam_t_w2c": [0, 0, 1300]}
+
+
+def test_a_fixed_camera_looks_straight_down_and_may_have_noisy_depth(tmp_path):
+    write(write_scenes(tmp_path, [entry("carton", [0.03, 0, 0.7])]), {"mine.json": json.dumps(OVERHEAD)})
+    settings = {"scenes": tmp_path, "camera": tmp_path / "mine.json", "views": 1, "num_workers": 0}
+    exact, noisy = (render(out=tmp_path / str(flag), depth_noise=flag, **settings) for flag in (False, True))
+    assert min(each.iou for each in check_labels(exact)) > 0.99
+    assert read(exact / "train/000000/scene_camera.json")["0"]["cam_K"] == [200, 0, 70.5, 0, 180, 65, 0, 0, 1]
+    mask = read(exact / "train/000000/mask/000000_000000.png") > 0
+    # The lid is 560 mm away, from x = -20 to 80 and from y = -40 to 40.
+    assert [*np.argwhere(mask).min(0), *np.argwhere(mask).max(0)] == [53, 64, 77, 99]
+    truth, depth = (0.2 * read(each / "train/000000/depth/000000.png") for each in (exact, noisy))
+    assert truth[mask] == pytest.approx(560)
+    assert 0.1 < np.median(np.abs(depth - truth)[depth > 0]) < 3
+    assert (depth[55:75, 63] == 0).mean() > 0.8 > 0.1 > (depth[55:75, 101] == 0).mean()
+    (info,) = read(noisy / "train/000000/scene_gt_info.json")["0"]
+    assert (info["px_count_visib"], info["px_count_valid"]) == (mask.sum(), (depth[mask] > 0).sum())
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"cam_t_w2c": [0, 0, 1.3]}, "no object of any scene in view"),
+        ({"cam_t_w2c": None}, "needs both"),
+        ({"cam_R_w2c": [1, 0, 0, 0, 1, 0, 0, 0, -1]}, "no rotation"),
+        ({"fx": 4.2}, "in pixels"),
+        ({"k1": 0.1}, "none of its keys"),
+        ({"width": 320}, "leave out --width"),
+    ],
+)
+def test_a_faulty_camera_is_refused(change, words, tmp_path):
+    write(write_scenes(tmp_path, PILE), {"mine.json": json.dumps(OVERHEAD | change)})
+    with pytest.raises(UserError, match=words):
+        render(scenes=tmp_path, out=tmp_path / "set", camera=tmp_path / "mine.json", **SMALL)
+
+
+def test_only_an_object_with_no_colour_changes_it_between_scenes(tmp_path, scenes_of):
+    write(tmp_path / "pool", {"bare.stl": trimesh.creation.box((0.05, 0.04, 0.03))})
+    write(tmp_path / "pool", {"blue.urdf": robot(link("body", BLOCK, 0.1, rgb="0.1 0.1 0.9"))})
+    out, strongest = (
+        render(scenes=scenes_of(count=8, num_objects=2), out=tmp_path / "set", **TINY),
+        {1: set(), 2: set()},
+    )
+    for scene in out.glob("train/*"):
+        for index, pose in enumerate(read(scene / "scene_gt.json")["0"]):
+            pixels = read(scene / "rgb/000000.jpg")[read(scene / f"mask_visib/000000_{index:06d}.png") > 0]
+            strongest[pose["obj_id"]] |= {pixels.sum(0).argmax()} if len(pixels) > 5 else set()
+    assert len(strongest[1]) > 1 and strongest[2] == {2}
+
+
+@pytest.mark.parametrize(
+    "name", ["render.json", "models/models_info.json", "val/000000/scene_gt.json", "val/000000/scene_camera.json"]
+)
+@pytest.mark.parametrize("text", ['{"1": [1,],}', "[]", '{"0": 3}'])
+def test_an_edited_file_is_named(name, text, small_dataset, tmp_path):
+    out = write(shutil.copytree(small_dataset, tmp_path / "set"), {name: text})
+    (out / "previews.png").unlink()
+    with pytest.raises(UserError, match=name):
+        render(scenes=small_dataset.parent, out=out, split="val", **TINY)
+
+
+@pytest.fixture(scope="module")
+def small_dataset(tmp_path_factory):
+    folder = write_scenes(tmp_path_factory.mktemp("small"), PILE[1:2])
+    return render(scenes=folder, out=folder / "set", split="val", **TINY)

@@ -1,9 +1,15 @@
-"""A software renderer for small images of a desk. It needs no graphics driver, and a new look costs it nothing."""
+"""Small images of many desks at once, from the depth buffer in `common.graphics`.
+
+Training draws a new desk for nearly every image, so the shading is flat and the table is a procedural plane. The
+renderer of `common.graphics`, with its textures, ambient occlusion and glossy reflections, takes many times as long.
+"""
 
 from typing import NamedTuple
 
 import numba
 import numpy as np
+
+from common.graphics.rasterizer import draw, edge, project
 
 _compiled = numba.njit(cache=True, fastmath=True, error_model="numpy")
 _NEAR_M = 0.012
@@ -11,7 +17,7 @@ _SHADOW_PIXELS, _SHADOW_HALF_HEIGHT, _SHADOW_BIAS = 128, 0.27, 1.009
 
 
 class Appearance(NamedTuple):
-    """How N scenes look. Colours are display values from 0 to 1."""
+    """The appearance of N scenes. Colours are display values from 0 to 1."""
 
     colours: np.ndarray
     """[N, materials, 4]: a colour, and how much it varies from face to face."""
@@ -36,7 +42,7 @@ def render(
     bodies: np.ndarray,
     cameras: np.ndarray,
     half_heights: np.ndarray,
-    looks: Appearance,
+    appearance: Appearance,
     patterns: np.ndarray,
     noise: np.ndarray,
     noise_starts: np.ndarray,
@@ -50,19 +56,24 @@ def render(
     images = np.empty((len(bodies), 2, size, size, 3), np.uint8)
     radiance, scratch = np.empty((size, size, 3), np.float32), np.empty((size, size, 3), np.float32)
     # Four samples to a pixel, since a webcam's image is scaled down.
-    nearness, faces = np.empty((2 * size, 2 * size), np.float32), np.empty((2 * size, 2 * size), np.int32)
+    inverse_depth, faces = np.empty((2 * size, 2 * size), np.float32), np.empty((2 * size, 2 * size), np.int32)
     shadow = np.empty((_SHADOW_PIXELS, _SHADOW_PIXELS), np.float32)
     unused = np.empty((_SHADOW_PIXELS, _SHADOW_PIXELS), np.int32)
     for scene in range(len(bodies)):
         triangles = _placed(mesh[0], mesh[1], bodies[scene])
-        _rasterize(triangles, looks.lamp[scene], _SHADOW_HALF_HEIGHT, shadow, unused)
+        _rasterize(triangles, appearance.lamp[scene], _SHADOW_HALF_HEIGHT, shadow, unused)
         for view in range(2):
             camera, half_height = cameras[scene, view], half_heights[scene, view]
-            _rasterize(triangles, camera, half_height, nearness, faces)
-            shades = _face_shades(triangles, mesh[2], camera, looks, scene, noise)
-            _shade(radiance, nearness, faces, shades, shadow, camera, half_height, looks, scene, patterns)
-            _develop(
-                images[scene, view], radiance, scratch, looks.webcams[scene, view], noise, noise_starts[scene, view]
+            _rasterize(triangles, camera, half_height, inverse_depth, faces)
+            shades = _face_shades(triangles, mesh[2], camera, appearance, scene, noise)
+            _shade(radiance, inverse_depth, faces, shades, shadow, camera, half_height, appearance, scene, patterns)
+            _apply_camera_response(
+                images[scene, view],
+                radiance,
+                scratch,
+                appearance.webcams[scene, view],
+                noise,
+                noise_starts[scene, view],
             )
     return images
 
@@ -90,68 +101,41 @@ def _in_frame(pose: np.ndarray, x: float, y: float, z: float) -> tuple[float, fl
     )
 
 
-@numba.njit(inline="always")
-def _cross(a: tuple[float, float, float], b: tuple[float, float, float]) -> tuple[float, float, float]:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
 @_compiled
 def _rasterize(
-    triangles: np.ndarray, camera: np.ndarray, half_height: float, nearness: np.ndarray, faces: np.ndarray
+    triangles: np.ndarray, camera: np.ndarray, half_height: float, inverse_depth: np.ndarray, faces: np.ndarray
 ) -> None:
-    """Fill in each sample's inverse depth and face. Homogeneous edge functions (Olano and Greer) need no clipping."""
-    size = len(nearness)
-    scale, middle = size / 2 / half_height, (size - 1) / 2
-    nearness[:], faces[:] = 0, -1
-    for face in range(len(triangles)):
-        a = _in_frame(camera, triangles[face, 0, 0], triangles[face, 0, 1], triangles[face, 0, 2])
-        b = _in_frame(camera, triangles[face, 1, 0], triangles[face, 1, 1], triangles[face, 1, 2])
-        c = _in_frame(camera, triangles[face, 2, 0], triangles[face, 2, 1], triangles[face, 2, 2])
-        edges = _cross(c, b), _cross(a, c), _cross(b, a)
-        volume = a[0] * edges[0][0] + a[1] * edges[0][1] + a[2] * edges[0][2]
-        if volume <= 1e-14 or max(a[2], b[2], c[2]) < _NEAR_M:
-            continue
-        top, bottom = 0.0, size - 1.0
-        if min(a[2], b[2], c[2]) > 1e-4:
-            top = max(top, middle + scale * min(a[1] / a[2], b[1] / b[2], c[1] / c[2]))
-            bottom = min(bottom, middle + scale * max(a[1] / a[2], b[1] / b[2], c[1] / c[2]))
-        plane_x = (edges[0][0] + edges[1][0] + edges[2][0]) / volume / scale
-        plane_y = (edges[0][1] + edges[1][1] + edges[2][1]) / volume
-        plane_z = (edges[0][2] + edges[1][2] + edges[2][2]) / volume
-        for row in range(int(np.ceil(top)), int(np.floor(bottom)) + 1):
-            y, left, right = (row - middle) / scale, 0.0, size - 1.0
-            for edge in edges:
-                rest = edge[1] * y + edge[2]
-                if edge[0] > 0:
-                    left = max(left, middle - scale * rest / edge[0])
-                elif edge[0] < 0:
-                    right = min(right, middle - scale * rest / edge[0])
-                elif rest < 0:
-                    right = -1.0
-            if left > right:
-                continue
-            start = plane_y * y + plane_z - plane_x * middle
-            for column in range(np.uint32(np.ceil(left)), np.uint32(right) + np.uint32(1)):
-                value = start + plane_x * column
-                if nearness[row, column] < value < 1 / _NEAR_M:
-                    nearness[row, column], faces[row, column] = value, face
+    """Fill in a square image from a camera's pose and the tangent of half its field of view."""
+    focal, middle, projection = len(faces) / 2 / half_height, (len(faces) - 1) / 2, np.zeros((3, 4))
+    for row in range(3):
+        for axis in range(3):
+            projection[row, axis] = (
+                camera[axis, 2] if row == 2 else focal * camera[axis, row] + middle * camera[axis, 2]
+            )
+            projection[row, 3] -= projection[row, axis] * camera[axis, 3]
+    corners = np.arange(3 * len(triangles), dtype=np.int32).reshape(-1, 3)
+    draw(project(triangles.reshape(-1, 3), projection), corners, 0, 0, _NEAR_M, True, inverse_depth, faces)
 
 
 @_compiled
 def _face_shades(
-    triangles: np.ndarray, materials: np.ndarray, camera: np.ndarray, looks: Appearance, scene: int, noise: np.ndarray
+    triangles: np.ndarray,
+    materials: np.ndarray,
+    camera: np.ndarray,
+    appearance: Appearance,
+    scene: int,
+    noise: np.ndarray,
 ) -> np.ndarray:
     """[T, 2, 3]: each face's colour without the lamp, and what the lamp adds."""
-    shades = np.empty((len(triangles), 2, 3), np.float32)
-    light, lamp, colours = looks.light[scene], looks.lamp[scene], looks.colours[scene]
+    shades, sides = np.empty((len(triangles), 2, 3), np.float32), np.empty((2, 3), np.float32)
+    light, lamp, colours = appearance.light[scene], appearance.lamp[scene], appearance.colours[scene]
     halfway = -(lamp[:3, 2] + camera[:3, 2])
     halfway /= np.sqrt((halfway**2).sum()) + np.float32(1e-6)
     for face in range(len(triangles)):
-        a = triangles[face, 0, 0], triangles[face, 0, 1], triangles[face, 0, 2]
-        x, y, z = _cross(
-            (triangles[face, 1, 0] - a[0], triangles[face, 1, 1] - a[1], triangles[face, 1, 2] - a[2]),
-            (triangles[face, 2, 0] - a[0], triangles[face, 2, 1] - a[1], triangles[face, 2, 2] - a[2]),
-        )
+        for axis in range(3):
+            sides[0, axis] = triangles[face, 1, axis] - triangles[face, 0, axis]
+            sides[1, axis] = triangles[face, 2, axis] - triangles[face, 0, axis]
+        x, y, z = edge(sides, 0, 1)
         length = np.sqrt(x * x + y * y + z * z) + 1e-20
         x, y, z = x / length, y / length, z / length
         diffuse = light[0] + max(x * light[4] + y * light[5] + z * light[6], 0)
@@ -191,19 +175,19 @@ def _is_shadowed(shadow: np.ndarray, lamp: np.ndarray, x: float, y: float, z: fl
 @_compiled
 def _shade(
     radiance: np.ndarray,
-    nearness: np.ndarray,
+    inverse_depth: np.ndarray,
     faces: np.ndarray,
     shades: np.ndarray,
     shadow: np.ndarray,
     camera: np.ndarray,
     half_height: float,
-    looks: Appearance,
+    appearance: Appearance,
     scene: int,
     patterns: np.ndarray,
 ) -> None:
     """Average each pixel's samples. Where they hit no face, they see the table or the room behind it."""
-    size, light, lamp, table = len(radiance), looks.light[scene], looks.lamp[scene], looks.table[scene]
-    palettes, layers = looks.palettes[scene], looks.layers[scene]
+    size, light, lamp, table = len(radiance), appearance.light[scene], appearance.lamp[scene], appearance.table[scene]
+    palettes, layers = appearance.palettes[scene], appearance.layers[scene]
     table_diffuse = light[0] + max(light[6], 0) + light[7] * max(-camera[2, 2], 0)
     for row in range(size):
         v = half_height * ((2 * row + 1) / size - 1)
@@ -220,7 +204,7 @@ def _shade(
                     uncovered += 1
                     continue
                 if lit < 0:
-                    depth = 1 / nearness[i, j]
+                    depth = 1 / inverse_depth[i, j]
                     x, y, z = camera[0, 3] + depth * dx, camera[1, 3] + depth * dy, camera[2, 3] + depth * dz
                     lit = 1 - light[2] * _is_shadowed(shadow, lamp, x, y, z)
                 face = np.uint32(faces[i, j])
@@ -251,7 +235,7 @@ def _shade(
 
 
 @_compiled
-def _develop(
+def _apply_camera_response(
     image: np.ndarray, radiance: np.ndarray, scratch: np.ndarray, webcam: np.ndarray, noise: np.ndarray, start: int
 ) -> None:
     """Do to the light what a webcam does."""

@@ -11,25 +11,37 @@ class Camera(NamedTuple):
 
     width: int
     height: int
-    focal_px: float
+    fx: float
+    fy: float
+    cx: float
+    cy: float
     position: np.ndarray = np.zeros(3)
     camera_from_world: np.ndarray = np.eye(3)
 
+    @classmethod
+    def centred(cls, width: int, height: int, focal_px: float) -> Self:
+        return cls(width, height, focal_px, focal_px, (width - 1) / 2, (height - 1) / 2)
+
     def aimed(self, position: np.ndarray, target: np.ndarray, roll: float = 0.0) -> Self:
-        """Level but for `roll`, so it cannot look straight up or down."""
+        """Level but for `roll`, so it must not look exactly up or down."""
         forward = (target - position) / np.linalg.norm(target - position)
         level = np.cross(forward, (0, 0, 1)) / np.linalg.norm(forward[:2])
         right = np.cos(roll) * level + np.sin(roll) * np.cross(forward, level)
         return self._replace(position=position, camera_from_world=np.array([right, np.cross(forward, right), forward]))
 
     def resized(self, factor: float) -> Self:
+        """The same field of view with more or fewer pixels."""
         width, height = (max(round(side * factor), 1) for side in (self.width, self.height))
-        return self._replace(width=width, height=height, focal_px=self.focal_px * factor)
+        cx, cy = ((centre + 0.5) * factor - 0.5 for centre in (self.cx, self.cy))
+        return self._replace(width=width, height=height, fx=self.fx * factor, fy=self.fy * factor, cx=cx, cy=cy)
+
+    def sees(self, point: np.ndarray) -> bool:
+        *scaled, z = self.projection @ (*point, 1)
+        return all(0 < value < side * z for value, side in zip(scaled, (self.width, self.height), strict=True))
 
     @property
     def intrinsics(self) -> np.ndarray:
-        focal = self.focal_px
-        return np.array([[focal, 0, (self.width - 1) / 2], [0, focal, (self.height - 1) / 2], [0, 0, 1]])
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
     @property
     def projection(self) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""A software renderer, which needs no GPU, driver or display."""
