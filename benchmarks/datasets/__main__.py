@@ -16,8 +16,6 @@ import tyro
 
 from benchmarks import commands
 from benchmarks.datasets.label_check import check_labels
-from benchmarks.datasets.pybullet_peer import PyBulletRenderer
-from common.cli.stdout import quiet_stdout
 from common.errors import RunError, reporting_errors
 from common.storage.files import make_folder
 
@@ -37,17 +35,15 @@ def measure(
     objects: str = f"{commands.DATA}/clutter/ycb",
     scenes: int = 50,
     checked: int = 5,
-    peer: int = 3,
     memory: tuple[int, ...] = (100, 1000),
     out: Path = commands.OUT,
 ) -> None:
     """Generate scenes of ten objects, render them in one process, and print the figures.
 
     Args:
-        objects: The folder of objects. For the peer, it must be ten URDFs with their mass at their origin.
-        scenes: Scenes to render at 640 × 480, with four views each. Our time is the whole command's.
+        objects: The folder of objects.
+        scenes: Scenes to render at 640 × 480, with four views each. The time is the whole command's.
         checked: Scenes whose labels are checked.
-        peer: Scenes that PyBullet's renderer makes. Its time leaves out its start and the loading of objects.
         memory: The numbers of scenes at which the peak memory is measured, with five built-in objects in each.
         out: Where clutter_datasets.json goes.
     """
@@ -67,18 +63,14 @@ def measure(
         render(_SMALL, "warm")
         generate(f'--objects "{objects}" --count {scenes}')
         cost = render(f"--views {_VIEWS}", "dataset")
-        ours_s = cost.cpu_s / (scenes * _VIEWS)
-        result |= {"images": scenes * _VIEWS, "cpu_s_per_image": ours_s, "peak_mb": cost.peak_mb}
+        result |= {
+            "images": scenes * _VIEWS,
+            "cpu_s_per_image": cost.cpu_s / (scenes * _VIEWS),
+            "peak_mb": cost.peak_mb,
+        }
         ious, errors_mm, pixels, pixels_off = np.transpose(check_labels(folder / "dataset", checked))
         result["labels"] = {"masks": len(ious), "least_iou": ious.min(), "largest_depth_error_mm": errors_mm.max()}
         result["labels"] |= {"visible_pixels": int(pixels.sum()), "over_2_mm_off": int(pixels_off.sum())}
-        if peer:
-            with quiet_stdout(discard=True):
-                renderer, started = PyBulletRenderer(folder / "scenes", folder / "dataset"), time.process_time()
-                for number in range(peer):
-                    renderer.write_scene(number, folder / "peer")
-            peer_s = (time.process_time() - started) / (peer * _VIEWS)
-            result["pybullet"] = {"images": peer * _VIEWS, "cpu_s_per_image": peer_s, "ratio": peer_s / ours_s}
 
         shutil.rmtree(folder / "scenes")
         generate(f"--count {_DISTINCT} --num-objects 5")

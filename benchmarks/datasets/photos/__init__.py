@@ -1,0 +1,1 @@
+"""How well a detector that has seen only our images does on real photographs."""
