@@ -54,6 +54,42 @@ def measure(path: Path) -> dict[str, float]:
         return figures | {"stable": stays_put(support, bodies, world)}
 
 
+def survives_tilt(path: Path, degrees: float = 3.0) -> bool:
+    """Whether nothing falls, by 1 cm or more, as gravity leans to each of four sides for half a second."""
+    with fresh_world() as world:
+        bodies = _load_scene(path, world)[1]
+        before = [pybullet.getBasePositionAndOrientation(body, world)[0][2] for body in bodies]
+        for x, y in np.array([(1, 0), (-1, 0), (0, 1), (0, -1)]) * 9.8 * np.tan(np.radians(degrees)):
+            pybullet.setGravity(x, y, -9.8, world)
+            for _ in range(120):
+                pybullet.stepSimulation(world)
+        after = [pybullet.getBasePositionAndOrientation(body, world)[0][2] for body in bodies]
+    return bool(np.subtract(before, after).max() < 0.01)
+
+
+def mujoco_drift_m(path: Path) -> float:
+    """The farthest that a vertex of any object's meshes gets from its place in 2 s, in the MJCF as it is written."""
+    import mujoco
+
+    model = mujoco.MjModel.from_xml_path(str(path))
+    data, drift_m = mujoco.MjData(model), 0.0
+
+    def vertices() -> np.ndarray:
+        mujoco.mj_kinematics(model, data)
+        rows = []
+        for geom in np.flatnonzero(model.geom_bodyid):
+            mesh = model.mesh(model.geom_dataid[geom])
+            own = model.mesh_vert[mesh.vertadr[0] : mesh.vertadr[0] + mesh.vertnum[0]]
+            rows.append(own @ data.geom_xmat[geom].reshape(3, 3).T + data.geom_xpos[geom])
+        return np.vstack(rows)
+
+    start = vertices()
+    for _ in range(10):
+        mujoco.mj_step(model, data, round(0.2 / model.opt.timestep))
+        drift_m = max(drift_m, np.linalg.norm(vertices() - start, axis=1).max())
+    return float(drift_m)
+
+
 def stays_put(support: int, bodies: list[int], world: int) -> bool:
     for first, second in itertools.combinations([support, *bodies], 2):
         if pybullet.getClosestPoints(first, second, -0.003, physicsClientId=world):

@@ -29,9 +29,10 @@ class Spread(Arrangement):
 
     @staticmethod
     def training_defaults(config: Config) -> dict[str, Any]:
+        if config.env.observation == "full":
+            return {"max_trials": 2} if config.env.short_memory else {}  # As in the original's ablation.
         # Each scan comes to rest only from its own narrow band of heights, which the policy must find and keep to.
-        is_narrow = config.task.physics == "source" and config.env.observation == "compact"
-        return {"drop_range_m": 0.0025, "ent_coef": 0.005} if is_narrow else {}
+        return {"drop_range_m": 0.0025, "ent_coef": 0.005} if config.task.physics == "source" else {}
 
     def observer(self, task: TaskConfig, config: EnvConfig, has_walls: bool) -> Observer:
         return FullObserver(task, config) if config.observation == "full" else CompactObserver(task, config, has_walls)

@@ -13,7 +13,7 @@ from cluttergen.assets.simplification import inset_hull, thinned_hull
 from common.geometry.convex_decomposition import FreeSpace, decompose
 from common.logs.console import Progress
 
-_VERSION = "piling 3"
+_VERSION = "piling 4"
 """Part of the cache's keys. Raise it when this preparation changes."""
 _MAX_PIECES = 13
 _HOLLOW_SHARE = 0.2
@@ -52,7 +52,7 @@ def decomposed(item: ObjectAsset, least_share: float) -> ObjectAsset:
     free = FreeSpace(np.array(mesh.triangles))
     if free.covered_share(item.source_hulls) <= least_share:
         return item
-    hulls = [thinned_hull(piece) for piece in decompose(mesh, _MAX_PIECES, free)]
+    hulls = decompose(mesh, _MAX_PIECES, free)
     frictions = [item.friction] * len(hulls) if item.friction else []
     return dataclasses.replace(item, source_hulls=hulls, frictions=frictions, source_urdf=None)
 
@@ -60,8 +60,11 @@ def decomposed(item: ObjectAsset, least_share: float) -> ObjectAsset:
 def _prepare(item: ObjectAsset) -> ObjectAsset:
     has_joints = item.source_urdf is not None and bool(item.joints)
     item = item if has_joints else decomposed(item, _HOLLOW_SHARE)
-    if item.source_urdf is not None:
+    if item.source_urdf is None:
+        # A scan's hull has thousands of vertices, and takes twenty times as long to simulate.
+        hulls = [thinned_hull(hull) for hull in item.source_hulls]
+    else:
         # PyBullet pads all of our hulls, and must end up with the shapes that it makes of the user's file.
         hulls = [inset_hull(h, MARGIN_M) if row in item.unpadded else h for row, h in enumerate(item.source_hulls)]
-        item = dataclasses.replace(item, source_hulls=hulls)
+    item = dataclasses.replace(item, source_hulls=hulls)
     return dataclasses.replace(item, up_axes=stable_up_axes(item))

@@ -88,7 +88,7 @@ class TaskConfig(Settings):
     strict: bool = False
     """Stop at an object or support that cannot be used, instead of naming it and leaving it out."""
     arrangement: str = "spread"
-    """spread (apart), tight (against each other), pile (also on and in each other), or your own MODULE:NAME."""
+    """spread (apart), tight (touching), pile (also on and in each other), heap (poured), or your MODULE:NAME."""
 
     def check(self) -> None:
         if self.max_traj_history_len < self.min_continue_stable_steps:

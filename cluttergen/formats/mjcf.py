@@ -19,6 +19,8 @@ from cluttergen.task.region import Scene
 from common.geometry.meshes import obj_bytes
 
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_NO_CREEP, _STIFF = {"cone": "elliptic", "impratio": "10"}, {"solref": "0.005 1"}
+"""With MuJoCo's default soft contacts, objects that lean on each other slide off within a second or two."""
 _VISUAL_ONLY = {"contype": "0", "conaffinity": "0"}
 
 
@@ -42,9 +44,11 @@ def mjcf_bytes(
     """Each object is one free body, with the shapes that the scene was judged on."""
     root, add = ElementTree.Element("mujoco", model=title), ElementTree.SubElement
     # With one contact point for a pair of meshes, a flat base would rock.
-    add(add(root, "option", gravity=words((0, 0, -GRAVITY))), "flag", multiccd="enable")
+    add(add(root, "option", _NO_CREEP, gravity=words((0, 0, -GRAVITY))), "flag", multiccd="enable")
+    add(add(root, "default"), "geom", _STIFF)
     meshes, world, declared = add(root, "asset"), add(root, "worldbody"), set()
     add(world, "light", pos="0 0 3")
+    add(world, "geom", _friction({}, is_support=True), name="floor", type="plane", size="3 3 0.1")
 
     def add_shapes(body: ElementTree.Element, item: ObjectAsset) -> None:
         shapes = {

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.assets.physics import RATE_HZ, STABLE_DRIFT_M, run_for
+from cluttergen.assets.physics import GRAVITY, RATE_HZ, STABLE_DRIFT_M, run_for
 from cluttergen.assets.poses import Pose
 from cluttergen.sim.stability import StabilityRule
 from cluttergen.sim.world import World
@@ -20,7 +20,8 @@ _WINDOW = 12
 """Steps between two looks at the bodies."""
 _STILL_M, _STRAYED_M, _GIVE_M = 0.0001, 0.08, 0.001
 """An object is still if it moves less in a window, and has strayed if it gets so far. Others may give by the last."""
-_LOAD_WINDOWS = 3
+_LOAD_TILTS = np.radians(5) * np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])
+"""How gravity leans in each window of the load test, so that what is only just balanced moves."""
 _TOUCHING_M = 0.003
 
 
@@ -47,9 +48,13 @@ class ContactWorld(World):
             motion += moved_m * RATE_HZ
             if streak < 2 and (steps >= self._task.max_traj_history_len or np.abs(now - start).max() > _STRAYED_M):
                 return Attempt(False, pose, steps, motion)
-        touched = [other for other in others if client.getClosestPoints(body, other, _TOUCHING_M)]
-        placements = dict(zip(others, scene.placed, strict=True)) | {body: Placement(item, pose)}
-        return Attempt(self._neighbours_hold(body, placements), pose, steps, motion, touches=bool(touched))
+        touches = any(client.getClosestPoints(body, other, _TOUCHING_M) for other in others)
+        placements, points = dict(zip(others, scene.placed, strict=True)), client.getContactPoints(body)
+        # A point has the other body third, and the normal force tenth.
+        pressed = {point[2] for point in points if point[9] > 0} & placements.keys()
+        carriers = [placements[other] for other in sorted(pressed)]
+        holds = not pressed or self._neighbours_hold(body, pressed, placements | {body: Placement(item, pose)})
+        return Attempt(holds, pose, steps, motion, None, touches, carriers)
 
     def _snap(self, body: int, pose: Pose, others: list[int]) -> Pose:
         """Close a small gap to the nearest object, or leave a small overlap, by moving sideways."""
@@ -66,22 +71,22 @@ class ContactWorld(World):
             self._bodies.move(body, pose := pose._replace(position=position))
         return pose
 
-    def _neighbours_hold(self, body: int, placements: dict[int, Placement]) -> bool:
+    def _neighbours_hold(self, body: int, pressed: set[int], placements: dict[int, Placement]) -> bool:
         """Free all that the body presses on, and all that those touch, and see that nothing gives way."""
-        contacts = self._client.getContactPoints(body)
-        pressed = {point[2] for point in contacts if point[9] > 0} & placements.keys()
-        if not pressed:
-            return True
         pairs = itertools.product(pressed, placements.keys() - pressed - {body})
         free = {body, *pressed, *(other for one, other in pairs if self._client.getClosestPoints(one, other, 0.0003))}
         self._bodies.set_free(free)
-        for _ in range(_LOAD_WINDOWS):
-            self._run_window()
-            for each in free:
-                item, pose = placements[each]
-                if np.abs(item.extremes_at(self._bodies.pose(each)) - item.extremes_at(pose)).max() > _GIVE_M:
-                    return False
-        return True
+        given_m = 0.0
+        for x, y in _LOAD_TILTS:
+            if given_m <= _GIVE_M:
+                self._client.setGravity(GRAVITY * x, GRAVITY * y, -GRAVITY)
+                self._run_window()
+                given_m = max(self._moved_m(each, *placements[each]) for each in free)
+        self._client.setGravity(0, 0, -GRAVITY)
+        return given_m <= _GIVE_M
+
+    def _moved_m(self, body: int, item: ObjectAsset, pose: Pose) -> float:
+        return float(np.abs(item.extremes_at(self._bodies.pose(body)) - item.extremes_at(pose)).max())
 
     def _run_window(self) -> None:
         run_for(self._client, _WINDOW / RATE_HZ)

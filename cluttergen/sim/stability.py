@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluttergen.assets.physics import STABLE_DRIFT_M, STABLE_WAIT_S, any_overlap, run_for
+from cluttergen.assets.physics import GRAVITY, STABLE_DRIFT_M, STABLE_WAIT_S, any_overlap, run_for
 from cluttergen.config import TaskConfig
 from cluttergen.sim.bodies import Bodies
 from cluttergen.task.region import Placement, Scene
@@ -13,7 +13,10 @@ from cluttergen.task.region import Placement, Scene
 _CHECKS = 20
 _STILL_M = 0.001
 """A scene is still if, at its present speed, no point would move so far in the rest of the wait."""
-_COLLAPSED_M = 0.08
+_CHECKS_TO_FALL = 5
+"""A scene that has failed is left for so many checks, to come to lie."""
+_TILT_S, _TILTS = 0.1, [(1, 0), (-1, 0), (-1, 0), (1, 0), (0, 1), (0, -1), (0, -1), (0, 1)]
+"""In this order, an object that rolls freely ends where it began."""
 
 
 class StabilityRule(NamedTuple):
@@ -22,8 +25,12 @@ class StabilityRule(NamedTuple):
     max_drift_m: float = STABLE_DRIFT_M
     rounds: int = 1
     """A scene that moves is checked again as it came to lie, until it has had so many checks."""
+    max_fall_m: float = 0.08
+    """One that moves farther has collapsed, and gets no more."""
     from_sources: bool = False
     """Load the user's own URDFs, with their joints, wherever the scene file will name those."""
+    tilt_deg: float = 0.0
+    """Before the wait, gravity leans this far to each side, so that what is only just balanced falls."""
 
 
 class StabilityChecker:
@@ -37,7 +44,7 @@ class StabilityChecker:
             if any_overlap(self._bodies.client, [support, *bodies]):
                 return None
             drift_m = self._drift_m(bodies, scene, stop_when_still)
-            if drift_m > _COLLAPSED_M:
+            if drift_m > self._rule.max_fall_m:
                 return None
             if drift_m <= self._rule.max_drift_m:
                 return scene
@@ -75,11 +82,23 @@ class StabilityChecker:
             return np.vstack(rows)
 
         start = now = points()
+        if self._rule.tilt_deg:
+            self._tilt(bodies)
         for check in range(1, _CHECKS + 1):
             run_for(client, STABLE_WAIT_S / _CHECKS)
             before, now = now, points()
             drift_m = max(drift_m, float(np.linalg.norm(now - start, axis=1).max()))
             is_still = check > 1 and np.abs(now - before).max() * (_CHECKS - check) < _STILL_M
-            if drift_m > _COLLAPSED_M or (stop_when_still and is_still):
+            has_failed = drift_m > self._rule.max_drift_m and check >= _CHECKS_TO_FALL
+            if has_failed or (stop_when_still and is_still):
                 break
         return drift_m
+
+    def _tilt(self, bodies: list[int]) -> None:
+        client = self._bodies.client
+        for x, y in GRAVITY * np.tan(np.radians(self._rule.tilt_deg)) * np.array(_TILTS):
+            client.setGravity(x, y, -GRAVITY)
+            run_for(client, _TILT_S)
+        client.setGravity(0, 0, -GRAVITY)
+        for body in bodies:
+            client.resetBaseVelocity(body, (0, 0, 0), (0, 0, 0))

@@ -20,10 +20,10 @@ def is_supported(client: Client, feet: np.ndarray, pose: Pose) -> bool:
     hits = client.rayTestBatch(np.add(probes, (0, 0, _ABOVE_M)).tolist(), np.add(probes, (0, 0, -_BELOW_M)).tolist())
     held = np.array([hit[0] >= 0 for hit in hits])
     # A narrow object is never far from tipping, so it need keep only half of what it has on a flat table.
-    return bool(held.all() or _depth_m(around[held]) > np.clip(_depth_m(around) / 2, 0, _SAFE_M))
+    return bool(held.all() or depth_inside_m(around[held]) > np.clip(depth_inside_m(around) / 2, 0, _SAFE_M))
 
 
-def _depth_m(points: np.ndarray) -> float:
+def depth_inside_m(points: np.ndarray) -> float:
     """How far inside the points' hull the origin is."""
     try:
         return float(-ConvexHull(points).equations[:, 2].max())

@@ -61,7 +61,8 @@ class World:
         task, client_id = self._task, self._client.id
         (speed, spin), needed = task.vel_threshold, task.min_continue_stable_steps
         speed_change, spin_change = (limit / RATE_HZ for limit in task.acc_threshold)
-        deadline = min(task.max_stable_steps + needed, task.max_traj_history_len)
+        # The original allows one step more than its settings say.
+        deadline = min(task.max_stable_steps + needed + (task.physics == "source"), task.max_traj_history_len)
         before, streak, motion, steps, track = (0.0,) * 6, 0, 0.0, 0, []
         # Plain floats and direct calls: this loop is most of an env step, and NumPy would triple its cost.
         while streak < needed and (

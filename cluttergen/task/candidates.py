@@ -28,6 +28,8 @@ HALF_EXTENTS, FAILURES = slice(0, 3), 3
 
 _DRAWS_BESIDE, _DRAWS_ABOVE = 40, 72
 _HISTORY_FEATURES = 6
+_FLAT_RAD = math.radians(40)
+"""An object lies flat if it must lean so far to fall over."""
 _SCALE_M = 0.1
 
 
@@ -119,7 +121,10 @@ class CandidateObserver:
         tops_m = landings[:, heightmap.HEIGHT] + np.array([face.top_m for face in faces])[chosen]
         blocked = landings[:, heightmap.BLOCKED_SHARE] + (tops_m > now.level.headroom_m)
         falls = landings[:, heightmap.MARGINS][:, -1] < 0
-        ranks = np.where(np.arange(len(spots)) < UNIFORM, -1, 2 * blocked.clip(0, 1) ** 0.1 + falls)
+        # The last entry is the support's, and is that of carrier -1.
+        limits_m = np.array([*self._map.highest_loads_m, np.inf])[landings[:, heightmap.CARRIER].astype(int)]
+        towers = landings[:, heightmap.HEIGHT] + np.array([face.bottom_m for face in faces])[chosen] > limits_m
+        ranks = np.where(np.arange(len(spots)) < UNIFORM, -1, 2 * blocked.clip(0, 1) ** 0.1 + falls + 2 * towers)
         kept = np.lexsort([np.r_[:UNIFORM, self._rng.permutation(len(spots) - UNIFORM)], ranks])[:CANDIDATES]
         chosen, spots, landings = chosen[kept], spots[kept], landings[kept]
         heights_m = now.level.height_m + landings[:, heightmap.HEIGHT] + MARGIN_M
@@ -137,12 +142,21 @@ class CandidateObserver:
         chosen, headings = rng.integers(len(faces), size=count), np.full(count, np.nan)
         # Most objects stand as their files have them, however many other faces they have.
         chosen[UNIFORM:] *= rng.random(count - UNIFORM) > 0.3
+        flat = [index for index, face in enumerate(faces) if face.tipping_rad > _FLAT_RAD]
+        if self._can_stack and flat and 2 * len(now.scene.placed) < len(now.to_come):
+            # The first third lie flat where they can, so that the others have something to lie on.
+            chosen[UNIFORM:] = np.where(np.isin(chosen, flat), chosen, rng.choice(flat, count))[UNIFORM:]
         anywhere = rng.uniform(-1, 1, (count, 3)) * now.region.half_extents @ turn(now.region.yaw).T + now.region.centre
         spots = np.column_stack([anywhere[:, :2], rng.uniform(0, 2 * math.pi, count)])
         if members:
             others = [now.scene.placed[index] for index in members]
             centres = np.array([(*pose.position[:2], item.radius) for item, pose in others])
             near = centres[rng.integers(len(others), size=count - UNIFORM)]
+            if self._can_stack:
+                # Draws above another object go mostly to those that are low for their width, and so can carry it.
+                lifts_m = [pose.position[2] - now.level.height_m for _, pose in others]
+                weights = np.minimum(np.take(self._map.highest_loads_m, members) / lifts_m, 3) ** 4
+                near[:_DRAWS_ABOVE] = centres[rng.choice(len(others), _DRAWS_ABOVE, p=weights / weights.sum())]
             spread_m = 0.6 * near[:, 2:] * rng.random((len(near), 1))
             spots[UNIFORM:, :2] = near[:, :2] + spread_m * rng.normal(size=(len(near), 2))
             beside = _DRAWS_BESIDE if self._can_stack else len(near)

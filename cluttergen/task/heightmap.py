@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import shapely
 import trimesh
 from scipy import ndimage
 
@@ -26,6 +27,7 @@ _CELL_M, _MOST_CELLS, _BORDER = 0.004, 300, 4
 _NEAR_CELLS, _FLAT_M, _WALL_M = 3, 0.004, 0.15
 _SAMPLES, _SUPPORT_SAMPLES, _UNDERSIDE_CELLS = (2000, 40_000), 1_000_000, 36
 _KEPT_ITEMS = 512
+_TOWER_ASPECT = 1.15
 
 
 class Face(NamedTuple):
@@ -58,6 +60,13 @@ def faces_of(item: ObjectAsset) -> list[Face]:
     return faces
 
 
+def highest_load_m(carrier: Placement) -> float:
+    """How high above the level an object may lie on this one, given its width from above. Any higher is a tower."""
+    outline = shapely.multipoints(carrier.pose.apply(carrier.item.prepared_hull)[:, :2])
+    corners = shapely.get_coordinates(shapely.oriented_envelope(outline))
+    return _TOWER_ASPECT * float(np.linalg.norm(np.diff(corners[:3], axis=0), axis=1).min())
+
+
 class Heightmap:
     """Heights are from the level, and x and y are the world's."""
 
@@ -70,9 +79,12 @@ class Heightmap:
         self._seen = 0
         self.members: list[int] = []
         """Those of the scene's objects that are on this level."""
+        self.highest_loads_m: list[float] = []
+        """For each of the scene's objects."""
 
     def update(self, placed: list[Placement]) -> None:
         for index, (item, pose) in enumerate(placed[self._seen :], self._seen):
+            self.highest_loads_m.append(highest_load_m(placed[index]))
             if 0 < pose.position[2] - self._level.height_m < self._level.headroom_m:
                 self.members.append(index)
                 points = pose.apply(_surface(item)) - (*self._corner, self._level.height_m)
