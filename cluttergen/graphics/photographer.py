@@ -19,6 +19,8 @@ from common.graphics.stereo_depth import stereo_depth
 
 _CANDIDATES, _TRIAL_WIDTH, _CLEAR_SHARE = 40, 64, 0.8
 """A camera is drawn again, up to so many times, until the support leaves this share of the objects' pixels in view."""
+_LOW_RIM_M = 0.005
+"""A support that rises no more than this above the objects' lowest point cannot hide them."""
 _SIDES = 3
 """Of so many sides at one height and distance, the camera takes that from which the objects hide one another least."""
 _ZOOM = 0.65, 1.05
@@ -52,6 +54,7 @@ class Photographer:
         self._labelled, self._count = len(labelled), len(labelled) + len(distractors)
         things = list(itertools.chain(*labelled, *distractors))
         self._subject, bounds = bounds_of(things or support), bounds_of([*things, *support])
+        self._is_open = not things or bounds_of(support)[1, 2] < self._subject[0, 2] + _LOW_RIM_M
         centre = self._subject.mean(0)
         distance_m = np.linalg.norm(camera.position - centre) if is_fixed else _ZOOM[1] * self._fitting_distance_m()
         reach_m = float(distance_m + np.linalg.norm(bounds[1] - bounds[0]) / 2 + np.abs(centre - bounds.mean(0)).sum())
@@ -87,8 +90,10 @@ class Photographer:
             small = [camera.resized(_TRIAL_WIDTH / max(camera[:2])) for camera in cameras]
             counts = np.array([self._renderer.pixel_counts(camera)[: self._count] for camera in small])
             best = int(np.log1p(counts).sum(1).argmax())
+            if self._is_open:
+                return cameras[best]
             unhidden = self._renderer.pixel_counts(small[best], self._count).sum()
             tried.append((counts[best].sum() / max(unhidden, 1), cameras[best]))
-            if tried[-1][0] >= _CLEAR_SHARE or not self._count:
+            if tried[-1][0] >= _CLEAR_SHARE:
                 break
         return max(tried, key=lambda trial: trial[0])[1]

@@ -78,7 +78,7 @@ def random_response(frame: Frame, is_subject: np.ndarray, rng: Generator) -> Cam
         gamma=_log_uniform(rng, 0.85, 1.2),
         contrast=rng.uniform(0, 0.7),
         blur_px=rng.uniform(0.6, 1.3) if is_soft else rng.uniform(0.4, 0.6),
-        sharpening=max(rng.uniform(-0.3, 1.2), 0),
+        sharpening=max(rng.uniform(-0.3, 1.5), 0),
     )
 
 

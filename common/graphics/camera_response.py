@@ -45,12 +45,12 @@ def apply_camera_response(light: np.ndarray, response: CameraResponse, seed: int
     image = image.convert("RGB", tuple(np.pad(saturate, [(0, 0), (0, 1)]).ravel().tolist()))
     blur = _gaussian(response.blur_px)
     weights = blur + response.sharpening * (blur - _gaussian(math.hypot(response.blur_px, 1.2)))
-    return np.array(image.filter(ImageFilter.Kernel((5, 5), weights.tolist())))
+    return np.array(image.filter(ImageFilter.Kernel((3, 3), weights.tolist())))
 
 
 def _gaussian(sigma_px: float) -> np.ndarray:
-    """The 25 weights of a 5 × 5 blur."""
-    weights = np.exp(-0.5 * (np.arange(-2, 3) / max(sigma_px, 0.01)) ** 2)
+    """The nine weights of a 3 × 3 blur."""
+    weights = np.exp(-0.5 * (np.arange(-1, 2) / max(sigma_px, 0.01)) ** 2)
     return np.outer(weights, weights).ravel() / weights.sum() ** 2
 
 

@@ -65,9 +65,10 @@ class Renderer:
     def frame(self, camera: Camera, lamps: Sequence[Lamp], environment: Environment) -> Frame:
         mesh, (width, height) = self._mesh, camera[:2]
         points = project(mesh.vertices, camera.projection)
-        raster = rasterize(points, mesh.faces, width, height)
-        fine = rasterize(project(mesh.vertices, camera.resized(2).projection), mesh.faces, 2 * width, 2 * height)
-        samples = choose_samples(mesh, raster, fine)
+        # Doubling is exact, so at the pixels' centres this raster agrees to the last bit with the silhouettes.
+        doubled = project(mesh.vertices, camera.projection * [[2], [2], [1]])
+        raster = rasterize(doubled, mesh.faces, 2 * width + 1, 2 * height + 1, -1, -1)
+        samples = choose_samples(mesh, raster)
         surfaces = sample_surfaces(mesh, points, samples)
 
         side = min(max(width, height, 256) * 5 // 4, 3072)
@@ -80,9 +81,10 @@ class Renderer:
         light = shade(surfaces, camera.position, sources, irradiance, environment, openness)
         light[samples.faces < 0] = 1
 
-        depth_m = np.divide(1, raster.inverse_depth, out=np.zeros((height, width), np.float32), where=raster.faces >= 0)
+        inverse_depth, faces = (np.ascontiguousarray(values[1::2, 1::2]) for values in raster)
+        depth_m = np.divide(1, inverse_depth, out=np.zeros_like(inverse_depth), where=faces >= 0)
         at_centres = Surfaces(*(values[: width * height].reshape(height, width, -1) for values in surfaces))
-        return Frame(average_samples(light, samples, width, height), depth_m, self._instances[raster.faces], at_centres)
+        return Frame(average_samples(light, samples, width, height), depth_m, self._instances[faces], at_centres)
 
     def pixel_counts(self, camera: Camera, first: int | None = None) -> np.ndarray:
         """How many pixels show each object, if only the `first` so many are there."""
