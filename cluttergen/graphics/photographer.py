@@ -23,7 +23,7 @@ _LOW_RIM_M = 0.005
 """A support that rises no more than this above the objects' lowest point cannot hide them."""
 _SIDES = 3
 """Of so many sides at one height and distance, the camera takes that from which the objects hide one another least."""
-_ZOOM = 0.65, 1.05
+_ZOOM = 0.8, 1.25
 """A camera's distance, over that at which the objects just fit."""
 _ELEVATION_DEG = 12, 32, 88
 """The lowest, the commonest and the highest."""

@@ -65,20 +65,20 @@ def random_response(frame: Frame, is_subject: np.ndarray, rng: Generator) -> Cam
     chosen = is_subject[::4, ::4] if is_subject[::4, ::4].any() else np.s_[:]
     light, albedo = (values[::4, ::4][chosen].mean() for values in (frame.light, frame.surfaces.albedos))
     # Metering the light that falls on the objects keeps a black one dark and a white one bright.
-    error = rng.normal(0.2, 0.5) if rng.random() < 0.85 else rng.uniform(-2.0, -0.6)
+    error = rng.normal(0.2, 0.42) if rng.random() < 0.88 else rng.uniform(-1.8, -0.6)
     exposure = math.exp(error) * (albedo + 0.04) / max(light, 1e-4)
     # Things outside the image shade parts of it, and lamps of different colours light them.
-    unevenness = rng.uniform(0, 0.55) * (rng.normal(size=(4, 5, 1)) + 0.2 * rng.normal(size=(4, 5, 1)) * _WARM)
+    unevenness = rng.uniform(0, 0.5) * (rng.normal(size=(4, 5, 1)) + 0.2 * rng.normal(size=(4, 5, 1)) * _WARM)
     vignette = rng.uniform(0, 0.3) * np.add.outer(*(np.linspace(-1, 1, knots) ** 2 for knots in (4, 5)))[..., None]
-    is_soft = rng.random() < 0.15
+    is_soft = rng.random() < 0.1
     return CameraResponse(
         gains=exposure * _tint(rng, 0.07) * np.exp(unevenness - vignette),
         noise=_log_uniform(rng, 0.008, 0.05) * math.exp(-0.3 * error),
-        saturation=rng.uniform(0.85, 1.3),
+        saturation=rng.uniform(0.85, 1.35),
         gamma=_log_uniform(rng, 0.85, 1.2),
-        contrast=rng.uniform(0, 0.7),
+        contrast=rng.uniform(0, 0.8),
         blur_px=rng.uniform(0.6, 1.3) if is_soft else rng.uniform(0.4, 0.6),
-        sharpening=max(rng.uniform(-0.3, 1.5), 0),
+        sharpening=max(rng.uniform(-0.3, 2), 0),
     )
 
 
