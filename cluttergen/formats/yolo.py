@@ -40,12 +40,21 @@ def add_scene(scene: Path, classes: Mapping[int, int], width: int, height: int) 
             temporary.write_text("".join(lines))
 
 
-def data_yaml(splits: Iterable[str], names: list[str]) -> bytes:
-    """Its paths are relative. The format requires `train` and `val`, so it names both even if one is missing."""
+def data_yaml(path: Path, splits: Iterable[str], names: list[str]) -> bytes:
+    """The file's new content. What its user has added stays, and so does a split that they point elsewhere.
+
+    The format requires `train` and `val`, so it names both even if one is missing.
+    """
+    try:
+        content = dict(yaml.safe_load(path.read_bytes())) if path.exists() else {}
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise bop.edited(path, " ".join(str(error).split())) from None
     folders: dict[str, list[str]] = {}
     for split in splits:
         role = next((role for role in ("train", "val", "test") if split.startswith(role)), f"split_{split}")
         folders.setdefault(role, []).append(f"images/{split}")
-    roles = {role: paths[0] if len(paths) == 1 else paths for role, paths in folders.items()}
-    content = {"train": "images/train", "val": "images/val", **roles, "names": dict(enumerate(names))}
-    return yaml.safe_dump(content, allow_unicode=True, sort_keys=False, encoding="utf-8")
+    for role, paths in ({"train": ["images/train"], "val": ["images/val"]} | folders).items():
+        stated = content.get(role) or []
+        if all(each in (*paths, f"images/{role}") for each in (stated if isinstance(stated, list) else [stated])):
+            content[role] = paths[0] if len(paths) == 1 else paths
+    return yaml.safe_dump(content | {"names": dict(enumerate(names))}, allow_unicode=True, encoding="utf-8")

@@ -1,10 +1,13 @@
 """The folder that `render` fills. It knows its job, so that it never mixes two, and its ids never change."""
 
+import functools
 import json
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from cluttergen.config.dataset import DatasetConfig
 from cluttergen.formats import bop, bop_models, yolo
@@ -86,17 +89,24 @@ class DatasetFolder:
         self.record.reserve_ids(pool)
         self.record.reserve_ids(body.name for body in objects)
         examples: dict[int, Body] = {}
+
+        def visual(model: Body | int) -> VisualMesh:
+            if isinstance(model, int) and model not in examples:
+                return bop_models.read_written_model(self.model(model))
+            return catalogue.visual(examples[model] if isinstance(model, int) else model)
+
+        # Sizes are kept, so that a hundred scales of one object are not each read a hundred times.
+        size_m = functools.cache(lambda model: np.ptp(visual(model).vertices, axis=0))
+
+        def is_same(body: Body, obj_id: int) -> bool:
+            if obj_id not in examples and not self.model(obj_id).exists():
+                return False
+            is_near = np.abs(size_m(body) - size_m(obj_id)).max() < 1e-4
+            return is_near and bop_models.is_same_model(visual(body), visual(obj_id))
+
         for body in objects:
-
-            def is_same(obj_id: int, body: Body = body) -> bool:
-                if obj_id in examples:
-                    return bop_models.is_same_model(catalogue.visual(body), catalogue.visual(examples[obj_id]))
-                path = self.model(obj_id)
-                return path.exists() and bop_models.is_same_model(
-                    catalogue.visual(body), bop_models.read_written_model(path)
-                )
-
-            catalogue.ids[body] = self.record.id_of(body.name, catalogue.fingerprints[body], is_same)
+            fingerprint = f"{catalogue.fingerprints[body]} {catalogue.textures[body]}"
+            catalogue.ids[body] = self.record.id_of(body.name, fingerprint, functools.partial(is_same, body))
             examples.setdefault(catalogue.ids[body], body)
         return catalogue
 
@@ -137,7 +147,8 @@ class DatasetFolder:
         classes = {model.id: index for index, model in enumerate(self.record.models)}
         for scene in (scene for split in self.record.splits for scene in _scenes_in(self._out / split)):
             yolo.add_scene(scene, classes, int(self.record.camera["width"]), int(self.record.camera["height"]))
-        _write(self._out / "data.yaml", yolo.data_yaml(self.record.splits, [each.name for each in self.record.models]))
+        path, names = self._out / "data.yaml", [model.name for model in self.record.models]
+        _write(path, yolo.data_yaml(path, self.record.splits, names))
         if not any(split.startswith("val") for split in self.record.splits):
             notice(f"YOLO also needs validation images: render other scenes into {self._out} with --split val.")
 

@@ -39,7 +39,7 @@ class ModelEntry(JsonModel):
     id: PositiveCount
     name: str
     fingerprints: list[str] = Field(default_factory=list)
-    """Of the files that it stands for. Empty while it only holds an id for an object that no scene has had."""
+    """Of the files that it stands for, or their beginnings. Empty if it holds the id of an object not yet seen."""
 
 
 class DatasetRecord(JsonModel):
@@ -75,7 +75,7 @@ class DatasetRecord(JsonModel):
     def id_of(self, name: str, fingerprint: str, is_same: Callable[[int], bool]) -> int:
         """The id of a named object. One that is not the same as any model of its name, by `is_same`, gets a new id."""
         namesakes = [model for model in self.models if model.name == name]
-        model = next((model for model in namesakes if fingerprint in model.fingerprints), None)
+        model = next((model for model in namesakes if fingerprint.startswith(tuple(model.fingerprints))), None)
         if model is None:
             model = next((model for model in namesakes if not model.fingerprints or is_same(model.id)), None)
             if model is None:

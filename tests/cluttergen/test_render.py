@@ -265,6 +265,7 @@ def test_splits_share_ids_and_have_the_files_for_evaluation_and_yolo(tmp_path):
     val = write_scenes(tmp_path / "b", PILE[1::-1])
     write(val, {"carton.urdf": robot(link("body", BLOCK, 0.1, visual=named("carton.obj")))})
     render(scenes=val, out=out, split="val", **SMALL)
+    write(out, {"data.yaml": (out / "data.yaml").read_text().replace("images/train", "my/photos")})
     render(scenes=train, out=out, split="test", **SMALL)
     assert ids(out) == {"carton": 1, "slider": 2}
     assert read(out / "models_eval/models_info.json") == read(out / "models/models_info.json")
@@ -274,8 +275,11 @@ def test_splits_share_ids_and_have_the_files_for_evaluation_and_yolo(tmp_path):
     assert len(read(out / "train/000000/scene_gt.json")["0"]) == 2
 
     data = yaml.safe_load((out / "data.yaml").read_text())
-    assert data == {split: f"images/{split}" for split in ("train", "val", "test")} | {
-        "names": {0: "carton", 1: "slider"}
+    assert data == {
+        "train": "my/photos",
+        "val": "images/val",
+        "test": "images/test",
+        "names": {0: "carton", 1: "slider"},
     }
     assert (read(out / "images/val/000000_000001.png") == read(out / "val/000000/rgb/000001.png")).all()
     rows = np.loadtxt(out / "labels/val/000000_000001.txt")
