@@ -149,10 +149,8 @@ def _in_camera(camera: Camera, rotation: np.ndarray, position_m: np.ndarray, fra
 
 
 def _within_image(whole: Silhouette, camera: Camera) -> np.ndarray:
-    mask, (left, top, window) = np.zeros((camera.height, camera.width), bool), whole
-    target = mask[max(top, 0) : max(top + window.shape[0], 0), max(left, 0) : max(left + window.shape[1], 0)]
-    target[:] = window[max(-top, 0) :, max(-left, 0) :][: target.shape[0], : target.shape[1]]
-    return mask
+    left, top, window = whole
+    return np.asarray(Image.fromarray(window).crop((-left, -top, camera.width - left, camera.height - top))) != 0
 
 
 def _visibility(whole: Silhouette, mask: np.ndarray, visible: np.ndarray, depth: np.ndarray) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from cluttergen.formats.asset_files import AssetFiles
 from cluttergen.task.region import Placement, Scene
 from common.cli.settings import Positive
 from common.errors import UserError
-from common.geometry.meshes import check_size
+from common.geometry.mesh_files import check_size
 from common.geometry.urdf import Urdf, named_meshes
 from common.storage.files import user_path
 from common.storage.migrations import Migration

@@ -19,7 +19,7 @@ from cluttergen.config import TaskConfig
 from cluttergen.graphics import baking
 from common.errors import UserError, notice
 from common.geometry.materials import Material
-from common.geometry.model import VERTEX_COLOURS, Model, Surface, is_far_from_origin, materials_of
+from common.geometry.model import VERTEX_COLOURS, Model, Surface, is_far_from_origin, materials_of, stack
 from common.geometry.normals import crease_normals, two_sided_faces
 from common.geometry.urdf import Urdf
 from common.storage.files import atomic_write, cache_folder, content_hash
@@ -98,19 +98,15 @@ class VisualMesh:
 
     @property
     def faces(self) -> np.ndarray:
-        starts = np.cumsum([0] + [len(part.vertices) for part in self.parts])
-        return np.vstack([part.faces + start for part, start in zip(self.parts, starts, strict=False)])
-
-    @property
-    def is_unpainted(self) -> bool:
-        return all(part.colours is None and part.texture is None for part in self.parts)
+        return stack(self.parts)[1]
 
     def is_all(self, colour: tuple[float, ...]) -> bool:
         return all(part.texture is None and np.allclose(part.vertex_colours, colour, atol=1e-3) for part in self.parts)
 
     def painted(self, colour: tuple[float, ...]) -> "VisualMesh":
         """With `colour` if it has none at all. An unpainted part among painted ones is grey."""
-        colours = np.array(colour if self.is_unpainted else _UNPAINTED)
+        is_bare = all(part.colours is None and part.texture is None for part in self.parts)
+        colours = np.array(colour if is_bare else _UNPAINTED)
         return VisualMesh(
             [p if p.texture or p.colours is not None else replace(p, colours=colours) for p in self.parts]
         )
@@ -188,11 +184,9 @@ def _by_material(model: Model) -> list[tuple[Material, Surface]]:
 
 
 def _joined(surfaces: list[Surface]) -> Surface:
-    starts = np.cumsum([0] + [len(surface.vertices) for surface in surfaces])
-    faces = np.vstack([surface.faces + start for surface, start in zip(surfaces, starts, strict=False)])
-    columns = zip(*((surface.vertices, surface.uv, surface.colours) for surface in surfaces), strict=True)
-    vertices, uv, colours = (None if column[0] is None else np.vstack(column) for column in columns)
-    return Surface(np.asarray(vertices), faces, uv, colours)
+    columns = zip(*((surface.uv, surface.colours) for surface in surfaces), strict=True)
+    uv, colours = (None if column[0] is None else np.vstack(column) for column in columns)
+    return Surface(*stack(surfaces), uv, colours)
 
 
 def _by_finish(surface: Surface, material: Material) -> Iterator[tuple[Surface, float | None, float | None]]:

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 import charset_normalizer
@@ -40,7 +41,12 @@ def decode(content: bytes) -> str:
 def find_side_file(folder: Path, name: str) -> Path | None:
     """Find a file that a model names, perhaps by a Windows path, in the wrong case, or by where its author had it."""
     stated = PurePosixPath(name.strip().strip('"').replace("\\", "/"))
-    for path in (folder / stated, *(folder / side / stated.name for side in _SIDE_FOLDERS)):
+    return first_file([folder / stated, *(folder / side / stated.name for side in _SIDE_FOLDERS)])
+
+
+def first_file(paths: Iterable[Path]) -> Path | None:
+    """The first that is there, in any letter case, which a model made on Windows or macOS can get wrong."""
+    for path in paths:
         try:
             if path.is_file():
                 return path

@@ -10,13 +10,9 @@ import numpy as np
 import trimesh
 
 from common.errors import UserError
-from common.geometry.colours import linear_to_srgb as linear_to_srgb
-from common.geometry.colours import srgb_to_linear as srgb_to_linear
 from common.geometry.formats.stl import is_binary_stl as is_binary_stl
-from common.geometry.mesh_files import check_size as check_size
-from common.geometry.mesh_files import read_bytes
-from common.geometry.model import MAX_MESH_BYTES as MAX_MESH_BYTES
-from common.geometry.model import MeshError, Model, is_far_from_origin
+from common.geometry.mesh_files import check_size, read_bytes
+from common.geometry.model import MeshError, Model, is_far_from_origin, stack
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 
@@ -65,19 +61,13 @@ def model_files(path: Path) -> list[Path]:
     return files
 
 
-def read_pieces(path: Path) -> list[trimesh.Trimesh]:
-    """The bare shape of each piece of a mesh file, in the file's own axes and units."""
-    return read_model(path).shapes()
-
-
 def read_mesh(path: Path) -> trimesh.Trimesh:
-    return join(read_pieces(path))
+    """The bare shape of a mesh file, in its own axes and units."""
+    return join(read_model(path).shapes())
 
 
 def join(pieces: list[trimesh.Trimesh]) -> trimesh.Trimesh:
-    starts = np.cumsum([0] + [len(piece.vertices) for piece in pieces])
-    faces = [piece.faces + start for piece, start in zip(pieces, starts, strict=False)]
-    return trimesh.Trimesh(np.vstack([piece.vertices for piece in pieces]), np.vstack(faces), process=False)
+    return trimesh.Trimesh(*stack(pieces), process=False)
 
 
 def decimate(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:

@@ -93,9 +93,8 @@ def make_piece(surfaces: Sequence[Surface], transform: np.ndarray | None = None)
     surfaces = [surface for surface in surfaces if len(surface.faces)]
     if not surfaces:
         return trimesh.Trimesh()
-    starts = np.cumsum([0] + [len(surface.vertices) for surface in surfaces])
-    vertices = np.vstack([surface.vertices for surface in surfaces], dtype=float)
-    faces = np.vstack([surface.faces + start for surface, start in zip(surfaces, starts, strict=False)])
+    vertices, faces = stack(surfaces)
+    vertices = vertices.astype(float)
     if transform is not None:
         vertices = trimesh.transform_points(vertices, transform)
         faces = faces[:, ::-1] if np.linalg.det(transform[:3, :3]) < 0 else faces
@@ -121,6 +120,11 @@ def make_piece(surfaces: Sequence[Surface], transform: np.ndarray | None = None)
             visual.material = MultiMaterial(filled)
             visual.face_materials = np.repeat(np.arange(len(filled)), [len(surface.faces) for surface in surfaces])
     return piece
+
+
+def stack(meshes: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The `vertices` and the `faces` of several meshes, as those of one."""
+    return trimesh.util.append_faces([mesh.vertices for mesh in meshes], [mesh.faces for mesh in meshes])
 
 
 def has_appearance(piece: trimesh.Trimesh) -> bool:

@@ -25,7 +25,7 @@ from trimesh.visual import TextureVisuals
 from common.errors import UserError
 from common.geometry.axes import Z_UP_FROM
 from common.geometry.materials import Material, texture_tint
-from common.geometry.mesh_files import check_size, open_image
+from common.geometry.mesh_files import check_size, first_file, open_image
 from common.geometry.meshes import model_files, read_model
 from common.geometry.model import (
     MAX_MESH_BYTES,
@@ -234,15 +234,8 @@ def _find(urdf: Path, filename: str) -> Path | None:
     scheme, _, name = filename.replace("\\", "/").rpartition("://")
     folders = urdf.absolute().parents if scheme == "package" else [urdf.parent]
     names = [name, unquote(name), name.partition("/")[2]] if scheme else [name]
-    for path in (folder / candidate for folder in folders for candidate in names):
-        with contextlib.suppress(OSError):
-            if path.is_file():
-                return Path(os.path.normpath(path))
-            # A URDF written on Windows or macOS can get a name's letter case wrong.
-            for sibling in sorted(path.parent.iterdir()):
-                if sibling.name.casefold() == path.name.casefold() and sibling.is_file():
-                    return sibling
-    return None
+    found = first_file(folder / candidate for folder in folders for candidate in names)
+    return found and Path(os.path.normpath(found))
 
 
 def _parse(path: Path, start: Callable[..., Any], end: Callable[..., Any] | None = None) -> None:

@@ -5,7 +5,7 @@ import pytest
 import trimesh
 
 from common.errors import UserError
-from common.geometry.meshes import obj_bytes, read_mesh, read_pieces
+from common.geometry.meshes import obj_bytes, read_mesh, read_model
 from common.storage.files import files_with_suffix, write_csv
 
 BOX = trimesh.creation.box(bounds=[(0, 0, 0), (1, 2, 3)])
@@ -38,7 +38,7 @@ def test_a_mesh_reads_the_same_however_it_was_saved(name, tmp_path):
 
 def test_the_objects_of_a_file_stay_apart(tmp_path):
     (tmp_path / "two.obj").write_bytes(obj_bytes([BOX, BOX.copy().apply_translation((5, 0, 0))]))
-    assert sorted(piece.bounds[0, 0] for piece in read_pieces(tmp_path / "two.obj")) == [0, 5]
+    assert sorted(piece.bounds[0, 0] for piece in read_model(tmp_path / "two.obj").shapes()) == [0, 5]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.errors import UserError
-from common.geometry.meshes import MAX_MESH_BYTES, obj_bytes, read_mesh
+from common.geometry.meshes import obj_bytes, read_mesh
+from common.geometry.model import MAX_MESH_BYTES
 from common.logs.progress_csv import read_rows
 from common.storage.files import write_csv
 from tests.common.test_meshes import SAVED_AS
