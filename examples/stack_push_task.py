@@ -3,6 +3,8 @@
 From this folder: python -m stack_cube.train --task stack_push_task:push --run-dir runs/push
 """
 
+import dataclasses
+
 import gymnasium
 import torch
 from torch import Tensor
@@ -36,16 +38,13 @@ class PushExpert(Expert):
 
 @TASKS.register("push")
 class Push(Task):
+    object = dataclasses.replace(Task.object, friction=(0.3, 0.3))  # The usual cube would tumble, and not slide.
     target = mark(COLOURS["green"], side_m=0.04)
     spawn_gap_m = 0.06
     expert = PushExpert
 
     def success(self, state: Snapshot) -> Tensor:
-        return state.off_centre < 0.012
-
-    def lasting_success(self, state: Snapshot) -> Tensor:
-        """A cube that was tipping falls back a little when the arm stops. Its centre must stay on the mark."""
-        return state.off_centre < 0.02
+        return state.off_centre < 0.015
 
     def failure(self, state: Snapshot) -> Tensor:
         return state.grasping

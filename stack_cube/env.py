@@ -22,6 +22,7 @@ from torch import Tensor
 from common.errors import UserError
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, ArmModel
 from stack_cube.assets.from_urdf import load_arm
+from stack_cube.assets.object_files import load_objects
 from stack_cube.assets.object_model import ObjectModel
 from stack_cube.config import ENV_ID, EPISODE_STEPS, ControlMode, RewardName, TaskConfig
 from stack_cube.sim import cameras, cpu_scene, randomization
@@ -36,6 +37,8 @@ from stack_cube.task.rules import CONFIRM_STEPS, CONTROL_HZ, PHYSICS_HZ, Snapsho
 
 class StackCubeEnv(BaseEnv):
     """The arm, a table, and a `task`'s object and target, whose actors are `red_cube` and `green_cube`.
+
+    `object` and `target` replace the task's own, each with a cube of some colour, or with a mesh or URDF file.
 
     The observation is a flat dict of batched tensors. `state` is what the arm knows of itself. `obs_mode="rgb"` adds
     `base_rgb` and `wrist_rgb`; `"state_dict"` adds `truth`, the objects' poses, instead; and `"rgb+state"` adds all
@@ -59,10 +62,13 @@ class StackCubeEnv(BaseEnv):
         randomize: bool = False,
         num_envs: int = 1,
         task: str | type[Task] = "stack",
+        object: str | Path | ObjectModel | None = None,
+        target: str | Path | ObjectModel | None = None,
         **kwargs: Any,
     ) -> None:
         self.settings = TaskConfig(control_mode=control_mode, image_size=image_size, reward=reward, randomize=randomize)
-        self.task = (TASKS[task] if isinstance(task, str) else task)(self.settings)
+        objects = load_objects(object=object, target=target)
+        self.task = (TASKS[task] if isinstance(task, str) else task)(self.settings, **objects)
         self._success_rule = self.task.success
         self._arm = load_arm(robot_urdf)
         if num_envs > 1 and not torch.cuda.is_available():
@@ -129,6 +135,7 @@ class StackCubeEnv(BaseEnv):
         controller = self.agent.controller
         return Snapshot(
             kinematics=self.agent.kinematics,
+            object_model=self.task.object,
             joints=controller.qpos,
             speeds=controller.qvel,
             targets=controller.targets,
@@ -138,6 +145,7 @@ class StackCubeEnv(BaseEnv):
             finger_forces=self.agent.finger_forces(self.red_cube),
             target_finger_forces=self.agent.finger_forces(self.green_cube),
             support_force=self.agent.contact_force(self.green_cube, self.red_cube),
+            table_force=self.agent.contact_force(self.table, self.red_cube),
             thicknesses=self.thicknesses_m,
         )
 
@@ -301,7 +309,7 @@ class StackCubeEnv(BaseEnv):
             self.cpu_scene = cpu_scene.CpuScene(self)
         # The env's own generator, and never torch's global one, which a policy's sampling also draws from.
         self._generator.manual_seed(int(self._episode_rng.randint(2**31)))
-        poses = spawn_cubes(self.thicknesses_m[env_idx], self._generator, self.spawn_gap_m)
+        poses = spawn_cubes(self.thicknesses_m[env_idx], self._generator, self.spawn_gap_m, self.task.target.is_mesh)
         self.red_cube.set_pose(Pose.create(poses[:, 0]))
         self.green_cube.set_pose(Pose.create(poses[:, 1]))
         rest = poses.new_tensor(REST_POSE).repeat(len(env_idx), 1)

@@ -11,6 +11,7 @@ from common.envs.base import Observation
 from common.errors import UserError
 from common.registry import bare_name
 from stack_cube.assets.arm_model import ArmModel
+from stack_cube.assets.object_model import ObjectModel
 from stack_cube.config import FAST, PROJECT
 from stack_cube.models.estimating_policy import make_policy
 from stack_cube.models.rig.policy import RigPolicy
@@ -30,7 +31,7 @@ class Policy:
         self.env_id = config.task.chosen_id
         load_weights(self.model, checkpoint.policy["model"])
         urdf = None if config.task.robot_urdf is None else saved_arm(checkpoint)
-        kwargs = config.task.replace(task=bare_name(config.task.task)).env_kwargs()
+        kwargs = config.task.replace(task=bare_name(config.task.task)).env_kwargs() | saved_objects(checkpoint)
         self.env_kwargs: dict[str, Any] = kwargs | {"robot_urdf": urdf, "obs_mode": config.network.obs_mode}
 
     def __call__(self, obs: Observation, deterministic: bool = True) -> Tensor:
@@ -41,6 +42,11 @@ class Policy:
 
 def saved_arm(checkpoint: Checkpoint) -> ArmModel:
     return ArmModel(checkpoint.policy["arm"])
+
+
+def saved_objects(checkpoint: Checkpoint) -> dict[str, ObjectModel]:
+    """Those of `object` and `target` that the user chose."""
+    return {role: ObjectModel(**checkpoint.policy[role]) for role in ("object", "target") if role in checkpoint.policy}
 
 
 def is_for_rig(checkpoint: Checkpoint) -> bool:

@@ -1,4 +1,4 @@
-"""Train the SO-101 to stack a red cube on a green one, from its two cameras."""
+"""Train the SO-101 from its two cameras: to stack a red cube on a green one, or to do another --task."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from stack_cube.old_flags import OLD_FLAGS
 
 def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
     flags = commands.arguments(argv, OLD_FLAGS)
-    config, launch = commands.parse_train(PROJECT, PRESETS, flags, __doc__, adapt_defaults)
+    config, launch = commands.parse_train(PROJECT, PRESETS, flags, __doc__, lambda base: adapt_defaults(base, flags))
     if config.real_arm.rig is not None and (unused := flags.keys() & config.flat().keys() - _used_with_a_rig(config)):
         notice(f"With --rig, these have no effect: {' '.join(map(flag, sorted(unused)))}")
     return config, launch

@@ -42,7 +42,7 @@ def assemble(
 
     def add_mesh(link: ElementTree.Element, tag: str, mesh: trimesh.Trimesh) -> ElementTree.Element:
         name, element = f"{len(files)}.obj", ElementTree.SubElement(link, tag)
-        files[name] = _faceted_obj(mesh)
+        files[name] = faceted_obj(mesh)
         ElementTree.SubElement(ElementTree.SubElement(element, "geometry"), "mesh", filename=name)
         return element
 
@@ -58,7 +58,7 @@ def assemble(
     return ArmModel(files | {URDF_NAME: ElementTree.tostring(robot)})
 
 
-def _faceted_obj(mesh: trimesh.Trimesh) -> bytes:
+def faceted_obj(mesh: trimesh.Trimesh) -> bytes:
     """With a normal for each face, so that flat sides are lit as flat."""
     lines = [f"v {x:.5f} {y:.5f} {z:.5f}" for x, y, z in mesh.vertices]
     normals, which = np.unique(mesh.face_normals.round(2) + 0.0, axis=0, return_inverse=True)

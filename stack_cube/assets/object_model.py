@@ -1,6 +1,10 @@
 """A rigid object as plain data, which any simulator can build and a checkpoint can hold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from stack_cube.assets.arm_model import Colour
 
@@ -10,29 +14,74 @@ COLOURS: dict[str, Colour] = {"red": (0.85, 0.02, 0.02), "green": (0.02, 0.7, 0.
 
 Box = tuple[tuple[float, ...], tuple[float, ...]]
 """Its centre and its half size."""
+Shape = Box | bytes
+"""A box, or the content of an OBJ file."""
+
+_ALIKE_COLOURS, _ALIKE_SIZES = 0.2, 1.25
 
 
 @dataclass(frozen=True)
 class ObjectModel:
-    """An object as it rests on the table. One with no `collisions`, such as a mark, stays where it is put."""
+    """An object as it rests on the table. Its origin is over its grasp or, for a target, over its middle."""
 
     name: str
-    visuals: tuple[tuple[Colour, Box], ...]
-    collisions: tuple[Box, ...]
+    visuals: tuple[tuple[Colour, Shape], ...]
+    """The largest first."""
+    collisions: tuple[Shape, ...]
+    """Each is convex. An object with none, such as a mark, stays where it is put."""
+    size_m: tuple[float, ...]
+    radius_m: float
+    """Of the circle about its origin that holds it, seen from above."""
     thickness_m: float
-    """The height of its top or, for a container, of its floor. Its origin lies at half of that."""
+    """The height of its top or, for a target that is a container, of its floor. Its origin lies at half of that."""
+    width_m: float = CUBE_M
+    """Between the fingers, which close along its x axis."""
+    symmetry: int = 4
+    """At how many yaws in a full turn it can be grasped alike; 0 if it is round."""
+    support_radius_m: float = CUBE_M / 2
+    """Of the circle about its origin within which another object can rest on it or in it."""
+    floor_rise_m: float = 0.0
+    """How far a curved floor, such as a bowl's, rises within that circle."""
     density_kg_m3: float = 1000.0
     friction: tuple[float, float] = (2.0, 1.5)
     """Static and dynamic."""
     randomized: bool = False
     """Whether `--randomize` varies its size, density and friction."""
 
+    @property
+    def height_m(self) -> float:
+        return self.size_m[2]
+
+    @property
+    def is_hollow(self) -> bool:
+        return self.height_m > self.thickness_m + 0.003
+
+    @property
+    def is_mesh(self) -> bool:
+        return any(isinstance(shape, bytes) for shape in self.collisions)
+
+    def looks_like(self, other: "ObjectModel") -> bool:
+        """Whether the two have about the same main colour and size. In a small image, finer shapes are lost."""
+        colours, sizes = np.sqrt([self.visuals[0][0], other.visuals[0][0]]), np.sort([self.size_m, other.size_m])
+        same_colour = np.linalg.norm(colours[0] - colours[1]) < _ALIKE_COLOURS
+        return bool(same_colour and (sizes.max(0) < _ALIKE_SIZES * sizes.min(0)).all())
+
+
+def from_boxes(name: str, colour: Colour, boxes: Sequence[Box], thickness_m: float, **fields: Any) -> ObjectModel:
+    """An object of one colour. `fields` are any others of `ObjectModel`."""
+    centres, half_sizes = np.array(boxes).swapaxes(0, 1)
+    size_m = (centres + half_sizes).max(0) - (centres - half_sizes).min(0)
+    radius_m = float(np.linalg.norm((np.abs(centres) + half_sizes)[:, :2], axis=1).max())
+    fields = {"collisions": tuple(boxes), "size_m": tuple(size_m.tolist()), "width_m": float(size_m[0])} | fields
+    return ObjectModel(
+        name, tuple((colour, box) for box in boxes), radius_m=radius_m, thickness_m=thickness_m, **fields
+    )
+
 
 def cube(name: str, colour: Colour) -> ObjectModel:
-    box = (0, 0, 0), (CUBE_M / 2,) * 3
-    return ObjectModel(name, ((colour, box),), (box,), CUBE_M, randomized=True)
+    return from_boxes(name, colour, [((0, 0, 0), (CUBE_M / 2,) * 3)], CUBE_M, randomized=True)
 
 
 def mark(colour: Colour, side_m: float) -> ObjectModel:
     """A square that is painted on the table."""
-    return ObjectModel("mark", ((colour, ((0, 0, 0), (side_m / 2, side_m / 2, 0.0005))),), (), 0.0)
+    return from_boxes("mark", colour, [((0, 0, 0), (side_m / 2, side_m / 2, 0.0005))], 0.0, collisions=())

@@ -1,5 +1,6 @@
 """The settings and the presets."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -25,6 +26,10 @@ class TaskConfig(Settings):
 
     task: str = "stack"
     """What the arm does: stack, lift or place; or MODULE:NAME for a task that your module registers."""
+    object: str | None = None
+    """What the arm moves: a mesh or URDF file, or a cube's colour, such as blue or '#e0c020'. Default: a red cube."""
+    target: str | None = None
+    """Where the object goes, given in the same way. Default: a green cube, or for --task place a green bin."""
     env_id: str = ENV_ID
     """MODULE:ID for a subclass of the env that your module registers."""
     robot_urdf: str | None = None
@@ -36,16 +41,16 @@ class TaskConfig(Settings):
     reward: RewardName = "staged"
     """For stacking: our reward, which also rewards letting go, or the original's."""
     randomize: bool = False
-    """Vary the lighting, the table's colour, the cameras' poses and the cubes' size, mass and friction; add noise."""
+    """Vary the lighting, the table's colour, the cameras' poses and the objects' size, mass and friction; add noise."""
 
     @property
     def chosen_id(self) -> str:
         return TASK_IDS.get(self.task, ENV_ID) if self.env_id == ENV_ID else self.env_id
 
     def env_kwargs(self) -> dict[str, Any]:
-        """The env's arguments. The default task is left out, since an id may be registered with another."""
-        kwargs = {name: value for name, value in self.flat().items() if name != "env_id"}
-        return {name: value for name, value in kwargs.items() if (name, value) != ("task", "stack")}
+        """The env's arguments. A default task or object is left out, since an id may be registered with another."""
+        left_out = ("env_id", self.env_id), ("task", "stack"), ("object", None), ("target", None)
+        return dict(item for item in self.flat().items() if item not in left_out)
 
 
 @dataclass(frozen=True)
@@ -91,11 +96,11 @@ class NetworkConfig(Settings):
     include_state: bool = True
     """The policy reads the arm's own state beside the images."""
     obs_mode: Literal["rgb", "rgb+state"] = "rgb"
-    """With rgb+state it reads the cubes' poses too, which no real arm knows."""
+    """With rgb+state it reads the objects' poses too, which no real arm knows."""
     initial_log_std: Annotated[float, Field(ge=-5, le=2)] = -1.6
     """Log of the exploration noise, before the tanh."""
     offset_loss: NonNegative = 0.5
-    """Weight of the loss for predicting, from the images, where the cubes are."""
+    """Weight of the loss for predicting, from the images, where the objects are."""
     act_on_estimate: bool = False
     """With --teacher none, the actor reads that prediction, and only that loss trains the encoders."""
 
@@ -158,6 +163,8 @@ class Config(TrainConfig):
         super().check()
         if self.real_arm.rig is not None and (self.task.task, self.task.env_id) != ("stack", ENV_ID):
             raise UserError("a --rig's planner can only stack; drop --task and --env-id, or --rig")
+        if self.real_arm.rig is not None and (self.task.object or self.task.target):
+            raise UserError("a --rig works with a red and a green cube only; drop --object and --target, or --rig")
         if self.network.act_on_estimate and (self.warm_start.teacher != "none" or self.network.architecture != "small"):
             raise UserError("--act-on-estimate needs --teacher none and --architecture small; add those, or drop it")
 
@@ -213,6 +220,7 @@ PAPER = Config().replace(
     eval_partial_reset=False,
     total_timesteps=60_000_000,
     eval_freq=10,
+    eval_at_start=True,
     eval_episodes=16,
     control_mode="pd_ee_delta_pose",
     image_size=128,
@@ -241,16 +249,16 @@ _CPU_MINIBATCH = 256
 """The activations of many more images fit neither a CPU's caches nor the heap, so each image costs more."""
 
 
-def adapt_defaults(config: Config) -> dict[str, Any]:
-    """The defaults that go with the teacher, the budget and the size of a rollout."""
-    defaults, minibatches = _for_the_teacher(config), config.ppo.batch_size // _CPU_MINIBATCH
+def adapt_defaults(config: Config, given: Collection[str] = ()) -> dict[str, Any]:
+    """The defaults that go with the teacher, the budget and the rollout. `given` names the user's flags."""
+    defaults, minibatches = _for_the_teacher(config, given), config.ppo.batch_size // _CPU_MINIBATCH
     on_a_cpu = not config.simulation.gpu_sim and config.network.architecture != "nature"
     if on_a_cpu and minibatches > defaults.get("num_minibatches", config.ppo.num_minibatches):
         return defaults | {"num_minibatches": minibatches}
     return defaults
 
 
-def _for_the_teacher(config: Config) -> dict[str, Any]:
+def _for_the_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if config.real_arm.rig is not None:
         # The learning rate falls to nothing, so the last policy is the best, and one validation is enough.
@@ -263,7 +271,7 @@ def _for_the_teacher(config: Config) -> dict[str, Any]:
     if config.network.architecture == "nature":
         return {}
     if teacher == "none":
-        return _without_a_teacher(config)
+        return _without_a_teacher(config, given)
     if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
         # Such a budget leaves PPO the time to become quicker than the expert. At three times this rate it gains more,
         # but forgets how to choose a grasp when the cubes lie close together.
@@ -272,7 +280,7 @@ def _for_the_teacher(config: Config) -> dict[str, Any]:
     return {}
 
 
-def _without_a_teacher(config: Config) -> dict[str, Any]:
+def _without_a_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
     defaults = {"near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7, "progress_reward": True}
     defaults |= {"train_ep_len": 64, "total_timesteps": 1_000_000}
     # A budget that holds one of the preset's own rollouts must not be refused for these larger ones.
@@ -286,7 +294,9 @@ def _without_a_teacher(config: Config) -> dict[str, Any]:
     network = config.network
     # A subclass of the env may depend on things that the estimate leaves out.
     knows_what_to_estimate = config.task.env_id == ENV_ID and network.offset_loss > 0
-    if knows_what_to_estimate and network.include_state and network.obs_mode == "rgb":
+    suits_an_estimate = knows_what_to_estimate and network.include_state and network.obs_mode == "rgb"
+    if network.act_on_estimate if "act_on_estimate" in given else suits_an_estimate:
+        # These larger updates are for a small actor. PPO that trains the encoders keeps the ones above.
         defaults |= {"act_on_estimate": True, "imitation_reuse": 3.0, "imitation_lr": 1.5e-3}
         defaults |= {"update_epochs": 6, "gae_lambda": 0.75, "learning_rate": 6e-4}
         defaults |= {"num_steps": 64} if has_room else {}

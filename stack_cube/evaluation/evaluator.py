@@ -17,13 +17,14 @@ from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
 from common.storage.outputs import output_folder
 from stack_cube.assets.from_urdf import load_arm
+from stack_cube.assets.object_files import load_objects
 from stack_cube.config import ENV_ID, FAST, PROJECT, EvaluateConfig, TaskConfig
 from stack_cube.evaluation.episodes import evaluation_envs, report
 from stack_cube.evaluation.failure_map import draw_failure_map
 from stack_cube.evaluation.recording import record_episodes
 from stack_cube.evaluation.video import cameras_in
 from stack_cube.models.rig.policy import Actor
-from stack_cube.policy import Policy, is_for_rig, load_rig_policy
+from stack_cube.policy import Policy, is_for_rig, load_rig_policy, saved_objects
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.base import TASKS, env_kwargs
 
@@ -49,7 +50,9 @@ def evaluate(**settings: Any) -> Report:
             "This policy reads the objects' poses, so its figures are not those of a policy that works from cameras."
         )
     arm = load_arm(config.task.robot_urdf) if "robot_urdf" in settings else policy.env_kwargs["robot_urdf"]
-    kwargs = env_kwargs(config.task) | {"robot_urdf": arm, "obs_mode": policy.env_kwargs["obs_mode"]}
+    objects = {role: model for role, model in saved_objects(checkpoint).items() if role not in settings}
+    objects |= load_objects(object=settings.get("object"), target=settings.get("target"))
+    kwargs = env_kwargs(config.task, objects) | {"robot_urdf": arm, "obs_mode": policy.env_kwargs["obs_mode"]}
     folder = None if options.out is None else make_folder(options.out)
     require_vulkan()
     act = functools.partial(policy, deterministic=options.deterministic)

@@ -6,23 +6,39 @@ import torch
 from torch import Tensor
 
 from common.envs.base import Observation
+from stack_cube.assets.chain import heading
 from stack_cube.assets.kinematics import Kinematics, Tool
 from stack_cube.config import ControlMode
+from stack_cube.task.base import Task
 from stack_cube.task.control import GRIPPER_RAD, JOINT_RAD, SHIFT_M, TURN_RAD, top_down_turn
-from stack_cube.task.rules import GRASPING, JOINT_ANGLES, OBJECT_POSITION, OBJECT_YAW, RISE, TARGET_POSITION, TARGETS
+from stack_cube.task.rules import (
+    GRASPING,
+    JOINT_ANGLES,
+    OBJECT_POSITION,
+    OBJECT_YAW,
+    RISE,
+    TARGET_POSITION,
+    TARGETS,
+    GraspOffsets,
+)
 
 _APPROACH_RAD, SQUEEZE_RAD, RELEASE_RAD = 0.48, -0.1, 0.9
-_HOVER_M = 0.036
-"""Above the object's centre, where the fingertips clear its top."""
+_HOVER_M = 0.021
+"""The tool is this far above what it passes over, so that the fingertips clear it."""
+_CLOSING_M, _EASING_M, _BLOCKED_RAD = 0.002, 0.002, 0.2
 _CARRY_M = 0.009
 """The gap between the object and the target on the way."""
+_PASSING_M = 0.0156
+"""The same, sideways, while the object is lower than its goal."""
 
 
 class Expert:
     """Sets the object on the target, from `state` and `truth`. Another task's expert overrides `plan`."""
 
-    def __init__(self, kinematics: Kinematics, mode: ControlMode) -> None:
+    def __init__(self, kinematics: Kinematics, mode: ControlMode, task: Task | None = None) -> None:
+        """`task` has the shapes of the object and the target. Default: the two cubes."""
         self._kinematics, self._mode = kinematics, mode
+        self.object, self.target = (task or Task).object, (task or Task).target
 
     def __call__(self, obs: Observation) -> Tensor:
         state, truth = obs["state"], obs["truth"]
@@ -51,37 +67,43 @@ class Expert:
         tolerance_m = torch.where(state[:, TARGETS][:, 5] > 0.1, 0.013, 0.007)
         placed = (height.abs() < 0.0015) & ((position - target)[:, :2].norm(dim=1) < tolerance_m)
         held = (truth[:, GRASPING] > 0)[:, None]
-        plan = torch.where(held, _carry(position, lag, target, height), self.fetch(tool, state, truth))
+        apart_m = self.object.radius_m + self.target.radius_m + _PASSING_M
+        plan = torch.where(held, _carry(position, lag, target, height, apart_m), self.fetch(tool, state, truth))
         return torch.where(placed[:, None], plan.new_tensor([0, 0, 0, 0, RELEASE_RAD]), plan)
 
     def fetch(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
-        """The plan for grasping the object."""
-        return _fetch(
-            tool, state[:, TARGETS][:, 4], truth[:, OBJECT_POSITION], truth[:, OBJECT_YAW], truth[:, TARGET_POSITION]
+        """The plan for grasping the object: the hand comes down a funnel to it, and then closes."""
+        position, grasp, half_height_m = (
+            truth[:, OBJECT_POSITION],
+            GraspOffsets.of(self.object),
+            self.object.height_m / 2,
         )
+        to_target, roll = truth[:, TARGET_POSITION] - position, state[:, TARGETS][:, 4]
+        turn = _best_turn(heading(tool.rotation), roll, truth[:, OBJECT_YAW], self.object.symmetry or 4, to_target)
+        # A little towards the fixed finger, which has less room than the open jaw.
+        across = position[:, :2] - (0.002 + grasp.across_m) * tool.rotation[:, :2, 0] - tool.position[:, :2]
+        misalignment_m = (across.norm(dim=1) - 0.004).clamp(min=0) + 0.03 * (turn.abs() - 0.15).clamp(min=0)
+        hover_m = max(self.object.height_m, self.target.height_m) - half_height_m + _HOVER_M
+        above_m = tool.position[:, 2] - position[:, 2]
+        around = (misalignment_m < 0.004) & (above_m < grasp.up_m + 0.008)
+        down = grasp.up_m + 0.001 + ~around * (6 * misalignment_m).clamp(max=hover_m) - above_m
+        if self.object.is_mesh:
+            # The jaw slides a cube over to the fixed finger, but tips other shapes or wedges them against the table.
+            # So that finger comes nearer as the jaw closes, and the hand eases upwards if the jaw is blocked.
+            across = across + _CLOSING_M * around[:, None] * tool.rotation[:, :2, 0]
+            is_blocked = around & (state[:, JOINT_ANGLES][:, 5] - state[:, TARGETS][:, 5] > _BLOCKED_RAD)
+            down = torch.where(is_blocked, _EASING_M, down)
+        # Below the object's top, a long move sideways would knock it away.
+        room_m = 0.003 + 2 * (above_m - half_height_m - 0.009).clamp(min=0)
+        grip = torch.where(around, SQUEEZE_RAD, _APPROACH_RAD + grasp.jaw_rad)
+        return torch.column_stack([_at_most(0.7 * across, room_m), down, 0.7 * turn, grip])
 
 
-def _fetch(tool: Tool, roll: Tensor, position: Tensor, yaw: Tensor, target: Tensor) -> Tensor:
-    """Plan the approach, down a funnel to the object: [B, 5], the shift and turn left and the gripper's target."""
-    jaw_yaw = torch.atan2(tool.rotation[:, 1, 0], tool.rotation[:, 0, 0])
-    turn = _best_turn(jaw_yaw, roll, yaw, target - position)
-    # A little towards the fixed finger, which has less room than the open jaw.
-    across = position[:, :2] - 0.002 * tool.rotation[:, :2, 0] - tool.position[:, :2]
-    misalignment_m = (across.norm(dim=1) - 0.004).clamp(min=0) + 0.03 * (turn.abs() - 0.15).clamp(min=0)
-    down = position[:, 2] + 0.001 + (6 * misalignment_m).clamp(max=_HOVER_M) - tool.position[:, 2]
-    # Below the object's top, a long move sideways would knock it away.
-    room_m = 0.003 + 2 * (tool.position[:, 2] - position[:, 2] - 0.024).clamp(min=0)
-    around = (misalignment_m < 0.004) & (tool.position[:, 2] < position[:, 2] + 0.008)
-    grip = torch.where(around, SQUEEZE_RAD, _APPROACH_RAD)
-    down = torch.where(around, position[:, 2] + 0.001 - tool.position[:, 2], down)
-    return torch.column_stack([_at_most(0.7 * across, room_m), down, 0.7 * turn, grip])
-
-
-def _best_turn(jaw_yaw: Tensor, roll: Tensor, yaw: Tensor, to_target: Tensor) -> Tensor:
+def _best_turn(jaw_yaw: Tensor, roll: Tensor, yaw: Tensor, symmetry: int, to_target: Tensor) -> Tensor:
     """The smallest turn that squares the fingers with the object, unless it would bring one down on the target."""
-    quarter = math.pi / 2
-    nearest = (yaw - jaw_yaw + quarter / 2) % quarter - quarter / 2
-    turns = nearest[:, None] + quarter * nearest.new_tensor([-1, 0, 1])
+    period = 2 * math.pi / symmetry
+    nearest = (yaw - jaw_yaw + period / 2) % period - period / 2
+    turns = nearest[:, None] + period * nearest.new_tensor([-1, 0, 1])
     bearing = torch.atan2(to_target[:, 1], to_target[:, 0])[:, None] - (jaw_yaw[:, None] + turns)
     distance_m = to_target[:, :2].norm(dim=1, keepdim=True)
     along_m, beside_m = distance_m * bearing.cos(), (distance_m * bearing.sin()).abs()
@@ -92,12 +114,12 @@ def _best_turn(jaw_yaw: Tensor, roll: Tensor, yaw: Tensor, to_target: Tensor) ->
     return turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
 
 
-def _carry(position: Tensor, lag: Tensor, target: Tensor, height: Tensor) -> Tensor:
-    """Plan as `_fetch` does, with the object in the hand and `height` above its goal: up, across and down."""
+def _carry(position: Tensor, lag: Tensor, target: Tensor, height: Tensor, apart_m: float) -> Tensor:
+    """Plan as `fetch` does, with the object in the hand and `height` above its goal: up, across and down."""
     across, gap_m = (target - position - lag)[:, :2], height + lag[:, 2]
     distance_m = (target - position)[:, :2].norm(dim=1)
     wanted_gap_m = (2 * (distance_m - 0.004)).clamp(-0.002, _CARRY_M)
-    room_m = (distance_m - 0.058).clamp(min=0) + 2 * (gap_m + 0.003).clamp(min=0)
+    room_m = (distance_m - apart_m).clamp(min=0) + 2 * (gap_m + 0.003).clamp(min=0)
     rest = across.new_tensor([0, SQUEEZE_RAD]).expand(len(position), 2)
     return torch.column_stack([_at_most(0.7 * across, room_m), wanted_gap_m - gap_m, rest])
 

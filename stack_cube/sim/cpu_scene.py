@@ -25,7 +25,8 @@ class CpuScene:
         self._object, self._target = env.red_cube._bodies[0], env.green_cube._bodies[0]
         self._thicknesses = env.thicknesses_m[0].numpy()
         pairs = [(finger._bodies[0], body) for body in (self._object, self._target) for finger in agent.fingers]
-        self._force_rows = {pair: row for row, pair in enumerate([*pairs, (self._target, self._object)])}
+        pairs += [(support, self._object) for support in (self._target, env.table._bodies[0])]
+        self._force_rows = {pair: row for row, pair in enumerate(pairs)}
 
     def advance(self, control_steps: int) -> None:
         for _ in range(control_steps * PHYSICS_HZ // CONTROL_HZ):
@@ -70,6 +71,7 @@ class CpuScene:
 
 def snapshot(scenes: Sequence[CpuScene], targets: Tensor) -> Snapshot:
     readings = torch.from_numpy(np.array([scene.read() for scene in scenes], np.float32))
-    joints, speeds, *bodies, on_object, on_target, support, thicknesses = readings.split([6, 6, 7, 3, 3, 6, 6, 3, 2], 1)
-    forces = on_object.view(-1, 2, 3), on_target.view(-1, 2, 3), support
-    return Snapshot(scenes[0].env.agent.kinematics, joints, speeds, targets, *bodies, *forces, thicknesses)
+    parts = readings.split([6, 6, 7, 3, 3, 6, 6, 3, 3, 2], 1)
+    joints, speeds, *bodies, on_object, on_target, support, table, thicknesses = parts
+    forces, env = (on_object.view(-1, 2, 3), on_target.view(-1, 2, 3), support, table), scenes[0].env
+    return Snapshot(env.agent.kinematics, env.task.object, joints, speeds, targets, *bodies, *forces, thicknesses)

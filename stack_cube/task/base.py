@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 
 from common.envs.base import VecEnv
+from common.errors import UserError
 from common.registry import Registry
-from stack_cube.assets.object_model import COLOURS, cube
+from stack_cube.assets.object_model import COLOURS, ObjectModel, cube
 from stack_cube.config import TaskConfig
-from stack_cube.task.rules import SPAWN_GAP_M, Snapshot
+from stack_cube.task.rules import SPAWN_GAP_M, WIDEST_SPAWN_GAP_M, Snapshot
 from stack_cube.task.start_states import StartState
+
+_CLEARANCE_M, _FINGER_ROOM_M = 0.007, 0.027
+"""At the start, the least room beside an object, and beside its grasp."""
 
 
 class Task(abc.ABC):
@@ -22,11 +26,11 @@ class Task(abc.ABC):
     """
 
     object = cube("red_cube", COLOURS["red"])
-    """What the arm moves."""
+    """What the arm moves, unless `--object` replaces it."""
     target = cube("green_cube", COLOURS["green"])
-    """Where the object goes."""
+    """Where the object goes, unless `--target` replaces it."""
     spawn_gap_m = SPAWN_GAP_M
-    """The least distance between the two at the start."""
+    """The least distance between the two at the start. It grows to suit a mesh."""
     expert: ClassVar[Any] = None
     """What `--teacher scripted` imitates: a subclass of `stack_cube.models.expert.Expert`."""
     start_states: ClassVar[Mapping[str, StartState]] = {}
@@ -34,8 +38,28 @@ class Task(abc.ABC):
     shaping: ClassVar[Callable[[VecEnv], VecEnv] | None] = None
     """A wrapper that rewards each step's progress, for `--teacher ppo` and `--progress-reward`."""
 
-    def __init__(self, settings: TaskConfig) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: TaskConfig, object: ObjectModel | None = None, target: ObjectModel | None = None
+    ) -> None:
+        self.settings, self.object, self.target = settings, object or self.object, target or self.target
+        if self.object.is_mesh or self.target.is_mesh:
+            reach_m = max(self.object.radius_m + _CLEARANCE_M, self.object.width_m / 2 + _FINGER_ROOM_M)
+            self.spawn_gap_m = max(self.spawn_gap_m, self.target.radius_m + reach_m)
+        if object or target:
+            self.check_objects()
+
+    def check_objects(self) -> None:
+        """Raise `UserError` if the task cannot be learned with the user's object and target."""
+        if self.object.looks_like(self.target):
+            raise UserError(
+                "the cameras cannot tell the object from the target, since they have about the same colour and size; "
+                "give one of them another colour"
+            )
+        if self.spawn_gap_m > WIDEST_SPAWN_GAP_M:
+            raise UserError(
+                f"the object and the target must start {100 * self.spawn_gap_m:.1f} cm apart, and the arm's workspace "
+                f"allows {100 * WIDEST_SPAWN_GAP_M:g} cm; choose a smaller target or object"
+            )
 
     @abc.abstractmethod
     def success(self, state: Snapshot) -> Tensor:
@@ -61,9 +85,11 @@ class Task(abc.ABC):
 TASKS: Registry[type[Task]] = Registry("task", "stack_cube.tasks")
 
 
-def env_kwargs(settings: TaskConfig) -> dict[str, Any]:
-    """The env's arguments, with the task's class in place of its name: a worker process may not know the name."""
-    return {name: TASKS[value] if name == "task" else value for name, value in settings.env_kwargs().items()}
+def env_kwargs(settings: TaskConfig, objects: dict[str, ObjectModel]) -> dict[str, Any]:
+    """The env's arguments, with the task's class and the `objects` in place of names, which workers may not know."""
+    task = TASKS[settings.task]
+    task(settings, **objects)  # It refuses objects that do not suit it.
+    return {name: task if name == "task" else value for name, value in settings.env_kwargs().items()} | objects
 
 
 def total(terms: dict[str, Tensor]) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,17 +11,20 @@ from torch import Tensor
 from stack_cube.assets.chain import heading
 from stack_cube.assets.kinematics import Kinematics, Tool
 from stack_cube.assets.object_model import CUBE_M as CUBE_M
+from stack_cube.assets.object_model import ObjectModel
 
 PHYSICS_HZ, CONTROL_HZ = 100, 20
 CONFIRM_STEPS = CONTROL_HZ
 """A success counts if it still holds after this many steps with the arm held still."""
 OPEN_RAD = 0.6
-SPAWN_GAP_M = 0.05
+SPAWN_GAP_M, WIDEST_SPAWN_GAP_M = 0.05, 0.155
+"""The second is nearly the diagonal of the square in which objects start."""
 
 _SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M = (0.235, 0.0), 0.06
-_SPAWN_DRAWS = 48
+_SPAWN_DRAWS, _WIDE_SPAWN_DRAWS = 48, 4096
 _HEIGHT_TOLERANCE_M, _STILL_M_S = 0.003, 0.1
 _GRASP_N, TOUCH_N = 0.3, 1e-3
+_JAW_LEVER_M, _LOWEST_GRASP_M = 0.078, 0.0145
 
 STATE_PARTS = {
     "joint_angles": 6,
@@ -41,16 +45,39 @@ RED, GREEN, RED_YAW = OBJECT_POSITION, TARGET_POSITION, OBJECT_YAW
 """The same in stacking's words, as the experts of `StackCubeEnv`'s subclasses use them."""
 
 
-def spawn_cubes(sides_m: Tensor, generator: torch.Generator, gap_m: float = SPAWN_GAP_M) -> Tensor:
+def spawn_cubes(
+    sides_m: Tensor, generator: torch.Generator, gap_m: float = SPAWN_GAP_M, turn_target: bool = False
+) -> Tensor:
     """[B, 2, 7]: the position and the wxyz quaternion of the object and the target, for their thicknesses [B, 2]."""
     count, device = len(sides_m), sides_m.device
-    draws = (2 * torch.rand(count, _SPAWN_DRAWS, 2, 2, generator=generator, device=device) - 1) * _SPAWN_HALF_WIDTH_M
-    # The first draw with a wide enough gap. Over half of all draws have one.
-    first = ((draws[:, :, 0] - draws[:, :, 1]).norm(dim=2) >= gap_m).byte().argmax(1)
-    places = draws[torch.arange(count, device=device), first] + sides_m.new_tensor(_SPAWN_CENTRE_M)
-    half_yaws = torch.rand(count, 1, generator=generator, device=device) * sides_m.new_tensor([math.pi, 0])
-    zeros = torch.zeros_like(sides_m)
+    tries = _SPAWN_DRAWS if gap_m < 0.095 else _WIDE_SPAWN_DRAWS
+    draws = (2 * torch.rand(count, tries, 2, 2, generator=generator, device=device) - 1) * _SPAWN_HALF_WIDTH_M
+    # The first draw with a wide enough gap. If there is none, the widest, stretched to that gap.
+    gaps_m, first = (draws[:, :, 0] - draws[:, :, 1]).norm(dim=2).clamp(max=gap_m).max(1)
+    places = (
+        draws[torch.arange(count, device=device), first]
+        * (torch.full_like(gaps_m, gap_m) / gaps_m).nan_to_num(1)[:, None, None]
+    )
+    half_yaws = torch.rand(count, 1 + turn_target, generator=generator, device=device)
+    half_yaws = half_yaws * sides_m.new_tensor([math.pi, math.pi * turn_target])
+    zeros, places = torch.zeros_like(sides_m), places + sides_m.new_tensor(_SPAWN_CENTRE_M)
     return torch.cat([places, torch.stack([sides_m / 2, half_yaws.cos(), zeros, zeros, half_yaws.sin()], 2)], 2)
+
+
+class GraspOffsets(NamedTuple):
+    """How the grasp of an object differs from that of the 3 cm cube."""
+
+    jaw_rad: float
+    """The jaw is open this much further."""
+    across_m: float
+    """The object's origin is this much further from the fixed finger."""
+    up_m: float
+    """The tool is this much higher than the origin, so that the fingertips clear the table."""
+
+    @classmethod
+    def of(cls, model: ObjectModel) -> "GraspOffsets":
+        wider_m = model.width_m - CUBE_M
+        return cls(wider_m / _JAW_LEVER_M, wider_m / 2, max(_LOWEST_GRASP_M - model.height_m / 2, 0.0))
 
 
 def is_grasp(finger_forces: Tensor) -> Tensor:
@@ -64,6 +91,7 @@ class Snapshot:
     """B scenes at one instant."""
 
     kinematics: Kinematics
+    object_model: ObjectModel
     joints: Tensor
     speeds: Tensor
     targets: Tensor
@@ -77,6 +105,8 @@ class Snapshot:
     target_finger_forces: Tensor
     support_force: Tensor
     """[B, 3], of the target on the object."""
+    table_force: Tensor
+    """[B, 3], of the table on the object."""
     thicknesses: Tensor
     """[B, 2]: the object's and the target's `thickness_m`, which `--randomize` varies."""
 
@@ -149,12 +179,18 @@ class Snapshot:
         It begins with what the policy should work out from its images: the offsets of the object and of its goal from
         the tool, squashed so that millimetres count most when they are near, and the object's yaw against the tool's.
         """
-        w, x, y, z = self.object_pose[:, 3:].unbind(1)
-        # The cube's x and y axes from above, as complex numbers. Their fourth powers agree whichever face is up.
-        first = torch.complex(1 - 2 * (y * y + z * z), 2 * (x * y + w * z))
-        second = torch.complex(2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
-        yaw = (first**4 + second**4).angle() / 4
-        turn = 4 * (yaw - heading(self.tool.rotation))
+        yaw = self._object_yaw()
+        turn = self.object_model.symmetry * (yaw - heading(self.tool.rotation))
         offsets = [torch.asinh((point - self.tool.position) / 0.01) for point in (self.object_position, self.goal)]
         positions = self.object_position, self.target_position
         return torch.column_stack([*offsets, turn.cos(), turn.sin(), *positions, yaw, self.grasping, self.rise])
+
+    def _object_yaw(self) -> Tensor:
+        """The direction of one of its equivalent grasps. A round object can be grasped as the tool stands."""
+        if not (order := self.object_model.symmetry):
+            return heading(self.tool.rotation)
+        w, x, y, z = self.object_pose[:, 3:].unbind(1)
+        # Its x and y axes from above, as complex numbers. If it has rolled onto its side, one of them is still level.
+        first = torch.complex(1 - 2 * (y * y + z * z), 2 * (x * y + w * z))
+        second = torch.complex(2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
+        return (first**order + (-1) ** (order // 2) * second**order).angle() / order

@@ -14,7 +14,7 @@ from torch import Tensor
 from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.assets.chain import heading
 from stack_cube.task.control import top_down_turn
-from stack_cube.task.rules import Snapshot
+from stack_cube.task.rules import GraspOffsets, Snapshot
 
 _OPEN_RAD, _AROUND_CUBE_RAD, _SQUEEZE_RAD = (0.4, 0.7), 0.36, -0.1
 _HOVER_M, _LIFT_M, _DROP_M = 0.04, 0.05, 0.012
@@ -41,7 +41,7 @@ def reaching(state: Snapshot, rng: np.random.Generator) -> Start:
     position, height_m = state.object_position[0].numpy(), _HOVER_M * rng.random()
     point = position + np.array([*rng.normal(0, 0.001 + 0.2 * height_m, 2), height_m])
     joints, yaw = _reach(state, point, 0.0, rng)
-    joints[5] = rng.uniform(*_OPEN_RAD)
+    joints[5] += rng.uniform(*_OPEN_RAD)
     return Start(joints, joints, position, yaw + rng.normal(0, 0.05 + 8 * height_m), held=False)
 
 
@@ -60,17 +60,21 @@ def placing(state: Snapshot, rng: np.random.Generator) -> Start:
 
 def _holding(state: Snapshot, point: np.ndarray, rng: np.random.Generator) -> Start:
     joints, yaw = _reach(state, point, _HELD_OFFSET_M, rng)
-    joints[5] = _AROUND_CUBE_RAD
+    joints[5] += _AROUND_CUBE_RAD
     return Start(joints, torch.tensor([*joints[:5], _SQUEEZE_RAD]), point, yaw, held=True)
 
 
 def _reach(state: Snapshot, point: np.ndarray, offset_m: float, rng: np.random.Generator) -> tuple[Tensor, float]:
-    """The joint angles [6] at which the tool points down, `offset_m` along its jaw axis from `point`, and its yaw."""
-    kinematics, joints = state.kinematics, torch.tensor([REST_POSE])
-    joints[0, 4] = rng.uniform(-1, 1)
+    """The joint angles [6] at which the tool points down, `offset_m` along its jaw axis from `point`, and its yaw.
+
+    The offset is the cube's, and the gripper's angle is what this object needs beyond the cube's.
+    """
+    kinematics, joints, grasp = state.kinematics, torch.tensor([REST_POSE]), GraspOffsets.of(state.object_model)
+    joints[0, 4], joints[0, 5] = rng.uniform(-1, 1), grasp.jaw_rad
+    above = torch.tensor(point + np.array([0, 0, grasp.up_m])).float()
     for _ in range(_IK_STEPS):
         tool = kinematics.forward(joints)
-        target = torch.tensor(point).float() + offset_m * tool.rotation[:, :, 0]
+        target = above + (offset_m - grasp.across_m) * tool.rotation[:, :, 0]
         shift = (target - tool.position).clamp(-_IK_SHIFT_M, _IK_SHIFT_M)
         joints[:, :5] = kinematics.move(joints, tool, shift, 3 * top_down_turn(tool.rotation, torch.zeros(1)))
     return joints[0], heading(kinematics.forward(joints).rotation.double()).item()

@@ -14,7 +14,7 @@ LIFT_M = 0.04
 class LiftExpert(Expert):
     def plan(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
         rise = truth.new_tensor([0, 0, 0, 0, SQUEEZE_RAD]).repeat(len(truth), 1)
-        rise[:, 2] = LIFT_M + 0.03 - truth[:, OBJECT_POSITION][:, 2]
+        rise[:, 2] = LIFT_M + 0.015 + self.object.height_m / 2 - truth[:, OBJECT_POSITION][:, 2]
         return torch.where(truth[:, GRASPING, None] > 0, rise, self.fetch(tool, state, truth))
 
 

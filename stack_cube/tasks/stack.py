@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from common.errors import UserError
 from stack_cube.models.expert import Expert
 from stack_cube.task.base import TASKS, Task, nearness
 from stack_cube.task.control import MAX_TARGET_ERROR_M
@@ -21,6 +22,11 @@ class Stack(Task):
     start_states: ClassVar = {"reaching": reaching, "carrying": carrying, "placing": placing}
     shaping = ProgressReward
 
+    def check_objects(self) -> None:
+        super().check_objects()
+        if self.target.is_hollow:
+            raise UserError("the target is a container, so nothing can be stacked on it; add --task place")
+
     def success(self, state: Snapshot) -> Tensor:
         return state.stacked & state.released
 
@@ -29,7 +35,8 @@ class Stack(Task):
 
     def measures(self, state: Snapshot) -> dict[str, Tensor]:
         forces = state.finger_forces.norm(dim=2) + state.target_finger_forces.norm(dim=2)
-        centred = state.off_centre < state.thicknesses[:, 1] / 2
+        scale = state.thicknesses[:, 1] / self.target.thickness_m
+        centred = state.off_centre < scale * self.target.support_radius_m
         return {"off_centre_m": state.off_centre, "strict_success": centred & (forces <= TOUCH_N).all(1)}
 
     def reward_terms(self, state: Snapshot) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """Several CPU scenes stepped as one batch, for training."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -28,6 +29,7 @@ class TaskTraits(NamedTuple):
 
     cameras: Cameras
     expert: Any
+    """Makes the task's expert from a `Kinematics` and a control mode. None if there is none."""
     start_states: tuple[str, ...]
     shaping: Callable[[VecEnv], VecEnv] | None
 
@@ -64,7 +66,8 @@ class CpuVecEnv(VecEnv):
     def traits(self) -> TaskTraits:
         env, task = self._envs[0], type(self._task)
         cameras = described(env.views, env.settings.image_size)
-        return TaskTraits(cameras, env.expert, tuple(task.start_states), task.shaping)
+        expert = env.expert and functools.partial(env.expert, task=self._task)
+        return TaskTraits(cameras, expert, tuple(task.start_states), task.shaping)
 
     def wide_view(self) -> Tensor:
         return self._envs[0].render_rgb_array()[0]

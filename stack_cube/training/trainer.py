@@ -24,11 +24,13 @@ from common.supervised import Schedule, SupervisedStage
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
+from stack_cube.assets.object_files import load_objects
+from stack_cube.assets.object_model import ObjectModel
 from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, Config, ControlMode
 from stack_cube.evaluation.episodes import report
 from stack_cube.models.estimating_policy import ESTIMATE, EstimatingPolicy, make_policy
 from stack_cube.models.state_teacher import StateTeacher, teacher_ppo
-from stack_cube.policy import saved_arm
+from stack_cube.policy import saved_arm, saved_objects
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.base import env_kwargs
 from stack_cube.task.episode_rules import EpisodeRules
@@ -50,10 +52,12 @@ def train(config: Config, launch: Launch | None = None) -> Path:
         require_memory(
             config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
         )
-    kwargs = env_kwargs(config.task) | {"robot_urdf": arm}
+    sources = {"object": config.task.object, "target": config.task.target}
+    objects = saved_objects(run.resumed) if run.resumed else load_objects(**sources)
+    kwargs = env_kwargs(config.task, objects) | {"robot_urdf": arm}
     require_vulkan()
     with open_envs(config, kwargs, run.device) as envs:
-        return StackTrainer(config, arm, envs, run).train()
+        return StackTrainer(config, arm, objects, envs, run).train()
 
 
 def _train_for_rig(config: Config, source: str, arm: ArmModel, run: Run) -> Path:
@@ -68,12 +72,15 @@ def _train_for_rig(config: Config, source: str, arm: ArmModel, run: Run) -> Path
 class StackTrainer(Trainer):
     saved_attributes = ("stage", "began", "iterations")
 
-    def __init__(self, config: Config, arm: ArmModel, envs: TrainingEnvs, run: Run) -> None:
+    def __init__(
+        self, config: Config, arm: ArmModel, objects: dict[str, ObjectModel], envs: TrainingEnvs, run: Run
+    ) -> None:
         self._config, self._simulation, self._validation = config.warm_start, config.simulation, config.validation
         traits: TaskTraits = envs.validation.call("traits")[0]
         self._envs, self._traits, self._model = envs, traits, make_policy(config, traits.cameras)
         cameras = {} if config.task.env_id == ENV_ID else {"cameras": traits.cameras}
-        super().__init__(run, {"model": self._model}, {"arm": arm.files} | cameras)
+        assets = {"arm": arm.files} | {role: vars(model) for role, model in objects.items()}
+        super().__init__(run, {"model": self._model}, assets | cameras)
         if self._config.near_goal_share and not traits.start_states:
             notice("This task has no start states, so --near-goal-share has no effect.")
         if self._config.progress_reward and traits.shaping is None:

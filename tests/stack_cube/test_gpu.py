@@ -137,8 +137,8 @@ def test_the_rules_the_controller_and_the_expert_give_the_same_on_a_gpu(mode):
         _, info = env.reset(seed=0)
         while not info["success"]:
             scene = env.unwrapped.snapshot()
-            tensors = {field.name: getattr(scene, field.name).cuda() for field in dataclasses.fields(scene)[1:]}
-            expected, on_gpu = figures(scene), figures(type(scene)(kinematics, **tensors))
+            tensors = {field.name: getattr(scene, field.name).cuda() for field in dataclasses.fields(scene)[2:]}
+            expected, on_gpu = figures(scene), figures(type(scene)(kinematics, scene.object_model, **tensors))
             assert on_gpu["targets"].is_cuda
             torch.testing.assert_close(on_gpu, expected, atol=5e-3, rtol=0, check_device=False)
             *_, truncated, info = env.step(expected["actions"])

@@ -23,6 +23,7 @@ def scene(red=(0.2, 0, 0.045), gripper=0.7, **changes):
     pose, green = torch.tensor([[*red, 1, 0, 0, 0]]), torch.tensor([[0.2, 0, 0.015]])
     snapshot = Snapshot(
         Kinematics(built_in_arm()),
+        STACK.object,
         joints,
         0 * joints,
         joints,
@@ -32,6 +33,7 @@ def scene(red=(0.2, 0, 0.045), gripper=0.7, **changes):
         0 * GRIP,
         0 * GRIP,
         WEIGHT,
+        0 * WEIGHT,
         torch.full((1, 2), 0.03),
     )
     return dataclasses.replace(snapshot, **changes)

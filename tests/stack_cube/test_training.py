@@ -129,6 +129,14 @@ def test_more_envs_make_more_minibatches_by_default(flags, minibatches):
     assert train.parse(flags.split())[0].ppo.num_minibatches == minibatches
 
 
+@pytest.mark.parametrize(
+    ("flag", "expected"), [("", (True, 64, 6, 0.75)), ("--no-act-on-estimate", (False, 32, 4, 0.9))]
+)
+def test_ppo_that_trains_the_encoders_does_not_get_the_estimating_actors_settings(flag, expected):
+    config = train.parse(f"--teacher none {flag}".split())[0].flat()
+    assert tuple(config[name] for name in ("act_on_estimate", "num_steps", "update_epochs", "gae_lambda")) == expected
+
+
 def test_an_estimating_actor_never_reads_the_truth_and_ppo_leaves_its_encoders_alone():
     model = EstimatingPolicy(PAPER.replace(architecture="small", image_size=36, act_on_estimate=True))
     images = {name: torch.randint(256, (3, 36, 36, 3), dtype=torch.uint8) for name in model.cameras}
