@@ -31,7 +31,9 @@ _DENSITY_KG_M3, _MASSES_KG = 1000.0, (0.01, 0.1)
 _CONTACT_M, _TOPPLING_RAD = 0.001, np.radians(20)
 
 # What the SO-101 can handle, from above.
-_WIDTHS_M, _HEIGHTS_M, _PAYLOAD_KG, _TARGET_HEIGHT_M = (0.01, 0.055), (0.008, 0.075), 0.3, 0.07
+_WIDTHS_M, _HEIGHTS_M, _PAYLOAD_KG, _TARGET_HEIGHT_M = (0.01, 0.055), (0.008, 0.075), 0.3, 0.06
+_WIDTH_AND_HEIGHT_M = 0.105
+"""The jaw opens as a wedge, so a taller object must be narrower."""
 
 
 def load_objects(**sources: str | Path | ObjectModel | None) -> dict[str, ObjectModel]:
@@ -112,9 +114,10 @@ def _as_object(path: Path, hulls: list[np.ndarray], up_axis: str | None) -> tupl
     for resting in _resting_poses(hulls, up_axis):
         placed = [trimesh.transform_points(hull, resting) for hull in hulls]
         grasp, height_m = find_grasp(placed), float(np.vstack(placed)[:, 2].max())
-        limits = {"wide at its narrowest grasp": (grasp.width_m, _WIDTHS_M), "high": (height_m, _HEIGHTS_M)}
+        widths_m = _WIDTHS_M[0], min(_WIDTHS_M[1], _WIDTH_AND_HEIGHT_M - height_m)
+        limits = {"high": (height_m, _HEIGHTS_M), "wide at its narrowest grasp": (grasp.width_m, widths_m)}
         found = [
-            f"{1000 * value:.0f} mm {what}, and the gripper holds {1000 * low:g} to {1000 * high:g} mm"
+            f"{1000 * value:.0f} mm {what}, and the limits for it are {1000 * low:g} to {1000 * high:.0f} mm"
             for what, (value, (low, high)) in limits.items()
             if not low <= value <= high
         ]

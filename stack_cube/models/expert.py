@@ -39,6 +39,7 @@ class Expert:
         """`task` has the shapes of the object and the target. Default: the two cubes."""
         self._kinematics, self._mode = kinematics, mode
         self.object, self.target = (task or Task).object, (task or Task).target
+        self._grasp = GraspOffsets.of(self.object)
 
     def __call__(self, obs: Observation) -> Tensor:
         state, truth = obs["state"], obs["truth"]
@@ -64,18 +65,26 @@ class Expert:
         lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
         height = position[:, 2] - target[:, 2] - truth[:, RISE]
         # Hysteresis: once the gripper is opening, keep opening even if the object slips a little.
-        tolerance_m = torch.where(state[:, TARGETS][:, 5] > 0.1, 0.013, 0.007)
+        tolerance_m = torch.where(self.is_opening(state), 0.013, 0.007)
         placed = (height.abs() < 0.0015) & ((position - target)[:, :2].norm(dim=1) < tolerance_m)
         held = (truth[:, GRASPING] > 0)[:, None]
         apart_m = self.object.radius_m + self.target.radius_m + _PASSING_M
         plan = torch.where(held, _carry(position, lag, target, height, apart_m), self.fetch(tool, state, truth))
-        return torch.where(placed[:, None], plan.new_tensor([0, 0, 0, 0, RELEASE_RAD]), plan)
+        return torch.where(placed[:, None], self.release(state), plan)
+
+    def is_opening(self, state: Tensor) -> Tensor:
+        """Whether the gripper's target is wider than it is for holding the object."""
+        return state[:, TARGETS][:, 5] > 0.1 + self._grasp.release_rad
+
+    def release(self, state: Tensor) -> Tensor:
+        """The plan for letting go."""
+        return state.new_tensor([0, 0, 0, 0, RELEASE_RAD + self._grasp.release_rad])
 
     def fetch(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
         """The plan for grasping the object: the hand comes down a funnel to it, and then closes."""
         position, grasp, half_height_m = (
             truth[:, OBJECT_POSITION],
-            GraspOffsets.of(self.object),
+            self._grasp,
             self.object.height_m / 2,
         )
         to_target, roll = truth[:, TARGET_POSITION] - position, state[:, TARGETS][:, 4]

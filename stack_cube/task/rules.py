@@ -74,6 +74,11 @@ class GraspOffsets(NamedTuple):
     up_m: float
     """The tool is this much higher than the origin, so that the fingertips clear the table."""
 
+    @property
+    def release_rad(self) -> float:
+        """To let go, the jaw opens this much further. It is never less than for the cube."""
+        return max(self.jaw_rad, 0.0)
+
     @classmethod
     def of(cls, model: ObjectModel) -> "GraspOffsets":
         wider_m = model.width_m - CUBE_M
@@ -161,7 +166,8 @@ class Snapshot:
     @cached_property
     def released(self) -> Tensor:
         """The gripper is open, and the object is still."""
-        return (self.object_velocity.norm(dim=1) < _STILL_M_S) & (self.joints[:, 5] >= OPEN_RAD)
+        is_open = self.joints[:, 5] >= OPEN_RAD + GraspOffsets.of(self.object_model).release_rad
+        return (self.object_velocity.norm(dim=1) < _STILL_M_S) & is_open
 
     # The same in stacking's words, as subclasses of `StackCubeEnv` use them.
     red = object_position

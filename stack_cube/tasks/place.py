@@ -6,9 +6,9 @@ from torch import Tensor
 from common.errors import UserError
 from stack_cube.assets.kinematics import Tool
 from stack_cube.assets.object_model import COLOURS, Box, ObjectModel, from_boxes
-from stack_cube.models.expert import RELEASE_RAD, SQUEEZE_RAD, Expert
+from stack_cube.models.expert import SQUEEZE_RAD, Expert
 from stack_cube.task.base import TASKS, Task, nearness
-from stack_cube.task.rules import GRASPING, LAG, OBJECT_POSITION, TARGET_POSITION, TARGETS, TOUCH_N, Snapshot
+from stack_cube.task.rules import GRASPING, LAG, OBJECT_POSITION, TARGET_POSITION, TOUCH_N, Snapshot
 
 _INSIDE_M, _WALL_M, _RIM_M = 0.07, 0.004, 0.02
 _FLOOR_TOLERANCE_M = 0.003
@@ -23,10 +23,10 @@ class PlaceExpert(Expert):
         carry = truth.new_tensor([0, 0, 0, 0, SQUEEZE_RAD]).repeat(len(truth), 1)
         carry[:, :2], carry[:, 2] = 0.7 * across * ((gap_m + 0.008) / 0.1).clamp(0, 1)[:, None], 0.008 - gap_m
         carry[:, :2] = torch.where(gap_m[:, None] > 0, 0.7 * across, carry[:, :2])
-        letting_go = ~held | (state[:, TARGETS][:, 5] > 0.1)
+        letting_go = ~held | self.is_opening(state)
         arrived = across.norm(dim=1) < torch.where(letting_go, self.target.support_radius_m, 0.008)
         plan = torch.where(held[:, None], carry, self.fetch(tool, state, truth))
-        return torch.where(arrived[:, None], plan.new_tensor([0, 0, 0, 0, RELEASE_RAD]), plan)
+        return torch.where(arrived[:, None], self.release(state), plan)
 
 
 def _bin() -> ObjectModel:

@@ -9,7 +9,7 @@ from stack_cube.models.expert import Expert
 from stack_cube.task.base import TASKS, Task, nearness
 from stack_cube.task.control import MAX_TARGET_ERROR_M
 from stack_cube.task.progress_reward import ProgressReward
-from stack_cube.task.rules import CUBE_M, OPEN_RAD, TOUCH_N, Snapshot
+from stack_cube.task.rules import CUBE_M, OPEN_RAD, TOUCH_N, GraspOffsets, Snapshot
 from stack_cube.task.start_states import carrying, placing, reaching
 
 _SHUT_RAD, _WIDE_RAD = -0.2, OPEN_RAD + 0.2
@@ -48,7 +48,8 @@ def staged(state: Snapshot, success: Tensor) -> dict[str, Tensor]:
     resting = state.stacked & (state.off_centre < CUBE_M / 2) & ~success
     held, to_goal_m = state.grasping & ~resting & ~success, (state.goal - state.object_position).norm(dim=1)
     # Measure opening by the gripper's target: the jaw stays put until the squeeze is undone, and can be prised open.
-    opening = ((state.targets[:, 5] - _SHUT_RAD) / (_WIDE_RAD - _SHUT_RAD)).clamp(0, 1)
+    shut_rad = _SHUT_RAD + GraspOffsets.of(state.object_model).release_rad
+    opening = ((state.targets[:, 5] - shut_rad) / (_WIDE_RAD - _SHUT_RAD)).clamp(0, 1)
     # Penalise pressing down: such a hand falls on the tower as it opens, so the policy would never learn to open it.
     gentleness = (1 + state.lag[:, 2] / MAX_TARGET_ERROR_M).clamp(0, 1)
     # Penalise any squeeze at once, or the policy keeps closing the jaw again before it is wide enough to succeed.

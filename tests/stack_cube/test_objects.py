@@ -71,7 +71,7 @@ def test_the_cameras_show_a_urdfs_colours_and_a_texture(tmp_path, vulkan):
 @pytest.mark.parametrize(
     ("size_mm", "role", "reason"),
     [
-        ((70, 70, 70), "object", "70 mm wide"),
+        ((70, 70, 40), "object", "70 mm wide"),
         ((40, 30, 3), "object", "3 mm high"),
         ((3, 3, 3), "object", "metres or millimetres"),
         ((100, 100, 100), "target", "100 mm high"),

@@ -45,6 +45,7 @@ def test_success_needs_every_condition():
     assert STACK.success(scene(red=(0.2, 0, 0.0475)))
     assert not STACK.success(scene(red=(0.2, 0, 0.0485)))
     assert not STACK.success(scene(gripper=0.59))
+    assert not STACK.success(scene(object_model=dataclasses.replace(STACK.object, width_m=0.054)))
     assert not STACK.success(scene(support_force=0 * WEIGHT))
     assert not STACK.success(scene(object_velocity=torch.tensor([[0.11, 0, 0]])))
 
