@@ -22,6 +22,7 @@ dependencies:
       - matplotlib
       - mujoco
       - numba
+      - psutil
       - pydantic
       - pytest
       - scipy

@@ -6,7 +6,7 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import onnxruntime
@@ -18,11 +18,13 @@ from common.checkpoint import load_checkpoint
 from common.errors import reporting_errors
 from common.run.seeds import Stream, derive_seed
 from stack_cube.config import PROJECT
-from stack_cube.config.deployment import DeployConfig, ExportConfig
+from stack_cube.config.deployment import DeployConfig, DeskKind, ExportConfig
+from stack_cube.deployment.attempt import Attempt
 from stack_cube.deployment.controller import KEYS, Controller
 from stack_cube.deployment.onnx_export import export_onnx
 from stack_cube.deployment.rehearsal.robot import RehearsalRobot
-from stack_cube.deployment.session import UNCHECKED_ZEROS_DEG, deploy, rehearse_attempt
+from stack_cube.deployment.rehearsal.trials import run_trial
+from stack_cube.deployment.session import UNCHECKED_ZEROS_DEG, deploy
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import ATTEMPT_S
 
@@ -30,7 +32,17 @@ _OTHER_RIG = "benchmarks/camera_on_the_right.toml"
 
 
 def measure(
-    case: Literal["shipped", "official_meshes", "other_side", "check", "controller"],
+    case: Literal[
+        "shipped",
+        "cluttered",
+        "missing",
+        "look-alikes",
+        "covered",
+        "official_meshes",
+        "other_side",
+        "check",
+        "controller",
+    ],
     /,
     episodes: int = 100,
     seed: int = 0,
@@ -40,8 +52,9 @@ def measure(
     """Measure one case, and add it to real_arm.json.
 
     Args:
-        case: The shipped policy's towers, with our arm's shapes or the official ones; those of a policy trained with
-            the fixed camera on the other side; the zeros and towers after --check; or the controller and its ONNX file.
+        case: The shipped policy on the usual desks, on each other kind of desk, or with the official arm's shapes; a
+            policy trained with the fixed camera on the other side; the zeros and towers after --check; or the
+            controller's time and its ONNX file.
         episodes: Attempts, or for check, desks.
         seed: Of the attempts. Each seed has its own desks, and its own entry in the results.
         budget: Of the training for other_side.
@@ -55,6 +68,8 @@ def measure(
     else:
         if case == "official_meshes":
             rehearse += f" --robot-urdf {commands.DATA}/so101/so101_new_calib.urdf"
+        if case in get_args(DeskKind):
+            rehearse += f" --desk {case}"
         result["rehearse"] = f"python -m {rehearse}"
         if case == "other_side":
             flags, folder = f"--rig {_OTHER_RIG} {budget}", out / "real_arm_other_side"
@@ -78,7 +93,7 @@ def _checked(desks: int) -> dict[str, Any]:
             controller = Controller(load_rig_policy(None, f"{folder}/rig.toml"))
         desk = derive_seed(Stream.EVALUATION, seed)
         with RehearsalRobot(given.rig, given.arm, desk, zero_error_deg=UNCHECKED_ZEROS_DEG) as robot:
-            towers += rehearse_attempt(robot, controller)["success"]
+            towers += run_trial(robot, Attempt(controller))["success"]
     _, fitted, true = np.array([[row.split()[1:] for row in table.splitlines()[2:8]] for table in tables], float).T
     errors = np.abs(fitted - true)
     return {

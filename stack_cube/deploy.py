@@ -15,8 +15,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = apply_flags(DeployConfig(), flags, f"python -m {PROJECT}.deploy", __doc__)
         if config.rehearse == (config.port is not None):
             raise UserError("give either --port for a real arm (lerobot-find-port names it), or --rehearse")
-        if not config.rehearse and (config.episodes > 1 or config.json or config.robot_urdf):
-            raise UserError("--episodes, --json and --robot-urdf are for the rehearsal; add --rehearse, or drop them")
+        if not config.rehearse and (config.episodes > 1 or config.json or config.robot_urdf or config.desk != "cubes"):
+            raise UserError(
+                "--episodes, --json, --desk and --robot-urdf are for the rehearsal; add --rehearse, or drop them"
+            )
         if config.park and (config.rehearse or config.check_rig):
             raise UserError("--park is a job of its own, for a real arm; give it with --port, and without --check")
         from stack_cube.deployment.session import deploy

@@ -48,3 +48,27 @@ class DeployConfig(Settings):
     """Rehearse with this model of the arm, such as the official one. Default: the checkpoint's."""
     json: bool = False
     """Print the rehearsal's figures as one JSON object."""
+
+
+@dataclass(frozen=True)
+class RecordConfig(Settings):
+    main_flags = ("checkpoint", "rig", "episodes", "out")
+
+    checkpoint: str | None = None
+    """A checkpoint file or a run folder that was trained with --rig. Default: the shipped one for the standard rig."""
+    rig: str | None = None
+    """A rig file, or `standard`. It gives the cameras' keys and sizes, and the units. Default: the checkpoint's."""
+    episodes: PositiveCount = 50
+    """The successful episodes that the dataset should have. A run that was stopped carries on up to this number."""
+    out: str = "lerobot_dataset"
+    """The dataset's folder."""
+    fps: PositiveCount | None = None
+    """Frames a second. Default: the fixed camera's, since LeRobot only merges datasets of one rate."""
+    sentence: str | None = None
+    """The task in words, for policies that read it. Default: the policy's own."""
+    desk: Literal["cubes", "cluttered"] = "cubes"
+    """The two cubes alone, or among four other things."""
+    seed: Count = 0
+    """The desks' random seed."""
+    robot_urdf: str | None = None
+    """Draw and simulate this model of the arm, such as the official one. Default: the checkpoint's."""

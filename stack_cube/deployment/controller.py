@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from common.errors import UserError
 from common.parallel.hardware import torch_threads
 from stack_cube.assets.arm_model import JOINTS
 from stack_cube.assets.chain import register_constants
-from stack_cube.models.rig.planner import DONE, MEMORY_SIZE, PHASES, PlannerState
-from stack_cube.models.rig.policy import RigPolicy
+from stack_cube.models.rig.planner import PHASES
+from stack_cube.models.rig.policy import OUTLINE_PIXELS, RigPolicy
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import RECALIBRATE_ROLL, Rig, require_real
 from stack_cube.task.rules import CONTROL_HZ
@@ -45,8 +45,9 @@ class Controller:
         self._units = Units(policy.rig)
         # A step is a thousand tiny operations, which take half as long without Python between them.
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            step, sizes = ControlStep(policy).eval(), [(policy.image_size, policy.image_size)] * 2
-            self._step = torch.jit.freeze(torch.jit.trace(step, step.example_inputs(sizes), check_trace=False))
+            blank = torch.zeros(OUTLINE_PIXELS, OUTLINE_PIXELS, 3, dtype=torch.uint8)
+            example = *scaled(policy, [blank, blank]), torch.zeros(len(KEYS)), torch.zeros(policy.memory_size)
+            self._step = torch.jit.freeze(torch.jit.trace(ControlStep(policy).eval(), example, check_trace=False))
         self.reset()
         # The first calls prepare the graph and the scaling, which takes longer than a control step.
         images = {
@@ -58,12 +59,17 @@ class Controller:
 
     def reset(self) -> None:
         """Begin an attempt, from wherever the arm is."""
-        self._memory = torch.zeros(MEMORY_SIZE)
+        self._memory = torch.zeros(self.policy.memory_size)
 
     @property
     def phase(self) -> str:
         """What it is doing, such as `hover` or `carry`."""
-        return PHASES[int(PlannerState.unpack(self._memory[None]).phase)]
+        return PHASES[int(self.policy.unpack(self._memory)[0].phase)]
+
+    @property
+    def problem(self) -> str | None:
+        """What the cameras do not show, while it waits for that. It touches nothing until this is None."""
+        return self.policy.tracker.problem(self.policy.unpack(self._memory)[1])
 
     @property
     def done(self) -> bool:
@@ -75,7 +81,7 @@ class Controller:
         positions, policy = read_positions(observation), self.policy
         self._units.require_unwrapped(positions)
         with torch.inference_mode(), torch_threads(1), torch.jit.optimized_execution(False):
-            images = [middle_square(image, policy.image_size) for image in read_images(observation, policy.rig)]
+            images = scaled(policy, read_images(observation, policy.rig))
             action, _, self._memory = self._step(*images, positions, self._memory)
         return dict(zip(KEYS, action.tolist(), strict=True))
 
@@ -111,22 +117,23 @@ class Units(nn.Module):
 
 
 class ControlStep(nn.Module):
-    """All of the controller's arithmetic, for one arm. This is what `export` writes."""
+    """All of the controller's arithmetic after the images are `scaled`."""
 
     def __init__(self, policy: RigPolicy) -> None:
         super().__init__()
         self.policy, self.units = policy, Units(policy.rig)
 
-    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, sharp_images: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
         """The action, whether it is done, and the next memory."""
-        images = torch.stack([middle_square(image, self.policy.image_size) for image in (base_rgb, wrist_rgb)])
-        result = self.policy(images[None], self.units.to_angles(positions)[None], memory[None])
-        action = torch.where(self.units.is_wrapped(positions), positions, self.units.to_positions(result.command[0]))
-        return action, result.phase[0] == DONE, result.pack()[0]
+        command, done, memory = self.policy(images, sharp_images, self.units.to_angles(positions), memory)
+        return torch.where(self.units.is_wrapped(positions), positions, self.units.to_positions(command)), done, memory
 
-    def example_inputs(self, image_sizes: Iterable[tuple[int, int]]) -> tuple[Tensor, ...]:
-        images = (torch.zeros(*size, 3, dtype=torch.uint8) for size in image_sizes)
-        return *images, torch.zeros(len(KEYS)), torch.zeros(MEMORY_SIZE)
+
+def scaled(policy: RigPolicy, images: list[Tensor]) -> list[Tensor]:
+    """Both cameras' images at the detector's size, and at the size for outlines."""
+    return [
+        torch.stack([middle_square(image, size) for image in images]) for size in (policy.image_size, OUTLINE_PIXELS)
+    ]
 
 
 def middle_square(image: Tensor, size: int) -> Tensor:

@@ -76,6 +76,7 @@ class Follower:
                     camera.connect()
             with _explained("cannot start the servos", "check the arm's cables and power"):
                 self._hold_present_pose()
+            self._due = time.monotonic()
             yield self
         finally:
             # `robot.disconnect` refuses once any camera has gone.

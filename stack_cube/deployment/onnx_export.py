@@ -15,7 +15,7 @@ from common.storage.outputs import set_aside
 from stack_cube.assets.arm_model import JOINTS, REST_POSE, TOOL_IN_GRIPPER_M
 from stack_cube.config import FAST, PROJECT, Config
 from stack_cube.config.deployment import ExportConfig
-from stack_cube.deployment.controller import KEYS, ControlStep
+from stack_cube.deployment.controller import KEYS, ControlStep, scaled
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.policy import Policy, is_for_rig, load_rig_policy
@@ -39,6 +39,12 @@ class _ExportedPolicy(nn.Module):
     def forward(self, *groups: Tensor) -> Tensor:
         distribution = self.model.distribution(dict(zip([*self.model.cameras, "state"], groups, strict=True)))
         return distribution.to_env(distribution.mode())
+
+
+class _ExportedController(ControlStep):
+    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+        images, sharp_images = scaled(self.policy, [base_rgb, wrist_rgb])
+        return super().forward(images, sharp_images, positions, memory)
 
 
 def export_onnx(config: ExportConfig) -> Path:
@@ -83,6 +89,7 @@ def _policy_graph(model: CameraPolicy, config: Config) -> _Graph:
     images = {name: torch.zeros(1, size, size, 3, dtype=torch.uint8) for name, size in sizes.items()}
     metadata = {
         "env_id": config.task.chosen_id,
+        "task": config.task.task,
         "joint_names": JOINTS,
         "rest_pose_rad": REST_POSE,
         "tool_in_gripper_link_m": TOOL_IN_GRIPPER_M,
@@ -99,8 +106,8 @@ def _policy_graph(model: CameraPolicy, config: Config) -> _Graph:
 def _controller_graph(policy: RigPolicy) -> _Graph:
     """The inputs are the cameras' whole images, LeRobot's positions, and the last step's `next_memory`."""
     require_real(policy.rig)
-    step, cameras = ControlStep(policy), policy.rig.cameras.both
-    examples = step.example_inputs((camera.height, camera.width) for camera in cameras)
+    images = [torch.zeros(camera.height, camera.width, 3, dtype=torch.uint8) for camera in policy.rig.cameras.both]
+    examples = *images, torch.zeros(len(KEYS)), torch.zeros(policy.memory_size)
     inputs = dict(zip(("base_rgb", "wrist_rgb", "positions", "memory"), examples, strict=True))
     metadata = {"control_hz": CONTROL_HZ, "position_keys": KEYS, "rig": policy.rig.model_dump()}
-    return _Graph(step, inputs, ["action", "done", "next_memory"], metadata)
+    return _Graph(_ExportedController(policy), inputs, ["action", "done", "next_memory"], metadata)

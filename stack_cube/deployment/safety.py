@@ -1,7 +1,9 @@
 """Limits on what reaches the servos, whoever commands them."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+import signal
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, Self
 
 import torch
@@ -30,6 +32,15 @@ class Robot(Protocol):
 
     def wait(self) -> None:
         """Return when the next control step is due."""
+
+
+@contextlib.contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class SafeRobot:

@@ -1,38 +1,34 @@
 """The work of `deploy`, on a real arm or in the rehearsal."""
 
 import contextlib
-import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import imageio.v2 as imageio
 import numpy as np
 from tabulate import tabulate
 
 from common.errors import RunError, notice
-from common.evaluation import Report
-from common.logs.console import Progress
 from common.parallel.hardware import torch_threads
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
 from common.storage.outputs import output_folder
-from stack_cube.assets.arm_model import JOINTS, ArmModel
+from stack_cube.assets.arm_model import JOINTS
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.config.deployment import DeployConfig
 from stack_cube.deployment import calibration, motion
-from stack_cube.deployment.controller import Controller, middle_square, read_images
+from stack_cube.deployment.attempt import Attempt
+from stack_cube.deployment.controller import Controller
 from stack_cube.deployment.follower import Follower
 from stack_cube.deployment.rig_fit import MARKS_M
-from stack_cube.deployment.safety import Robot, SafeRobot
+from stack_cube.deployment.safety import Robot, SafeRobot, sigterm_as_ctrl_c
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import ATTEMPT_S, Rig, require_real
 
 UNCHECKED_ZEROS_DEG = (7, 7, 7, 7, 12, 2)
 """How far off the rehearsal's zeros are for --check, as owners' are before it."""
-_VIDEO_PIXELS, _VIDEOS = 288, 3
 
 
 def deploy(config: DeployConfig) -> str:
@@ -41,7 +37,7 @@ def deploy(config: DeployConfig) -> str:
     # The tensors are too small to gain from more threads, and the cameras' threads need the other cores.
     with torch_threads(1):
         if config.rehearse or config.port is None:
-            return _rehearse_check(config, policy) if config.check_rig else rehearse(config, policy).text(config.json)
+            return _rehearse(config, policy)
         require_real(policy.rig)
         follower = Follower(policy.rig, config.port, config.id, with_cameras=not config.park)
         if config.park:
@@ -69,82 +65,18 @@ def _with_gripper_travel(rig: Rig, travel_deg: float, refitting: bool) -> Rig:
 
 
 def _stack(follower: Follower, controller: Controller, config: DeployConfig) -> str:
-    frames = _frames(config, 0)
-    with _started(follower, "Lay the two cubes in front of the arm."):
-        steps = attempt(follower, controller, frames)
-    if config.out is not None:
-        with output_folder(config.out) as new:
-            imageio.mimwrite(new / "attempt_0.mp4", frames, fps=controller.hz)
+    folder = config.out and make_folder(config.out)
+    attempt = Attempt(controller, with_video=bool(folder))
+    try:
+        with _started(follower, "Lay the two cubes in front of the arm."):
+            attempt.run(follower)
+    finally:
+        if folder and attempt.seconds:
+            with output_folder(folder) as new:
+                attempt.write_video(new / "attempt_0.mp4")
     if not controller.done:
         raise RunError(f"no tower after {ATTEMPT_S} s, in the phase `{controller.phase}`; check the rig with --check")
-    return f"The tower stands, as far as the cameras show, after {steps / controller.hz:.1f} s. --park folds the arm."
-
-
-def attempt(robot: Robot, controller: Controller, frames: Any = None) -> int:
-    """Run until the controller is done or the time is up, and return the steps. Images are added to a list `frames`."""
-    controller.reset()
-    steps, policy = 0, controller.policy
-    with SafeRobot(robot, policy.rig, policy.arm) as safe:
-        while not controller.done and steps < ATTEMPT_S * controller.hz:
-            observation = safe.get_observation()
-            safe.send_action(controller(observation))
-            if frames is not None:
-                images = read_images(observation, policy.rig)
-                frames.append(np.hstack([middle_square(image, _VIDEO_PIXELS).numpy() for image in images]))
-            safe.wait()
-            steps += 1
-    return steps
-
-
-def rehearse(config: DeployConfig, policy: RigPolicy) -> Report:
-    """Attempts in MuJoCo, each on another desk."""
-    from stack_cube.deployment.rehearsal.robot import RehearsalRobot
-
-    controller = Controller(policy)
-    arm, first_seed = _rehearsal_arm(config, policy), derive_seed(Stream.EVALUATION, config.seed)
-    rows, videos, progress = [], [], Progress("rehearsing")
-    for index in range(config.episodes):
-        videos.append(_frames(config, index))
-        with RehearsalRobot(policy.rig, arm, first_seed + index, desk=config.desk) as robot:
-            rows.append(rehearse_attempt(robot, controller, videos[-1]))
-        progress.show(len(rows) / config.episodes)
-    progress.close()
-    report = Report(rows, _figures(rows))
-    if config.out is not None:
-        with output_folder(config.out, "attempt_[0-9]*.mp4") as new:
-            report.write(new)
-            for index, frames in enumerate(videos[:_VIDEOS]):
-                imageio.mimwrite(new / f"attempt_{index}.mp4", frames, fps=controller.hz)
-    return report
-
-
-def rehearse_attempt(robot: Any, controller: Controller, frames: Any = None) -> dict[str, Any]:
-    """The outcome of an attempt by a `RehearsalRobot`. It counts if the tower stands clear a second after `done`."""
-    try:
-        steps, stop = attempt(robot, controller, frames), ""
-    except RunError as error:
-        steps, stop = ATTEMPT_S * controller.hz, str(error)
-    for _ in range(controller.hz):
-        robot.wait()
-    outcome = robot.outcome()
-    row = {"success": controller.done and outcome["stands"] and outcome["hand_clear"], "phase": controller.phase}
-    row |= {"seconds": steps / controller.hz, "table": robot.table, "at_torque_limit_s": robot.at_torque_limit_s}
-    return row | outcome | {"safety_stop": stop}
-
-
-def _figures(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    towers = [row for row in rows if row["success"]]
-    return {
-        "mean_seconds": float(np.mean([row["seconds"] for row in towers])) if towers else None,
-        "mean_off_centre_mm": 1000 * float(np.mean([row["off_centre_m"] for row in towers])) if towers else None,
-        "wrongly_done": sum(row["phase"] == "done" for row in rows) - len(towers),
-        "safety_stops": sum(bool(row["safety_stop"]) for row in rows),
-        "longest_at_torque_limit_s": max(row["at_torque_limit_s"] for row in rows),
-    }
-
-
-def _frames(config: DeployConfig, index: int) -> Any:
-    return [] if config.out is not None and index < _VIDEOS and make_folder(config.out) else None
+    return f"The tower stands, as far as the cameras show, after {attempt.seconds:.1f} s. --park folds the arm."
 
 
 def _check(robot: Robot, policy: RigPolicy, folder: Path) -> dict[str, np.ndarray]:
@@ -164,11 +96,15 @@ def _check(robot: Robot, policy: RigPolicy, folder: Path) -> dict[str, np.ndarra
     return {f"offset {name}, °": np.degrees(rig.joints.offsets_rad) for name, rig in check.rigs.items()}
 
 
-def _rehearse_check(config: DeployConfig, policy: RigPolicy) -> str:
+def _rehearse(config: DeployConfig, policy: RigPolicy) -> str:
     from stack_cube.deployment.rehearsal.robot import RehearsalRobot
+    from stack_cube.deployment.rehearsal.trials import rehearse
 
+    arm = policy.arm if config.robot_urdf is None else load_arm(config.robot_urdf)
+    if not config.check_rig:
+        return rehearse(config, Controller(policy), arm).text(config.json)
     folder, rig = make_folder(config.out or "rehearsed_check"), policy.rig.changed(rehearsed=True)
-    arm, seed = _rehearsal_arm(config, policy), derive_seed(Stream.EVALUATION, config.seed)
+    seed = derive_seed(Stream.EVALUATION, config.seed)
     with RehearsalRobot(rig, arm, seed, MARKS_M, UNCHECKED_ZEROS_DEG) as robot:
         offsets = _check(robot, policy.on_rig(rig), folder)
     offsets["true offset, °"] = np.degrees(rig.joints.offsets_rad) + robot.zero_errors_deg
@@ -179,18 +115,10 @@ def _table(offsets: dict[str, Any]) -> str:
     return tabulate({"joint": JOINTS} | offsets, "keys", floatfmt=".1f")
 
 
-def _rehearsal_arm(config: DeployConfig, policy: RigPolicy) -> ArmModel:
-    return policy.arm if config.robot_urdf is None else load_arm(config.robot_urdf)
-
-
 @contextlib.contextmanager
 def _started(follower: Follower, task: str) -> Iterator[None]:
     notice(f"{task} Ctrl-C stops the arm.")
     if sys.stdin.isatty():
         input("Press Enter to start. ")
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with follower.connected():
-            yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with sigterm_as_ctrl_c(), follower.connected():
+        yield

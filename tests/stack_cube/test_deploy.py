@@ -86,6 +86,7 @@ def test_it_unfolds_gently_and_waits_while_it_sees_no_cubes(controller):
     assert np.abs(np.diff([FOLDED, *robot.sent], axis=0)).max() <= 4.5 + 1e-3
     assert robot.sent[-1] == pytest.approx(RAISED, abs=3.5)
     assert (controller.phase, controller.done) == ("home", False)
+    assert "blank image" in controller.problem
 
 
 @pytest.mark.parametrize(
@@ -233,7 +234,7 @@ def test_the_onnx_file_acts_as_the_controller_does(controller, tmp_path):
         action, done, memory = session.run(None, inputs)
         robot.send_action(controller(robot.positions | {"front": front, "wrist": wrist}))
         assert (action.tolist(), done) == (pytest.approx(robot.sent[-1], abs=0.5), False)
-    assert controller.phase != "home"
+    assert controller.phase not in ("home", "look")
 
 
 def test_a_rehearsal_stacks():

@@ -1,10 +1,12 @@
 """The rehearsal's arm, which answers to LeRobot's calls in LeRobot's units."""
 
+import bisect
 import collections
 import itertools
 import math
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +36,7 @@ from stack_cube.task.rules import CONTROL_HZ
 _CUBES_AREA_M, _PROP_GAP_M = ((0.175, -0.06), (0.295, 0.06)), 0.02
 _FOLDED_POSE = (0.0, -1.68, 1.55, 0.85, 0.0, -0.1)
 _START_SPREAD_RAD = (0.4, 0.05, 0.05, 0.1, 0.6, 0.05)
+_IMAGE_SIZE, _REPLAY_SHADOW_PIXELS = (128, 128), 2048
 _COUNT_DEG = 360 / 4096
 
 
@@ -52,11 +55,10 @@ class RehearsalRobot:
         cubes_m: np.ndarray | None = None,
         zero_error_deg: Any = 2.0,
         desk: DeskKind = "cubes",
-        image_size: tuple[int, int] = (128, 128),
     ) -> None:
         self._rig, rng = rig, np.random.default_rng(seed)
         self._rng, self.table = rng, TABLES[seed % len(TABLES)]
-        self.desk, self._image_size = random_desk(desk, rng.spawn(1)[0]), image_size
+        self.desk = random_desk(desk, rng.spawn(1)[0])
         self._model = model = build_model(rig, arm, self.table, self.desk, rng)
         self._is_hand, self._is_loose = model.geom_group == 3, model.body_dofnum[model.geom_bodyid] == 6
         self._data, self._past = mujoco.MjData(model), mujoco.MjData(model)
@@ -64,16 +66,17 @@ class RehearsalRobot:
         self._servos = [model.actuator(joint).id for joint in JOINTS]
         self.zero_errors_deg = rng.uniform(-1, 1, 6) * zero_error_deg
         self._zeros_deg = self.zero_errors_deg + np.degrees(rig.joints.offsets_rad)
-        delay, age = (
+        delay, self._age = (
             max(round((seconds + rng.uniform(-0.02, 0.02)) / TIMESTEP_S), 0)
             for seconds in (rig.delays.command_s, rig.delays.image_s)
         )
         self._webcams = rng.uniform((0.8, 0.88, 0.88, 0.88, 0.2, 1), (1.25, 1.12, 1.12, 1.12, 1.3, 6), (2, 6))
         self._command = self._place_everything(cubes_m)
         self._on_the_way = collections.deque([self._command] * delay)
-        self._poses = collections.deque([self._data.qpos.copy()], maxlen=age + 1)
+        self._poses = [self._data.qpos.copy()]
+        self._actions: list[tuple[int, dict[str, float]]] = []
         self.at_torque_limit_s, self.touched = 0.0, False
-        self._renderer: Any = None
+        self._renderers: dict[tuple[int, int], Any] = {}
         for _ in range(CONTROL_HZ // 2):
             self.wait()
 
@@ -81,23 +84,27 @@ class RehearsalRobot:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
+        for renderer in self._renderers.values():
+            renderer.close()
 
     def get_observation(self) -> dict[str, Any]:
-        # The encoder is on the output shaft, so it reads the backlash too.
-        degrees = np.degrees(self._data.qpos[self._motors] + self._data.qpos[self._motors + 1]) + self._zeros_deg
-        degrees = _COUNT_DEG * np.round((degrees - self._wraps_deg()) / _COUNT_DEG)
-        positions = [*degrees[:5], np.clip(100 * (degrees[5] + 10) / self._rig.joints.travel_deg, 0, 100)]
-        self._past.qpos = self._poses[0]
-        mujoco.mj_fwdKinematics(self._model, self._past)
-        images = {camera.key: self._image(view) for view, camera in enumerate(self._rig.cameras.both)}
-        return {f"{joint}.pos": float(value) for joint, value in zip(JOINTS, positions, strict=True)} | images
+        return self._observation(len(self._poses) - 1, [_IMAGE_SIZE] * 2)
+
+    def replay(self, fps: int) -> Iterator[tuple[dict[str, Any], dict[str, float]]]:
+        """What the rig would have shown since the first action, at its cameras' own sizes, and the action in force."""
+        sizes = [(camera.height, camera.width) for camera in self._rig.cameras.both]
+        self._model.vis.quality.shadowsize = _REPLAY_SHADOW_PIXELS
+        sent_at, actions = zip(*self._actions, strict=True)
+        for moment in np.arange(sent_at[0], len(self._poses) - 1, 1 / fps / TIMESTEP_S).round().astype(int):
+            yield self._observation(moment, sizes), actions[bisect.bisect(sent_at, moment) - 1]
 
     def send_action(self, action: dict[str, float]) -> None:
+        self._actions.append((len(self._poses) - 1, action))
         *arm, gripper = (action[f"{joint}.pos"] for joint in JOINTS)
         jaw_deg = self._rig.joints.travel_deg * np.clip(gripper, 0, 100) / 100 - 10
-        self._command = np.radians([*np.clip(arm, -180, 180), jaw_deg] - self._zeros_deg + self._wraps_deg())
+        self._command = np.radians(
+            [*np.clip(arm, -180, 180), jaw_deg] - self._zeros_deg + self._wraps_deg(self._data.qpos)
+        )
 
     def wait(self) -> None:
         for _ in range(round(1 / CONTROL_HZ / TIMESTEP_S)):
@@ -123,9 +130,27 @@ class RehearsalRobot:
         pairs = self._data.contact.geom
         return not (self._is_hand[pairs] & self._is_loose[pairs[:, ::-1]]).any()
 
-    def _wraps_deg(self) -> np.ndarray:
+    def _hand_has_room(self) -> bool:
+        """Whether no prop is wedged under the hand, which sags a little once the physics starts."""
+        hand, loose = np.flatnonzero(self._is_hand), np.flatnonzero(self._is_loose)
+        pairs = itertools.product(hand, loose[len(self.desk.cubes) :])
+        return all(mujoco.mj_geomDistance(self._model, self._data, *pair, 1, None) > _PROP_GAP_M for pair in pairs)
+
+    def _observation(self, moment: int, sizes: list[tuple[int, int]]) -> dict[str, Any]:
+        """At the physics step `moment`."""
+        pose = self._poses[moment]
+        # The encoder is on the output shaft, so it reads the backlash too.
+        degrees = np.degrees(pose[self._motors] + pose[self._motors + 1]) + self._zeros_deg
+        degrees = _COUNT_DEG * np.round((degrees - self._wraps_deg(pose)) / _COUNT_DEG)
+        positions = [*degrees[:5], np.clip(100 * (degrees[5] + 10) / self._rig.joints.travel_deg, 0, 100)]
+        self._past.qpos = self._poses[max(moment - self._age, 0)]
+        mujoco.mj_fwdKinematics(self._model, self._past)
+        images = {camera.key: self._image(view, sizes[view]) for view, camera in enumerate(self._rig.cameras.both)}
+        return {f"{joint}.pos": float(value) for joint, value in zip(JOINTS, positions, strict=True)} | images
+
+    def _wraps_deg(self, pose: np.ndarray) -> np.ndarray:
         """The whole turns that each encoder drops, to read from -180° to 180°."""
-        return 360 * np.round((np.degrees(self._data.qpos[self._motors]) + self._zeros_deg) / 360)
+        return 360 * np.round((np.degrees(pose[self._motors]) + self._zeros_deg) / 360)
 
     def _place_everything(self, cubes_m: np.ndarray | None) -> np.ndarray:
         """Put the arm anywhere from folded to raised, and the things on the table. Returns the arm's angles."""
@@ -143,7 +168,7 @@ class RehearsalRobot:
             data.qpos[self._motors] = angles = angles + rng.uniform(-1, 1, 6) * _START_SPREAD_RAD
             self._place_props(circles)
             mujoco.mj_forward(self._model, data)
-            if np.linalg.norm(places[0] - places[1]) >= 0.05 and self._hand_is_clear():
+            if np.linalg.norm(places[0] - places[1]) >= 0.05 and self._hand_is_clear() and self._hand_has_room():
                 return angles
 
     def _place_props(self, circles: list[tuple[float, ...]]) -> None:
@@ -160,16 +185,18 @@ class RehearsalRobot:
         joint = self._data.joint(self._model.body(body).jntadr[0])
         joint.qpos = (*place, height_m, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))
 
-    def _image(self, view: int) -> np.ndarray:
-        if self._renderer is None:
+    def _image(self, view: int, size: tuple[int, int]) -> np.ndarray:
+        if size not in self._renderers:
+            self._model.vis.global_.offheight, self._model.vis.global_.offwidth = size
             try:
-                self._renderer = mujoco.Renderer(self._model, *self._image_size)
+                self._renderers[size] = mujoco.Renderer(self._model, *size)
             except Exception as error:
                 raise UserError(f"MuJoCo cannot render ({str(error)[:120]}); {_RENDERING_CURE}") from error
-        self._renderer.update_scene(self._past, ("base", "wrist")[view])
-        self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        renderer = self._renderers[size]
+        renderer.update_scene(self._past, ("base", "wrist")[view])
+        renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         exposure, *balance, blur, noise = self._webcams[view].tolist()
-        image = np.asarray(Image.fromarray(self._renderer.render()).filter(ImageFilter.GaussianBlur(blur)))
+        image = np.asarray(Image.fromarray(renderer.render()).filter(ImageFilter.GaussianBlur(blur)))
         if view == self.desk.covered_camera:
             image = np.full_like(image, 14)
         grain = np.float32(noise) * self._rng.standard_normal(image.shape, np.float32)

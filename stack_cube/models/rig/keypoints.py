@@ -21,6 +21,7 @@ class KeypointDetector(nn.Module):
     """Each cell of a coarse grid scores each keypoint and regresses its values, as in CenterNet (Zhou et al., 2019)."""
 
     centres: Tensor
+    neighbours: Tensor
     opponents: Tensor
 
     def __init__(self, image_size: int) -> None:
@@ -28,6 +29,9 @@ class KeypointDetector(nn.Module):
         self._cells = image_size // _STRIDE
         line = (2 * torch.arange(self._cells) + 1) / self._cells - 1
         register_constants(self, centres=torch.cartesian_prod(line, line).flip(1).tolist(), opponents=_OPPONENT_COLOURS)
+        register_constants(
+            self, neighbours=(self._cells_from(self.centres[None])[0].amax(2) < _NEIGHBOURHOOD_CELLS).tolist()
+        )
         self.patches = nn.Linear(4 * 4 * 3, _STEM)
         self.reduce = _convolution(_STEM, _WIDTH, 4, stride=2, padding=1)
         self.position = nn.Linear(2, _WIDTH)
@@ -39,6 +43,22 @@ class KeypointDetector(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Detections [B, 4, 7] in uint8 images [B, side, side, 3]."""
         return self._detect(*self._grids(images))
+
+    def candidates(self, images: Tensor, middles: Tensor, radii: Tensor, count: int) -> Tensor:
+        """The `count` best detections [B, 4, count, 7] of each keypoint within `radii` [B, 4] of `middles` [B, 4, 2].
+
+        Each has the confidence that it would have if the others were not there.
+        """
+        scores, values = self._grids(images)
+        (cells, absent), peaks = scores.split([self._cells**2, 1], 2), []
+        is_far = self._cells_from(middles).norm(dim=3) > (radii[..., None] * self._cells / 2).clamp(min=1.0)
+        cells = cells - 1e3 * is_far
+        for _ in range(count):
+            around = 1e3 * self.neighbours[cells.argmax(2)]
+            peaks.append(cells + around - 1e3)
+            cells = cells - around
+        alone = torch.cat([torch.cat(peaks, 1), absent.repeat(1, count, 1)], 2).log_softmax(2)
+        return self._detect(alone, values.repeat(1, count, 1, 1)).unflatten(1, (count, KEYPOINTS)).transpose(1, 2)
 
     def losses(self, images: Tensor, labels: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """The losses against labels [B, 4, 5], and the detections that `forward` would give."""

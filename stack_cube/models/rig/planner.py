@@ -11,22 +11,25 @@ from torch import Tensor, nn
 
 from stack_cube.assets.arm_model import REST_POSE, TOOL_IN_GRIPPER_M
 from stack_cube.assets.chain import HAND, Chain, heading, register_constants, solve_3x3
+from stack_cube.models.rig import packing
 from stack_cube.models.rig.triangulation import CubeEstimate
 from stack_cube.task.rig import Rig
 from stack_cube.task.rules import CONTROL_HZ
 
-PHASES = ("start", "home", "hover", "descend", "close", "carry", "lower", "release", "retreat", "done")
-START, HOME, HOVER, DESCEND, CLOSE, CARRY, LOWER, RELEASE, RETREAT, DONE = range(len(PHASES))
+PHASES = ("start", "home", "look", "hover", "descend", "close", "carry", "lower", "release", "retreat", "done")
+START, HOME, LOOK, HOVER, DESCEND, CLOSE, CARRY, LOWER, RELEASE, RETREAT, DONE = range(len(PHASES))
 
 _HISTORY = 9
 _SERVO_LAG_S = 0.05
 # Each phase's largest step sideways and vertically.
-_STEPS_MM = ((0, 0), (0, 4), (6, 5), (2, 3), (1, 1), (5, 4), (1.5, 1.5), (1, 1), (2, 4), (0, 0))
+_STEPS_MM = ((0, 0), (0, 4), (7, 5), (6, 5), (2, 3), (1, 1), (5, 4), (1.5, 1.5), (1, 1), (2, 4), (0, 0))
 _HOMING_RAD, _TURN_RAD, _PITCH_RAD = 0.04, 0.06, 0.035
 _HOVER_M, _GRASP_M, _CARRY_M, _PRESS_M, _RETREAT_M = 0.048, 0.003, 0.016, 0.005, 0.06
 """The tool's height above the red cube's centre or, while that is held, the cube's above or below its goal."""
 _FIXED_FACE_M, _FINGER_M, _GAP_AT_ZERO_M, _CLEARANCE_M = -0.0079, 0.077, 0.0158, 0.008
 """The fixed finger's inner face in the hand's frame, the jaw's length and gap, and the room left beside the cube."""
+_LOOK_M = 0.1
+"""The tool's height above the table while the wrist camera looks at a cube."""
 _SQUEEZE_RAD = 0.06
 """How far the gripper's command leads a jaw that holds a cube: 0.5 to 1.1 N·m, where its limit is 1.5."""
 _INTEGRAL_GAIN, _LARGEST_INTEGRAL_M, _BLOCKED_M = 0.13, 0.015, 0.008
@@ -52,15 +55,31 @@ class PlannerState(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: Tensor) -> "PlannerState":
-        parts = packed.split([math.prod(shape) for shape in _SHAPES], 1)
-        return cls(*(part.reshape(-1, *shape) for part, shape in zip(parts, _SHAPES, strict=True)))
+        return cls(*packing.unpack(packed, _SHAPES))
 
     def pack(self) -> Tensor:
-        return torch.cat([part.reshape(len(part), -1) for part in self], 1)
+        return packing.pack(self, self.phase.shape)
 
 
 _SHAPES = ((), (), (_HISTORY, 6), (_HISTORY, 6), (6,), (3,), (2, 3), (2,), (2,))
-MEMORY_SIZE = sum(math.prod(shape) for shape in _SHAPES)
+MEMORY_SIZE = packing.packed_size(_SHAPES)
+
+
+class Checks(NamedTuple):
+    """What a `Tracker` has made sure of. The first three are [B, 2], for the two cubes."""
+
+    plausible: Tensor
+    identified: Tensor
+    in_view: Tensor
+    can_see: Tensor
+    """Whether both cameras show something."""
+    goal_confirmed: Tensor
+
+    @classmethod
+    def passed(cls, device: torch.device) -> "Checks":
+        """For a desk that is known to hold the two cubes, and nothing like them."""
+        both = torch.ones(1, 2, dtype=torch.bool, device=device)
+        return cls(both, both, both, both[:, 0], both[:, 0])
 
 
 class _ToolPositions(NamedTuple):
@@ -131,14 +150,17 @@ class Planner(nn.Module):
     def angles_when_seen(self, memory: PlannerState) -> Tensor:
         return memory.angles[:, self._image_lag]
 
-    def forward(self, memory: PlannerState, estimate: CubeEstimate) -> PlannerState:
+    def forward(self, memory: PlannerState, estimate: CubeEstimate, checks: Checks | None = None) -> PlannerState:
         """The next memory, whose `command` goes to the servos."""
+        checks = checks or Checks.passed(memory.phase.device)
+        # Until a cube is identified, each estimate may be of another thing, so the filter must not average them.
+        memory = memory._replace(variances=torch.where(checks.identified, memory.variances, 1.0))
         arm = self._locate(memory)
         memory = self._filter(memory, estimate, arm)
         turn = self._turn(memory, arm)
-        goal = self._goal(memory, arm, turn)
+        goal = self._goal(memory, arm, turn, checks)
         plan, integral_term, command = self._move(memory, arm, goal, turn)
-        phase = self._next_phase(memory, arm, goal, turn, estimate)
+        phase = self._next_phase(memory, arm, goal, turn, estimate, checks)
         clock = torch.where(phase == memory.phase, memory.clock + 1, 0.0)
         plans = torch.cat([plan[:, None], memory.plans[:, :-1]], 1)
         return memory._replace(phase=phase, clock=clock, plans=plans, command=command, integral_term=integral_term)
@@ -178,7 +200,7 @@ class Planner(nn.Module):
         best = turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
         return torch.where(memory.phase == HOVER, best, nearest * (memory.phase == DESCEND))
 
-    def _goal(self, memory: PlannerState, arm: _ToolPositions, turn: Tensor) -> Tensor:
+    def _goal(self, memory: PlannerState, arm: _ToolPositions, turn: Tensor, checks: Checks) -> Tensor:
         """Where the tool should go in this phase."""
         (red, seat), phase, clock = memory.places.unbind(1), memory.phase[:, None], memory.clock[:, None]
         angle, up = heading(arm.frames[:, HAND]) + turn, self.identity[2, :3]
@@ -189,6 +211,7 @@ class Planner(nn.Module):
         hand_off_m, cube_off_m = _flat_norm(around - arm.measured)[:, None], _flat_norm(placing - arm.measured)[:, None]
         goals = {
             HOME: arm.planned + (0.07 - arm.planned[:, 2:]).clamp(min=0.0) * up,
+            LOOK: torch.where(checks.identified[:, :1], seat, red) * (1 - up) + _LOOK_M * up,
             HOVER: around + _HOVER_M * up,
             DESCEND: around + (_GRASP_M + (5 * (hand_off_m - 0.006)).clamp(0.0, _HOVER_M)) * up,
             CLOSE: arm.planned + (clock < 5) * 0.001 * jaw_axis,
@@ -258,7 +281,13 @@ class Planner(nn.Module):
         return plan + (wanted - plan).clamp(-0.05, 0.05)
 
     def _next_phase(
-        self, memory: PlannerState, arm: _ToolPositions, goal: Tensor, turn: Tensor, estimate: CubeEstimate
+        self,
+        memory: PlannerState,
+        arm: _ToolPositions,
+        goal: Tensor,
+        turn: Tensor,
+        estimate: CubeEstimate,
+        checks: Checks,
     ) -> Tensor:
         phase, clock, jaw = memory.phase, memory.clock, memory.angles[:, 0, 5]
         apart, left = memory.places[:, 0] - memory.places[:, 1], goal - arm.measured
@@ -271,12 +300,17 @@ class Planner(nn.Module):
         is_seated = (off_m < 0.006) & (planned_m < 0.0015) & (apart[:, 2] < 0.001)
         stalled = (off_m < 0.006) & (clock > 14) & (arm.seen_before[:, 2] - arm.measured[:, 2] < 0.0004)
         backed_away = (left[:, 2] < 0.008) & (clock > 8) | (clock > 40)
+        identified, has_both = checks.identified.all(1), checks.in_view.all(1) & checks.can_see
         # A later rule overrides an earlier one.
         rules = [
             (START, clock >= 0, HOME),
-            (HOME, at_rest & (estimate.confidence.amin(1) > 0.5), HOVER),
+            (HOME, at_rest & checks.plausible.all(1) & checks.can_see & ~identified, LOOK),
+            (HOME, at_rest & identified & has_both & (estimate.confidence.amin(1) > 0.5), HOVER),
+            (LOOK, identified, HOVER),
+            (LOOK, ~checks.can_see | (clock > 120), HOME),
             (HOVER, (off_m < 0.004) & (left[:, 2].abs() < 0.006) & (turn.abs() < 0.08) | (clock > 110), DESCEND),
             (HOVER, stacked & (clock > 5), RETREAT),
+            (HOVER, ~checks.in_view[:, 0] & (clock > 30) | ~checks.can_see, HOME),
             (DESCEND, is_down | blocked & (clock > 20) | (clock > 60), CLOSE),
             (CLOSE, jaw_stopped | (clock > 40), CARRY),
             (CLOSE, empty | jaw_stopped & (jaw > self._holding_rad + 0.24), RETREAT),
@@ -284,8 +318,10 @@ class Planner(nn.Module):
             (CARRY, empty, RETREAT),
             (LOWER, is_seated | stalled | blocked | (clock > 40), RELEASE),
             (RELEASE, clock > 6 + self._command_lag, RETREAT),
-            (RETREAT, backed_away, HOVER),
-            (RETREAT, backed_away & stacked, DONE),
+            *((touching, ~checks.can_see, RETREAT) for touching in (DESCEND, CLOSE, CARRY, LOWER)),
+            (RETREAT, backed_away & (~has_both | (clock > 60)), HOME),
+            (RETREAT, backed_away & has_both & ~stacked, HOVER),
+            (RETREAT, backed_away & stacked & checks.goal_confirmed, DONE),
         ]
         following = phase
         for source, condition, target in rules:

@@ -1,0 +1,251 @@
+"""Which of the things in view are the task's objects, and whether they have ended where the task wants them.
+
+The detector proposes anything of about the right colour. A proposal is identified as the object once its outline has
+fitted the object's known shape and size, and both cameras have seen it. From then on each camera searches only near
+where the object was, so a look-alike elsewhere cannot take its place. Nothing here depends on the shapes or the task.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stack_cube.assets.chain import register_constants
+from stack_cube.models.rig.keypoints import CONFIDENCE, PLACE
+from stack_cube.models.rig.outlines import KnownObject, OutlineFitter
+from stack_cube.task.rig import Rig
+
+BASE, WRIST = 0, 1
+CANDIDATES = 3
+
+# Outline errors. In the rehearsal a cube's is 0.02 to 0.05 from either camera. A bottle cap's is over 0.04 from the
+# fixed camera and over 0.06 from the wrist. A square of paper fits from above, but is over 0.11 from the fixed camera.
+_CERTAIN, _PLAUSIBLE, _GOOD_FROM_WRIST, _BOTH_TOGETHER, _UNCLEAR = 0.034, 0.1, 0.045, 0.1, 0.07
+_SCALES, _CERTAIN_SCALES = (0.62, 1.55), (0.75, 1.25)
+"""A lens that is 8° off makes a thing seem a fifth too large or small, so a doubtful size needs both cameras."""
+_LOST_STEPS = 10
+_BLANK_LEVELS = 8
+_SEARCH_RADII, _FIRST_SEARCH_RADII = 1.5, 2.4
+"""How far from where an object should be it is looked for, in radii of its bounding sphere."""
+
+
+class CameraFrames(NamedTuple):
+    poses: Tensor
+    """`base_from_camera` [camera, 4, 4]."""
+    projections: Tensor
+    """[camera, 4, 3]: from a point in the base's frame to its u and v times its depth, and its depth."""
+
+
+class Tracks(NamedTuple):
+    """All zeros when nothing is known. Those with two axes are [camera, object]."""
+
+    identified: Tensor
+    centres_m: Tensor
+    """[object, 3]."""
+    offsets: Tensor
+    """[object, 2]: from where the rig file projects each centre in the fixed camera, to where that camera sees it."""
+    passed_over: Tensor
+    """[object, 3]: a circle in the fixed camera's image, as u, v and radius, that a close look did not confirm."""
+    misfit_steps: Tensor
+    """[object]: since its outline last fitted in either camera."""
+    last_fits: Tensor
+    best_fits: Tensor
+    """One minus the outline error: in the last step, and the best that has held for two steps."""
+    seen: Tensor
+    unseen_steps: Tensor
+    blank_steps: Tensor
+    """[camera]: for how long its image has been of one colour."""
+
+    @property
+    def plausible(self) -> Tensor:
+        """[object]: whether the fixed camera has seen something that could be it."""
+        return 1 - self.best_fits[BASE] < _PLAUSIBLE
+
+    @property
+    def in_view(self) -> Tensor:
+        """[object]: whether a camera sees it. The first must keep its shape too; the others may be half hidden."""
+        is_seen = self.unseen_steps.amin(0) < _LOST_STEPS
+        return torch.cat([is_seen[:1] & (self.misfit_steps[:1] < 3 * _LOST_STEPS), is_seen[1:]])
+
+    @property
+    def covered(self) -> Tensor:
+        return self.blank_steps >= _LOST_STEPS
+
+
+class Tracker(nn.Module):
+    """For one arm. The first object is the one that the arm moves."""
+
+    mounts: Tensor
+    lenses: Tensor
+    resting_m: Tensor
+    reach_m: Tensor
+    is_base: Tensor
+    others: Tensor
+    ranks: Tensor
+
+    def __init__(self, rig: Rig, objects: Sequence[KnownObject]) -> None:
+        super().__init__()
+        self.objects, self._keys, count = objects, [camera.key for camera in rig.cameras.both], len(objects)
+        self.shapes = (count,), (count, 3), (count, 2), (count, 3), (count,), *[(2, count)] * 4, (2,)
+        self.fitter = OutlineFitter(objects)
+        register_constants(
+            self,
+            mounts=[view.pose for view in rig.cameras.views],
+            lenses=[(view.half_height, view.half_height, 1) for view in rig.cameras.views],
+            resting_m=[-known.hull.bounds[0, 2] for known in objects],
+            reach_m=(rig.limits.lower_m[:2], rig.limits.upper_m[:2]),
+            is_base=(1, 0),
+            others=(1 - torch.eye(count)).repeat_interleave(CANDIDATES, 1).tolist(),
+            ranks=range(CANDIDATES),
+        )
+
+    def cameras(self, hand: Tensor) -> CameraFrames:
+        poses = torch.stack([self.mounts[BASE], hand @ self.mounts[WRIST]])
+        axes = poses[:, :3, :3] / self.lenses[:, None]
+        return CameraFrames(poses, torch.cat([axes, -poses[:, None, :3, 3] @ axes], 1))
+
+    def search_areas(self, tracks: Tracks, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
+        """The middles [camera, object, 2] and radii of the circles in each image where the objects can be."""
+        middles, radii = self._expected(tracks, cameras)
+        first_search = radii * _FIRST_SEARCH_RADII + 9 * self.is_base[:, None]
+        return middles, torch.where(tracks.identified > 0, radii * _SEARCH_RADII, first_search)
+
+    def forward(
+        self, tracks: Tracks, images: Tensor, cameras: CameraFrames, candidates: Tensor
+    ) -> tuple[Tracks, Tensor]:
+        """Choose among `candidates` [camera, object, candidate, 7]. One that is not trusted gets no confidence."""
+        images, identified, is_base = (
+            images.permute(0, 3, 1, 2).float(),
+            tracks.identified > 0,
+            self.is_base[:, None] > 0,
+        )
+        middles, radii = self._expected(tracks, cameras)
+        distances = (candidates[..., PLACE] - middles[:, :, None]).norm(dim=3) / radii[..., None]
+        errors, is_seen = self._outline_errors(tracks, images, cameras, candidates)
+        # The fixed camera prefers what it chose before. The wrist's must pick the thing that the fixed one has chosen.
+        passed_over = (candidates[BASE, ..., PLACE] - tracks.passed_over[:, None, :2]).norm(dim=2) < tracks.passed_over[
+            :, 2:
+        ]
+        by_base = torch.where(errors < _PLAUSIBLE, errors, 0.3) + 0.008 * distances.clamp(max=1.0) + 0.1 * passed_over
+        by_wrist = errors.clamp(max=_PLAUSIBLE) + 0.03 * distances
+        searching = torch.where(is_base[..., None], by_base, by_wrist) + ~is_seen
+        following = distances.clamp(max=2.0) + 0.3 * self.ranks + 3 * (candidates[..., CONFIDENCE] < 0.5)
+        chosen = torch.where(identified[:, None], following, searching).argmin(2, keepdim=True)
+        error, distance, is_seen = (part.gather(2, chosen)[..., 0] for part in (errors, distances, is_seen.float()))
+        detections = candidates.gather(2, chosen[..., None].expand(-1, -1, -1, candidates.shape[3]))[:, :, 0]
+        is_likely = is_base & (error < _PLAUSIBLE) | ~is_base & ((error < _UNCLEAR) | (distance < 1.2))
+        is_trusted = identified | (is_seen > 0) & is_likely
+
+        # What was known belongs to another thing if the fixed camera's choice has jumped.
+        kept = identified | ~is_trusted[BASE] | (distance[BASE] < 1)
+        fits = (1 - error) * is_trusted
+        best_fits = (tracks.best_fits * kept).maximum(fits.minimum(tracks.last_fits * kept))
+        seen = (tracks.seen * kept).maximum(is_seen * (is_base | is_trusted))
+        base, wrist = 1 - best_fits
+        has_shape = (
+            (base < _CERTAIN) | (base + wrist < _BOTH_TOGETHER) | (base < _PLAUSIBLE) & (wrist < _GOOD_FROM_WRIST)
+        )
+        is_found = is_trusted & (detections[..., CONFIDENCE] > 0.5)
+        coarse = functional.avg_pool2d(images, 10).flatten(2)
+        tracks = tracks._replace(
+            identified=(identified | has_shape & (seen[WRIST] > 0)).float(),
+            misfit_steps=(tracks.misfit_steps + 1) * (1 - fits.amax(0) >= _PLAUSIBLE),
+            last_fits=fits,
+            best_fits=best_fits,
+            seen=seen,
+            unseen_steps=(tracks.unseen_steps + 1) * ~is_found,
+            blank_steps=(tracks.blank_steps + 1) * ((coarse.amax(2) - coarse.amin(2)).amax(1) < _BLANK_LEVELS),
+        )
+        return tracks, torch.cat(
+            [detections[..., :CONFIDENCE], detections[..., CONFIDENCE:] * is_trusted[..., None]], 2
+        )
+
+    def locate(self, tracks: Tracks, cameras: CameraFrames, detections: Tensor, centres_m: Tensor) -> Tracks:
+        """Keep the `centres_m` that were triangulated from the chosen `detections`."""
+        is_found = (tracks.unseen_steps == 0)[..., None]
+        tracks = tracks._replace(centres_m=torch.where(is_found.any(0), centres_m, tracks.centres_m))
+        misses = detections[BASE, :, PLACE] - self._expected(tracks, cameras)[0][BASE]
+        return tracks._replace(
+            offsets=tracks.offsets + (1 - 0.7 * tracks.identified[:, None]) * is_found[BASE] * misses
+        )
+
+    def pass_over(self, tracks: Tracks, cameras: CameraFrames, now: Tensor) -> Tracks:
+        """If `now`, prefer another candidate for the first object that is not identified."""
+        middles, radii = self._expected(tracks, cameras)
+        circles, missing = torch.cat([middles[BASE], radii[BASE, :, None]], 1), 1 - tracks.identified
+        is_first = now & (missing * missing.cumsum(0) == 1)
+        return tracks._replace(passed_over=torch.where(is_first[:, None], circles, tracks.passed_over))
+
+    def confirms(self, tracks: Tracks, cameras: CameraFrames, detections: Tensor, offset_m: Tensor) -> Tensor:
+        """Whether the images show the first object, still of its own shape, at `offset_m` from the second's centre."""
+        places, radii = self._project(torch.stack([tracks.centres_m[1] + offset_m, tracks.centres_m[1]]), cameras)
+        misses = detections[:, :2, PLACE] - places
+        # The fixed camera's own error is the same for both objects. The wrist's may not see the lower one.
+        in_line = ((misses[BASE, 0] - misses[BASE, 1]).norm() < 0.6 * radii[BASE, 0]) & (
+            misses[WRIST, 0].norm() < radii[WRIST, 0]
+        )
+        is_found = tracks.unseen_steps == 0
+        has_shape = tracks.misfit_steps[0] < _LOST_STEPS
+        return (tracks.identified > 0).all() & is_found[:, 0].all() & is_found[BASE, 1] & in_line & has_shape
+
+    def problem(self, tracks: Tracks) -> str | None:
+        """What the cameras do not show, and its cure."""
+        for key, covered in zip(self._keys, tracks.covered.tolist(), strict=True):
+            if covered:
+                return f"the camera {key!r} shows a blank image; uncover it, and light the desk"
+        problems = []
+        for index, known in enumerate(self.objects):
+            (by_base, by_wrist), (base, wrist) = tracks.seen[:, index].tolist(), self._keys
+            if tracks.identified[index]:
+                continue
+            if not by_base:
+                problems.append(f"the camera {base!r} sees no {known.name}")
+            elif not tracks.plausible[index] or by_wrist:
+                problems.append(f"the cameras see no {known.name}, only its colour in another size or shape")
+            elif tracks.plausible.all():
+                problems.append(f"the camera {wrist!r} sees no {known.name}")
+        cure = "lay each object in front of the arm, in view of both cameras and clear of other things"
+        return f"{', and '.join(problems)}; {cure}" if problems else None
+
+    def _project(self, centres_m: Tensor, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
+        """The places [camera, object, 2] and the radii of the objects' bounding spheres in each image."""
+        points = functional.pad(centres_m, (0, 1), value=1.0) @ cameras.projections
+        depths = points[..., 2].clamp(min=0.03)
+        return points[..., :2] / depths[..., None], self.fitter.radii_m / depths / self.lenses[:, :1]
+
+    def _expected(self, tracks: Tracks, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
+        places, radii = self._project(tracks.centres_m, cameras)
+        return places + self.is_base[:, None, None] * tracks.offsets, radii
+
+    def _outline_errors(
+        self, tracks: Tracks, images: Tensor, cameras: CameraFrames, candidates: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each candidate's error, which is 1 if it cannot be the object, and whether it even has its colour."""
+        places, eyes = candidates[..., PLACE], cameras.poses[:, None, None, :3, 3]
+        rays = (functional.pad(places, (0, 1), value=1.0) * self.lenses[:, None, None]) @ cameras.poses[
+            :, None, :3, :3
+        ].mT
+        heights_m = torch.where(tracks.identified > 0, tracks.centres_m[:, 2].maximum(self.resting_m), self.resting_m)
+        depths = ((heights_m[:, None] - eyes[..., 2]) / rays[..., 2].clamp(max=-0.1)).clamp(min=0.03)
+        centres_m, is_sure = eyes + depths[..., None] * rays, candidates[..., CONFIDENCE] > 0.5
+        radii = (is_sure * self.fitter.radii_m[:, None] / depths / self.lenses[:, :1, None]).flatten(1)
+        in_front = (depths.flatten(1)[:, None, None] < depths[..., None]) * self.others[:, None]
+        circles = (
+            places.flatten(1, 2)[:, None, None].expand(*in_front.shape, 2),
+            (in_front * radii[:, None, None])[..., None],
+        )
+        fit = self.fitter(images, cameras.projections, centres_m, torch.cat(circles, 4))
+
+        errors = torch.where(fit.has_colour & (fit.scale > _SCALES[0]) & (fit.scale < _SCALES[1]), fit.error, 1.0)
+        # Part of an outline fits too many shapes. The wrist can move to see it whole, so the fixed camera defers.
+        is_doubtful = (fit.scale < _CERTAIN_SCALES[0]) | (fit.scale > _CERTAIN_SCALES[1])
+        errors = torch.where(is_doubtful, errors.clamp(min=_CERTAIN + 0.002), errors)
+        base = torch.where(fit.visible < 0.85, errors.clamp(min=_UNCLEAR - 0.02), errors)
+        is_hidden, is_faint = fit.visible < 0.6, fit.has_colour & (fit.contrast < 0.45)
+        base = torch.where(is_hidden, _UNCLEAR, torch.where(is_faint, base.clamp(max=_UNCLEAR), base))
+        wrist = torch.where(fit.visible < 0.9, 1.0, errors)
+        in_reach = (centres_m[..., :2] - centres_m[..., :2].clamp(*self.reach_m)).abs().amax(3) < 0.02
+        is_seen = is_sure & in_reach & (fit.has_colour | is_hidden & (self.is_base[:, None, None] > 0))
+        return torch.where(is_seen, torch.stack([base[BASE], wrist[WRIST]]), 1.0), is_seen
