@@ -1,6 +1,7 @@
-"""`deploy` against LeRobot's own robot, bus and camera classes. `./run test-lerobot` has the environment for these."""
+"""`deploy` and `record` against LeRobot's own classes. `./run test-lerobot` has the environment for these."""
 
 import importlib.util
+import itertools
 import json
 import os
 import signal
@@ -10,15 +11,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 if not os.environ.get("CI") and importlib.util.find_spec("lerobot") is None:
     pytest.skip("LeRobot is not installed; run ./run test-lerobot", allow_module_level=True)
 
 from lerobot.cameras.opencv.camera_opencv import cv2
+from lerobot.configs import FeatureType
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.policies.act.configuration_act import ACTConfig
+from lerobot.policies.act.modeling_act import ACTPolicy
+from lerobot.policies.act.processor_act import make_act_pre_post_processors
+from lerobot.utils.feature_utils import dataset_to_policy_features
 
-from stack_cube import deploy
+from stack_cube import deploy, record
 from stack_cube.assets.arm_model import JOINTS
 from stack_cube.deployment import session
+from stack_cube.deployment.rehearsal.robot import RehearsalRobot
 from stack_cube.task.rig import Rig
 from tests.stack_cube.feetech_servos import GAIN, GOAL, TORQUE, Servos
 
@@ -157,3 +166,63 @@ def test_a_gripper_offset_stays_with_the_travel_that_it_was_fitted_with():
     assert session._with_gripper_travel(fitted, 128, refitting=False) == fitted
     refitted = session._with_gripper_travel(fitted, 128, refitting=True).joints
     assert (refitted.travel_deg, refitted.offsets_deg) == (128, {"gripper": 0})
+
+
+def test_a_stopped_recording_keeps_its_episodes_and_trains_act(tmp_path, monkeypatch, mistake):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    cameras = {"base": {"key": "top", "width": 128, "height": 96}, "wrist": {"width": 96, "height": 96}}
+    (tmp_path / "rig.toml").write_text(Rig().changed(cameras=cameras).as_toml())
+    out, replay, calls = tmp_path / "my dataset", RehearsalRobot.replay, itertools.count()
+    flags = ["--rig", str(tmp_path / "rig.toml"), "--out", str(out), "--episodes", "3"]
+
+    def one_second(robot, fps):
+        yield from itertools.islice(replay(robot, fps), fps)
+        if next(calls) == 1:
+            # The dataset must be whole now, since the process could also be killed.
+            assert LeRobotDataset("test/stack", out, video_backend="pyav").num_episodes == 1
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(RehearsalRobot, "replay", one_second)
+    with pytest.raises(SystemExit, match="130"):
+        record.main(flags)
+    assert "another --seed" in mistake(record.main, *flags, "--seed", "1")
+    assert "did not write" in mistake(record.main, "--out", tmp_path)
+    record.main(flags)
+
+    future = {"action": [step / 30 for step in range(5)]}
+    dataset = LeRobotDataset("test/stack", out, delta_timestamps=future, video_backend="pyav")
+    assert (dataset.num_episodes, len(dataset), dataset.fps, dataset.meta.robot_type) == (3, 90, 30, "so_follower")
+    assert json.loads((out / "source.json").read_text())["desks"] == [0, 1, 2]
+    names = [f"{joint}.pos" for joint in JOINTS]
+    assert dataset.features["action"]["names"] == dataset.features["observation.state"]["names"] == names
+    last = dataset[89]
+    assert (last["episode_index"], last["task"]) == (2, "Stack the red cube on the green cube.")
+    assert (last["observation.images.top"].shape, last["observation.images.wrist"].shape) == ((3, 96, 128), (3, 96, 96))
+    assert last["observation.images.top"].std() > 0.02
+    assert last["observation.state"].tolist() == pytest.approx(dataset[85]["action"][0].tolist(), abs=7)
+    assert -100 < last["observation.state"][1] < -10
+
+    features = dataset_to_policy_features(dataset.features)
+    config = ACTConfig(
+        input_features={key: feature for key, feature in features.items() if feature.type is not FeatureType.ACTION},
+        output_features={"action": features["action"]},
+        chunk_size=5,
+        n_action_steps=5,
+        dim_model=32,
+        n_heads=2,
+        dim_feedforward=32,
+        use_vae=False,
+        pretrained_backbone_weights=None,
+        device="cpu",
+    )
+    policy, losses = ACTPolicy(config), []
+    prepare, _ = make_act_pre_post_processors(config, dataset.meta.stats)
+    batch = prepare(torch.utils.data.default_collate([dataset[index] for index in (0, 40, 80)]))
+    optimizer = torch.optim.Adam(policy.parameters(), 1e-3)
+    for _ in range(6):
+        loss, _ = policy(batch)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0]
