@@ -1,19 +1,23 @@
-"""`tight` and `pile`: how cluttered and stable they are, how quick beside dropping, and how much learning matters."""
+"""`tight`, `pile` and `heap`: how cluttered, stable and quick they are, and how much learning matters."""
 
 import json
 import os
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pybullet
+import trimesh
 import tyro
 from scipy.spatial.transform import Rotation
 from tabulate import tabulate
 
 from benchmarks import commands, scene_check
+from benchmarks.objects.brackets import write_bracket, write_tote
+from benchmarks.objects.heap_check import measure_heap
 from benchmarks.objects.jointed_objects import write_jointed_objects
 from common.cli.stdout import quiet_stdout
 from common.errors import reporting_errors
@@ -24,39 +28,46 @@ _TASKS: dict[str, dict[str, Any]] = {
     "tight": {"arrangement": "tight", "num_objects": 10},
     "pile": {"arrangement": "pile", "num_objects": 12, "table_half_extents": (0.25, 0.25, 0.35)},
 }
-_CASES = {f"{name}, {pool}": (name, pool) for pool in ("YCB", "jointed") for name in _TASKS}
+_POOLS = {"YCB": f"{commands.DATA}/clutter/ycb", "groceries": f"{commands.DATA}/photos/objects"}
+_CASES = {f"{name}, {pool}": (name, pool) for name in _TASKS for pool in (*_POOLS, "jointed")}
+_CASES |= {"heap, brackets": ("heap", "brackets"), "heap, thin brackets": ("heap", "thin brackets")}
+_BRACKETS_M = {"brackets": (0.06, 0.004, (0.3, 0.2)), "thin brackets": (0.09, 0.002, (0.4, 0.3))}
+"""A bracket's length and thickness, and the tote's sides."""
 _DROPPED_SCENES, _DROP_TRIES, _STILL_M = 10, 60, 0.0002
 
 
 def clutter_arrangements(
     cases: tyro.conf.Positional[tuple[str, ...]] = tuple(_CASES),
-    scenes: int = 96,
-    episodes: int = 64,
+    scenes: int = 48,
+    drop: bool = False,
+    episodes: int = 0,
     open_loop: Path | None = None,
     out: Path = commands.OUT,
 ) -> None:
-    """Generate with the shipped policy on one core, and judge the files. It carries on after a stop.
+    """Generate on one core, and judge the files in PyBullet and MuJoCo. It carries on after a stop.
 
     Args:
-        cases: Such as "pile, YCB". Default: all four.
+        cases: Such as "pile, YCB". Default: all.
         scenes: To generate for each.
-        episodes: For each policy whose attempts are counted. `rrs` gets a quarter as many.
-        open_loop: A run of the shipped policy's command with --open-loop. Default: train one.
+        drop: Also time making the piles by dropping their objects between walls.
+        episodes: Also count each policy's attempts, over so many episodes. `rrs` gets a quarter as many.
+        open_loop: For that, a run of the shipped policy's command with --open-loop. Default: train one.
         out: Where the scenes and clutter_arrangements.json go.
     """
-    if open_loop is None:
+    if episodes and open_loop is None:
         commands.train("cluttergen", f"{SHIPPED_TRAINING} --open-loop", open_loop := out / "arranging_open_loop")
-    pools = {
-        "YCB": os.path.expandvars(f"{commands.DATA}/clutter/ycb"),
-        "jointed": str(write_jointed_objects(out / "jointed_objects")),
-    }
 
     def measure(case: tuple[str, str], folder: Path) -> dict[str, Any]:
-        task = _TASKS[case[0]] | {"objects": pools[case[1]], "num_workers": 0}
-        result = commands.provenance() | _generate(task, scenes, folder := Path(str(folder).replace(",", "")))
-        if case[0] == "pile":
+        (arrangement, pool), folder = case, Path(str(folder).replace(",", ""))
+        shutil.rmtree(folder, ignore_errors=True)
+        if arrangement == "heap":
+            return commands.provenance() | _pour(*_BRACKETS_M[pool], scenes, folder)
+        objects = os.path.expandvars(_POOLS[pool]) if pool in _POOLS else write_jointed_objects(folder / "pool")
+        task = _TASKS[arrangement] | {"objects": objects}
+        result = commands.provenance() | _generate(task, 16, scenes, folder, _measure_pile)
+        if drop and arrangement == "pile":
             result |= _drop(sorted(folder.glob("scene_*.json")))
-        return result | _count_attempts(task, episodes, open_loop)
+        return result | (_count_attempts(task, episodes, open_loop) if episodes and open_loop else {})
 
     results = commands.measure_methods(_CASES, cases, measure, out / "clutter_arrangements.json")
     names = dict.fromkeys(name for result in results.values() for name in result if name not in ("commit", "hardware"))
@@ -64,21 +75,48 @@ def clutter_arrangements(
     print(tabulate(rows, ["", *results], "github"))
 
 
-def _generate(task: dict[str, Any], count: int, folder: Path) -> dict[str, Any]:
+def _measure_pile(path: Path) -> dict[str, float]:
+    return scene_check.measure(path) | {"survives_3_deg": scene_check.survives_tilt(path)}
+
+
+def _pour(length_m: float, thickness_m: float, tote_m: tuple[float, float], count: int, folder: Path) -> dict[str, Any]:
+    pool, tote = write_bracket(folder / "pool", length_m, thickness_m), write_tote(folder / "tote.stl", tote_m)
+    meshes = trimesh.load_mesh(pool / "bracket.stl"), trimesh.load_mesh(tote)
+    task = {"arrangement": "heap", "num_objects": 30, "objects": pool, "support": tote, "support_region": "in"}
+
+    def measure(path: Path) -> dict[str, float]:
+        return measure_heap(path, *meshes) | {"stable": scene_check.is_stable(path)}
+
+    return _generate(task, 1, count, folder, measure)
+
+
+def _generate(
+    task: dict[str, Any], untimed: int, count: int, folder: Path, measure: Callable[[Path], dict[str, float]]
+) -> dict[str, Any]:
+    """The first `untimed` scenes prepare the pool, compile the kernels and write the objects' files."""
     from cluttergen.generation import generate
 
-    # The first scene prepares the pool, compiles the kernels and writes the objects' files, all of which is done once.
-    shutil.rmtree(folder, ignore_errors=True)
-    generate(**task, count=16, out=folder)
+    generate(**task, count=untimed, out=folder, num_workers=0)
     started = time.process_time()
-    generate(**task, count=16 + count, out=folder)
+    generate(**task, count=untimed + count, out=folder, num_workers=0)
     seconds = time.process_time() - started
+    generate(**task, count=untimed + count, out=folder, num_workers=0, formats=["mjcf"])
+    paths = sorted(folder.glob("scene_*.json"))[untimed:]
     with quiet_stdout(discard=True):
-        judged = [scene_check.measure(path) for path in sorted(folder.glob("scene_*.json"))[16:]]
+        judged = [measure(path) for path in paths]
     stable = int(sum(scene["stable"] for scene in judged))
-    shares = {name: float(np.mean([scene[name] for scene in judged])) for name in judged[0]}
-    figures = {"stable_ci95": wilson_interval(stable, count), "cpu_s_a_stable_scene": seconds / max(stable, 1)}
-    return {"scenes": count} | shares | figures
+    in_mujoco = sum(scene_check.mujoco_drift_m(path.with_suffix(".xml")) <= 0.005 for path in paths)
+    figures = {
+        name: float((np.max if name == "float_mm" else np.mean)([s[name] for s in judged])) for name in judged[0]
+    }
+    return {
+        "scenes": count,
+        **figures,
+        "stable_ci95": wilson_interval(stable, count),
+        "stable_in_mujoco": in_mujoco / count,
+        "stable_in_mujoco_ci95": wilson_interval(in_mujoco, count),
+        "cpu_s_a_stable_scene": seconds / max(stable, 1),
+    }
 
 
 def _drop(paths: list[Path]) -> dict[str, Any]:
@@ -140,7 +178,7 @@ def _count_attempts(task: dict[str, Any], episodes: int, open_loop: Path) -> dic
     }
     figures = {}
     for name, settings in policies.items():
-        rows = evaluate(**task | settings).rows
+        rows = evaluate(**task | settings, num_workers=0).rows
         attempts, placed = (np.array([row[column] for row in rows]) for column in ("attempts", "placed"))
         picks = np.random.default_rng(0).integers(len(rows), size=(2000, len(rows)))
         low, high = np.quantile(attempts[picks].sum(1) / placed[picks].sum(1), [0.025, 0.975])

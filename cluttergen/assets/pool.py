@@ -30,7 +30,7 @@ class AssetPool(NamedTuple):
 
     def replaced(self, changes: dict[ObjectAsset, ObjectAsset]) -> "AssetPool":
         """With other items in place of some of `items`."""
-        supports = [dataclasses.replace(s, shape=s.shape and changes.get(s.shape, s.shape)) for s in self.supports]
+        supports = [dataclasses.replace(s, shape=changes[s.shape]) if s.shape in changes else s for s in self.supports]
         return AssetPool([changes.get(item, item) for item in self.pool], supports)
 
     def to_state(self) -> dict[str, Any]:

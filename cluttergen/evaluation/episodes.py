@@ -1,7 +1,6 @@
 """Whole episodes of the full task, for validation and evaluation."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +14,9 @@ from cluttergen.env import build_envs
 from cluttergen.formats.contact_sheet import write_contact_sheet
 from cluttergen.sim.rendering import render_scene
 from cluttergen.task.region import Placement, Scene, task_sites
-from common.envs.base import Observation, VecEnv
+from common.envs.base import VecEnv
 from common.envs.parallel import spread
-from common.evaluation import Report, rows_from_columns, run_episodes
+from common.evaluation import Report, rows_from_columns
 from common.parallel.hardware import require_memory
 
 _COVERAGE_CELL_M = 0.1
@@ -82,15 +81,3 @@ class Episodes:
             for episode, scene in enumerate(scenes)
         ]
         write_contact_sheet(path, [render_scene(scene) for scene in scenes], captions)
-
-
-def play(
-    env: VecEnv,
-    act: Callable[[Observation], Tensor],
-    task: TaskConfig,
-    assets: AssetPool,
-    count: int,
-    seed: int,
-    show_progress: bool = False,
-) -> Episodes:
-    return Episodes(task, assets, run_episodes(env, act, count, seed, show_progress))

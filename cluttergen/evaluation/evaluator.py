@@ -4,9 +4,9 @@ import functools
 from typing import Any
 
 from cluttergen.config import EvaluateConfig
-from cluttergen.evaluation.episodes import make_envs, play
+from cluttergen.evaluation.episodes import Episodes, make_envs
 from cluttergen.evaluation.placer import Placer
-from common.evaluation import Report
+from common.evaluation import Report, run_episodes
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
 from common.storage.outputs import output_folder
@@ -22,7 +22,7 @@ def evaluate(**settings: Any) -> Report:
     folder = None if options.out is None else make_folder(options.out)
     seed = derive_seed(Stream.EVALUATION, options.seed)
     with make_envs(config, assets, min(_ENVS, options.episodes)) as env:
-        episodes = play(env, act, config.task, assets, options.episodes, seed, show_progress=True)
+        episodes = Episodes(config.task, assets, run_episodes(env, act, options.episodes, seed, show_progress=True))
     report = episodes.report()
     if folder is not None:
         with output_folder(folder) as new:

@@ -15,6 +15,7 @@ from cluttergen.assets.simplification import hull_vertices
 from cluttergen.assets.sources import box_inertia, principal_axes
 from cluttergen.assets.supports import COLOUR
 from cluttergen.formats.bodies import Body
+from cluttergen.formats.colliders import padded
 from cluttergen.formats.gltf import Node, glb_bytes
 from cluttergen.formats.scene_files import read_scene
 from common.geometry.convex_decomposition import convex_hull
@@ -73,7 +74,8 @@ def _rigid(body: Body, fingerprint: str, is_support: bool) -> _Rigid:
     source = body.read()
     mass_kg = 0.0 if is_support or body.urdf is None else source.mass_kg
     if mass_kg:
-        shapes = [convex_hull(hull_vertices(piece.vertices)) for piece in source.pieces]
+        hulls = (convex_hull(hull_vertices(piece.vertices)) for piece in source.pieces)
+        shapes = [hull if index in source.unpadded else padded(hull) for index, hull in enumerate(hulls)]
         frictions = source.frictions
     else:
         shapes = [join(source.pieces)]
@@ -85,7 +87,7 @@ def _rigid(body: Body, fingerprint: str, is_support: bool) -> _Rigid:
     sliding = [friction.get("lateral_friction", DEFAULT_FRICTION) for friction in frictions]
     colliders = [(folder / name, each) for name, each in zip(files, sliding, strict=True)]
     stated = source.stated_inertia
-    moments, axes = principal_axes(box_inertia(mass_kg, join(shapes).extents) if stated is None else stated)
+    moments, axes = principal_axes(box_inertia(mass_kg, join(source.pieces).extents) if stated is None else stated)
     return _Rigid(
         folder / "visual.glb", colliders, mass_kg, sapien.Pose(source.centre_of_mass_m, np.roll(axes, 1)), moments
     )

@@ -52,10 +52,13 @@ class StabilityChecker:
             scene = scene._replace(placed=list(map(Placement, items, map(self._bodies.pose, bodies))))
         return None
 
+    def clear(self) -> None:
+        if "_bodies" in vars(self):
+            self._bodies.clear()
+
     def close(self) -> None:
-        """Forget the bodies. The next check loads them again."""
-        if (bodies := vars(self).pop("_bodies", None)) is not None:
-            bodies.client.close()
+        if "_bodies" in vars(self):
+            self._bodies.client.close()
 
     @functools.cached_property
     def _bodies(self) -> Bodies:

@@ -47,7 +47,7 @@ class World:
 
     def clear(self) -> None:
         self._bodies.clear()
-        self._stability.close()
+        self._stability.clear()
 
     def close(self) -> None:
         self._client.close()

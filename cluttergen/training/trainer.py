@@ -11,7 +11,7 @@ from cluttergen.arrangements import ARRANGEMENTS
 from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PROJECT, Config
 from cluttergen.env import Stage, build_envs
-from cluttergen.evaluation.episodes import make_envs, play
+from cluttergen.evaluation.episodes import Episodes, make_envs
 from cluttergen.models.paper_policy import PaperPolicy
 from cluttergen.policy import build_model
 from cluttergen.training.curriculum import Curriculum
@@ -23,6 +23,7 @@ from common.distributions import Beta
 from common.envs.base import MappedObservations, VecEnv
 from common.envs.parallel import spread_beside
 from common.errors import notice
+from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
 from common.model import to_device
 from common.ppo import PPO
@@ -95,7 +96,8 @@ class SceneTrainer(Trainer):
     def evaluate(self, episodes: int, seed: int) -> Metrics:
         self._write_record()
         act = functools.partial(self._model.act, deterministic=self._config.curriculum.deterministic)
-        return play(self._validation_env, act, self._config.task, self._assets, episodes, seed).report().scalars()
+        outcomes = run_episodes(self._validation_env, act, episodes, seed)
+        return Episodes(self._config.task, self._assets, outcomes).report().scalars()
 
     def stateful(self) -> dict[str, Any]:
         return {"optimizer": self._ppo.optimizer, "curriculum": self._curriculum}

@@ -1,4 +1,4 @@
-"""`--arrangement tight` and `pile`."""
+"""`--arrangement tight`, `pile` and `heap`."""
 
 import json
 
@@ -10,9 +10,12 @@ import trimesh
 from scipy.spatial import ConvexHull
 
 from benchmarks import scene_check
+from benchmarks.objects.brackets import write_bracket, write_tote
+from benchmarks.objects.heap_check import measure_heap
 from benchmarks.objects.jointed_objects import write_jointed_objects
 from cluttergen import generate, load_policy, train
 from cluttergen.arrangements import Arrangement
+from cluttergen.arrangements.pile import Pile
 from cluttergen.assets.piling import for_piling
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.preparation import prepare
@@ -22,6 +25,7 @@ from cluttergen.assets.supports import Support
 from cluttergen.config import TaskConfig
 from cluttergen.sim.contact_world import ContactWorld
 from cluttergen.task import heightmap
+from cluttergen.task.attempt import Attempt
 from cluttergen.task.region import Placement, Scene
 from common.geometry.meshes import join
 from tests.cluttergen.model_files import write_shelf
@@ -104,10 +108,11 @@ def test_an_attempt_closes_a_small_gap_and_fails_if_what_is_below_gives_way(item
 def test_heavy_and_jointed_objects_make_stable_clutter(scenes_of, tmp_path, arrangement):
     write_jointed_objects(tmp_path / "pool")
     settings = {"policy": "learned", "num_objects": 8, "count": 4, "table_half_extents": (0.25, 0.25, 0.35)}
-    paths = sorted(scenes_of(arrangement=arrangement, **settings).glob("scene_*.json"))
+    paths = sorted(scenes_of(arrangement=arrangement, formats=["mjcf"], **settings).glob("scene_*.json"))
     judged = [scene_check.measure(path) for path in paths]
     means = {name: np.mean([scene[name] for scene in judged]) for name in judged[0]}
     assert (means["stable"], means["overhang"]) == (1, 0)
+    assert scene_check.mujoco_drift_m(paths[0].with_suffix(".xml")) < 0.005
     assert means["touch"] > 0.8
     assert means["on_or_in"] > 0.2 if arrangement == "pile" else means["on_or_in"] == 0
     assert means["not_upright"] > 0.1
@@ -144,6 +149,29 @@ def test_a_pile_goes_on_the_boards_of_a_shelf_and_a_seed_gives_it_again(scenes_o
     assert (first / "scene_000000.json").read_bytes() == (again / "scene_000000.json").read_bytes()
 
 
+def test_a_pile_takes_no_tower_and_nothing_on_a_point(items):
+    plank, puck = ready(box(0.2, 0.1, 0.01)), ready(box(0.02, 0.02, 0.015))
+    rules, level = Pile(3, np.random.default_rng(0)), TABLE.levels[0]
+
+    def may_lie_on(item, carrier):
+        pose = standing(item, above_m=2 * carrier.half_extents[2] + 0.002).pose
+        return rules.accepts(item, Attempt(True, pose, 24, 0.0, None, True, [standing(carrier)]), level)
+
+    assert may_lie_on(plank, items["tuna_can"])
+    assert not may_lie_on(items["fork"], items["bottle"])
+    assert not may_lie_on(plank, puck)
+
+
+def test_brackets_in_a_heap_nest_touch_and_stay_put(scenes_of, tmp_path):
+    pool, tote = write_bracket(tmp_path / "pool"), write_tote(tmp_path / "tote.stl", (0.14, 0.12))
+    out = scenes_of(arrangement="heap", policy="learned", num_objects=12, support=tote, formats=["mjcf"])
+    figures = measure_heap(out / "scene_000000.json", trimesh.load_mesh(pool / "bracket.stl"), trimesh.load_mesh(tote))
+    assert figures["float_mm"] < 0.5
+    assert min(figures["leaning"], figures["nested"]) > 0.2
+    assert scene_check.is_stable(out / "scene_000000.json")
+    assert scene_check.mujoco_drift_m(out / "scene_000000.xml") < 0.005
+
+
 def test_a_trained_policy_plays_its_env_and_serves_no_other_arrangement(tmp_path, mistake):
     flags = "--arrangement tight --num-objects 3 --num-envs 4 --num-steps 8 --minibatch-size 16 --total-timesteps 64"
     train.main([*flags.split(), "--eval-episodes", "2", "--num-workers", "0", "--run-dir", str(tmp_path / "run")])
@@ -163,3 +191,4 @@ def test_mistakes(tmp_path, mistake):
     flags = "--arrangement", "pile", "--policy", "free_spot", "--out", tmp_path / "out"
     assert "choose learned, untrained, random, rrs" in mistake(generate.main, *flags)
     assert "chooses no face" in mistake(train.main, "--preset", "paper", "--arrangement", "pile")
+    assert "no policy to train" in mistake(train.main, "--arrangement", "heap")

@@ -14,6 +14,7 @@ from cluttergen.assets.poses import Pose
 from cluttergen.assets.shapes import box
 from cluttergen.assets.sources import solid
 from cluttergen.assets.supports import make_support
+from cluttergen.generation import distractors
 from cluttergen.task.overhang import Outline
 from common.errors import UserError
 from tests.cluttergen.model_files import BLOCK, link, robot, write
@@ -86,3 +87,12 @@ def test_forty_objects_fit_on_a_small_table(scenes_of):
     assert len(scene) == 40
     assert (np.abs(np.vstack(list(map(corners, scene)))[:, :2]) < (0.253, 0.303)).all()
     assert is_stable(out / "scene_000000.json")
+
+
+def test_built_in_distractors_are_extra_and_of_the_pools_size(scenes_of, monkeypatch):
+    monkeypatch.setattr(distractors, "_KINDS", ("box", "can"))
+    out = scenes_of(num_objects=(1, 2), distractors=2, count=8)
+    flags = {tuple(entry.get("distractor", False) for entry in scene) for scene in objects(out)}
+    assert flags == {(False, True, True), (False, False, True, True)}
+    sizes_m = [np.linalg.norm(trimesh.load_mesh(path).extents) for path in out.glob("objects/*distractor*/visual.obj")]
+    assert sizes_m == pytest.approx([0.08, 0.08], abs=0.04)
