@@ -1,6 +1,5 @@
 """What an arrangement decides, and the registry that finds one by its name."""
 
-import abc
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,6 +17,7 @@ from cluttergen.task.attempt import Attempt
 from cluttergen.task.observations import Observer
 from cluttergen.task.region import Placement, Region
 from common.envs.base import Observation
+from common.errors import UserError
 from common.model import ActorCritic
 from common.registry import Registry
 
@@ -26,7 +26,7 @@ PRETRAINED = Path(__file__).parents[1] / "pretrained"
 Baseline = Callable[[Observation], Tensor]
 
 
-class Arrangement(abc.ABC):
+class Arrangement:
     """The class names the simulation, the observer and the network. An instance is the rules of one scene."""
 
     action_size: ClassVar[int]
@@ -55,18 +55,18 @@ class Arrangement(abc.ABC):
         return assets._replace(pool=[item.for_physics(task.physics) for item in assets.pool])
 
     @staticmethod
-    @abc.abstractmethod
     def network(config: Config) -> ActorCritic:
         """A new policy. Arrangements that inherit the same `network` can use each other's checkpoints."""
+        raise UserError(f"--arrangement {config.task.arrangement} has no policy to train; use cluttergen.generate")
 
     @staticmethod
     def training_defaults(config: Config) -> dict[str, Any]:
         """Settings that suit it better than the preset's."""
         return {}
 
-    @abc.abstractmethod
     def observer(self, task: TaskConfig, config: EnvConfig, has_walls: bool) -> Observer:
         """What makes this scene's observations."""
+        return Observer()
 
     def order(self, items: Sequence[ObjectAsset], is_crowded: bool) -> Sequence[int]:
         """The order in which to place shuffled objects. `is_crowded` says that an earlier try ran out of room."""

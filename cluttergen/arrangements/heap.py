@@ -14,15 +14,12 @@ from cluttergen.assets.piling import decomposed, reshaped
 from cluttergen.assets.pool import AssetPool
 from cluttergen.assets.poses import Pose
 from cluttergen.assets.simplification import inset_hull, thinned_hull
-from cluttergen.config import Config, EnvConfig, TaskConfig
-from cluttergen.sim.stability import StabilityRule
+from cluttergen.config import Config, TaskConfig
+from cluttergen.sim.stability import StabilityCheck
 from cluttergen.sim.world import World
 from cluttergen.task.attempt import Attempt
-from cluttergen.task.observations import Arrays, Observer, PlacementStep
 from cluttergen.task.overhang import outline_of
 from cluttergen.task.region import Placement, Region, Scene, turn
-from common.errors import UserError
-from common.model import ActorCritic
 
 _HOLLOW_SHARE = 0.02
 _POUR_SHARE = 0.28
@@ -35,7 +32,7 @@ _POUR_S, _SETTLE_S, _POURS = 0.04, 0.3, 3
 class PouringWorld(World):
     """An attempt only reserves a spot. The physics runs once, for the whole scene."""
 
-    stability_rule = StabilityRule(0.4 * STABLE_DRIFT_M, rounds=8, max_fall_m=0.2, tilt_deg=4.0)
+    stability = StabilityCheck(0.4 * STABLE_DRIFT_M, rounds=8, max_fall_m=0.2, tilt_deg=4.0)
 
     def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         support, body = self._bodies.arrange(scene.support, [Placement(item, pose)])
@@ -72,23 +69,6 @@ class PouringWorld(World):
         run_for(self._client, _POUR_S)
 
 
-class BlindObserver:
-    needs_tracks = False
-
-    def __init__(self) -> None:
-        self.shapes: dict[str, tuple[int, ...]] = {"context": (1,)}
-
-    def begin(self, now: PlacementStep) -> None:
-        self._left = len(now.to_come) + 1
-
-    def record(self, action: np.ndarray, release: Pose, attempt: Attempt) -> None:
-        """It remembers nothing."""
-
-    def observe(self) -> Arrays:
-        """The number of parts that are left."""
-        return {"context": np.array([self._left], np.float32)}
-
-
 @register("heap")
 class Heap(Arrangement):
     """An action in [0, 1]⁵ is a spot in the square that is poured into, and an orientation."""
@@ -109,15 +89,8 @@ class Heap(Arrangement):
         return assets.replaced({item: _inset(item) for item in assets.items if not item.can_pile})
 
     @staticmethod
-    def network(config: Config) -> ActorCritic:
-        raise UserError("a heap is poured at random, so there is no policy to train; use cluttergen.generate")
-
-    @staticmethod
     def training_defaults(config: Config) -> dict[str, int]:
         return {"max_trials": 40}
-
-    def observer(self, task: TaskConfig, config: EnvConfig, has_walls: bool) -> Observer:
-        return BlindObserver()
 
     def region(self, region: Region, level: Level, item: ObjectAsset, placed: list[Placement]) -> Region:
         """A square that is small enough for the parts to lie several deep, however large the bin is."""

@@ -1,5 +1,6 @@
 """Finding a user's object files, and reading each or leaving it out."""
 
+import itertools
 import json
 import os
 import re
@@ -150,8 +151,10 @@ def _text(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def load_usable(files: list[ObjectFile], load: Callable[[ObjectFile, Report], T], kind: str) -> list[T]:
-    """Load each file. One that fails is named and left out, unless the task is strict or no other is left."""
+def load_usable(
+    files: list[ObjectFile], load: Callable[[ObjectFile, Report], T], kind: str, enough: int = MAX_POOL
+) -> list[T]:
+    """Load `enough` files. One that fails is named and left out, unless the task is strict or no other is left."""
     loaded, causes, progress = list[T](), list[str](), Progress(f"preparing {kind}")
 
     def report(share: float, step: str) -> None:
@@ -159,7 +162,7 @@ def load_usable(files: list[ObjectFile], load: Callable[[ObjectFile, Report], T]
         progress.show((done + share) / len(files), f"{files[done].name}: {step}")
 
     try:
-        for file in files:
+        for file in itertools.takewhile(lambda _: len(loaded) < enough, files):
             try:
                 report(0, "reading")
                 loaded.append(load(file, report))
@@ -172,12 +175,8 @@ def load_usable(files: list[ObjectFile], load: Callable[[ObjectFile, Report], T]
     finally:
         progress.close()
     if causes and not loaded:
-        raise nothing_left(causes, kind)
+        raise UserError(f"none of the {len(causes)} {kind} can be used. For one, {causes[0]}")
     return loaded
-
-
-def nothing_left(causes: list[str], kind: str) -> UserError:
-    return UserError(f"none of the {len(causes)} {kind} can be used. For one, " * (len(causes) > 1) + causes[0])
 
 
 def _cause(file: ObjectFile, error: Exception) -> str:

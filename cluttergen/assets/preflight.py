@@ -1,16 +1,15 @@
 """Refusing a pool before a command has spent seconds on importing torch."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from scipy.spatial import QhullError
-
-from cluttergen.assets.object_files import ObjectFile, find_objects, nothing_left
+from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable
 from cluttergen.config import TaskConfig
-from common.errors import NOTICES, UserError, notice
+from common.errors import NOTICES
 from common.geometry.mesh_files import check_size
 from common.geometry.urdf import Urdf
 
@@ -27,30 +26,15 @@ def refuse_early(settings: Mapping[str, Any]) -> None:
         with _notices_only_on_error():
             is_one_file = kind == "supports" and Path(name).is_file()
             files = [ObjectFile(name, Path(name), task)] if is_one_file else find_objects(Path(name), task)
-            causes = []
-            for file in files:
-                # A support's units can be the checkpoint's, which is not open yet.
-                if (cause := _cause(file, may_read=kind == "objects")) is None:
-                    break
-                causes.append(cause)
-                if task.strict:
-                    raise UserError(cause)
-            else:
-                for file, cause in zip(files[1:], causes[1:], strict=True):
-                    notice(f"Leaving out {file.name}: {cause}.")
-                raise nothing_left(causes, kind)
+            # A support's units can be the checkpoint's, which is not open yet.
+            load_usable(files, functools.partial(_check, kind == "objects"), kind, enough=1)
 
 
-def _cause(file: ObjectFile, may_read: bool) -> str | None:
-    try:
-        for mesh in Urdf(file.path).meshes() if file.is_urdf else [file.path]:
-            check_size(mesh)
-        if may_read and file.path.suffix.lower() in _UNITLESS and file.path.stat().st_size <= _QUICK_BYTES:
-            with contextlib.suppress(QhullError):  # Loading names it.
-                file.read()
-    except UserError as error:
-        return str(error)
-    return None
+def _check(may_read: bool, file: ObjectFile, report: Report) -> None:
+    for mesh in Urdf(file.path).meshes() if file.is_urdf else [file.path]:
+        check_size(mesh)
+    if may_read and file.path.suffix.lower() in _UNITLESS and file.path.stat().st_size <= _QUICK_BYTES:
+        file.read()
 
 
 @contextlib.contextmanager

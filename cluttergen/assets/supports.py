@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 import trimesh
 
-from cluttergen.assets.furniture.joints import describe_joints, joint_ranges, opened_joints, parse_joints
+from cluttergen.assets.furniture.joints import describe_joints, joint_ranges, parse_joints, within_limits
 from cluttergen.assets.furniture.levels import LEAST_HEADROOM_M, Level, find_levels
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
 from cluttergen.assets.object_files import ObjectFile, Report, find_objects, load_usable, support_files
-from cluttergen.assets.sources import Friction, Source
+from cluttergen.assets.sources import Friction, Source, joint_positions
 from cluttergen.assets.urdf_check import loads_alike
 from cluttergen.config import TaskConfig
 from common.errors import UserError, notice
@@ -166,7 +166,8 @@ def _check_joint_names(wanted: dict[str, float], files: list[ObjectFile]) -> Non
 def _load(wanted: dict[str, float], file: ObjectFile, report: Report) -> Support:
     label, urdf = file.label(), Urdf(file.path) if file.is_urdf else None
     scale, queried_region = label.scale, label.queried_region
-    source = file.read(as_support=True, joints=opened_joints(urdf, scale, wanted) if urdf else None)
+    joints = urdf and joint_positions(urdf, scale, within_limits(urdf, scale, wanted, "--support-joints"))
+    source = file.read(as_support=True, joints=joints)
     ranges = joint_ranges(urdf, scale) if urdf else {}
     how_to_open = f"; --support-joints NAME=VALUE moves {describe_joints(ranges)}" if ranges else ""
     support = make_support(file.name, source, (file.task.support_region or queried_region) == "in", report, how_to_open)

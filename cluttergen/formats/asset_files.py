@@ -12,7 +12,6 @@ import pybullet
 from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.object_asset import ObjectAsset, contact_xml
-from cluttergen.assets.poses import Pose
 from cluttergen.formats.visual_files import detailed_parts, part_files
 from cluttergen.graphics.visual_mesh import WHITE, VisualMesh
 from common.geometry.convex_decomposition import convex_hull
@@ -38,7 +37,6 @@ class AssetFiles:
     source: str
     scale: float
     joints: dict[str, float]
-    body_from_source: Pose
 
 
 def asset_folder(index: int, item: ObjectAsset) -> PurePosixPath:
@@ -54,9 +52,9 @@ def locate_assets(items: list[ObjectAsset], out: Path) -> dict[ObjectAsset, Asse
         folder = asset_folder(index, item)
         if item.source_urdf is not None and Path(item.source_urdf).is_file():
             relative = Path(os.path.relpath(Path(item.source_urdf).resolve(), out.resolve())).as_posix()
-            asset_files[item] = AssetFiles(folder, relative, item.scale, item.joints, item.source_pose)
+            asset_files[item] = AssetFiles(folder, relative, item.scale, item.joints)
         else:
-            asset_files[item] = AssetFiles(folder, str(folder / "model.urdf"), 1.0, {}, item.source_pose)
+            asset_files[item] = AssetFiles(folder, str(folder / "model.urdf"), 1.0, {})
     return asset_files
 
 

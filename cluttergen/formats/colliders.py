@@ -3,7 +3,6 @@
 import trimesh
 
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
-from cluttergen.assets.sources import Friction
 from cluttergen.config import Physics
 from common.geometry.convex_decomposition import convex_hull
 
@@ -16,16 +15,13 @@ class Colliders:
     """
 
     def __init__(self, physics: Physics, is_padded: bool) -> None:
-        self._physics, self._is_padded = physics, is_padded
+        self.physics, self._is_padded = physics, is_padded
         self.name = "padded" if is_padded else physics
         """The stem of their files."""
 
     def hulls(self, item: ObjectAsset) -> list[trimesh.Trimesh]:
-        hulls = [convex_hull(hull) for hull in item.hulls(self._physics)]
+        hulls = [convex_hull(hull) for hull in item.hulls(self.physics)]
         return [padded(hull) for hull in hulls] if self._is_padded else hulls
-
-    def frictions(self, item: ObjectAsset) -> list[Friction]:
-        return item.hull_frictions(self._physics)
 
 
 def padded(hull: trimesh.Trimesh) -> trimesh.Trimesh:

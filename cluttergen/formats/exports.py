@@ -56,10 +56,9 @@ class Exporter:
                 Node("0_table", VisualMesh.from_model(Model([scene.support.mesh])).painted(supports.COLOUR), AT_ORIGIN)
             ]
         else:
-            nodes = [Node(f"0_{shape.name}", self._visual(shape), self._asset_files[shape].body_from_source)]
+            nodes = [Node(f"0_{shape.name}", self._visual(shape), shape.source_pose)]
         for index, (item, pose) in enumerate(scene.placed, 1):
-            world_from_source = pose.then(self._asset_files[item].body_from_source)
-            nodes.append(Node(f"{index}_{item.name}", self._visual(item), world_from_source))
+            nodes.append(Node(f"{index}_{item.name}", self._visual(item), pose.then(item.source_pose)))
         return nodes
 
 

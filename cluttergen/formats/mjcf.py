@@ -53,12 +53,12 @@ def mjcf_bytes(
     def add_shapes(body: ElementTree.Element, item: ObjectAsset) -> None:
         shapes = {
             f"{colliders.name}_{index}": {"group": "3"} | _friction(friction, is_support=body is world)
-            for index, friction in enumerate(colliders.frictions(item))
+            for index, friction in enumerate(item.hull_frictions(colliders.physics))
         }
         asset, parts = asset_files[item], detailed_parts(item, visual_of(item))
         for stem, part in parts.items():
             material = {"material": str(asset.folder / stem)} if part.texture else {"rgba": words((*part.colour, 1))}
-            shapes[stem] = _VISUAL_ONLY | material | _placing(asset.body_from_source)
+            shapes[stem] = _VISUAL_ONLY | material | _placing(item.source_pose)
         if not parts:
             shapes["visual"] = _VISUAL_ONLY | {"rgba": words((*item.colour, 1))}
         for shape, attributes in shapes.items():

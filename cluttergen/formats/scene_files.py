@@ -92,7 +92,7 @@ class LoadedScene(NamedTuple):
 def scene_bytes(seed: int, scene: Scene, asset_files: dict[ObjectAsset, AssetFiles]) -> bytes:
     def entry(item: ObjectAsset, world_from_body: Pose) -> dict[str, Any]:
         asset = asset_files[item]
-        pose = world_from_body.then(asset.body_from_source)
+        pose = world_from_body.then(item.source_pose)
         return {
             "name": item.name,
             "source": asset.source,
@@ -143,7 +143,7 @@ class SceneReader:
         asset = self._asset_files[item]
         if entry.scale != asset.scale or entry.joints != asset.joints:
             raise UserError(f"{path} changes the scale or the joints of {item.name}")
-        return Placement(item, entry.pose.then(asset.body_from_source.inverse()))
+        return Placement(item, entry.pose.then(item.source_pose.inverse()))
 
 
 def load_scene(path: str | Path, physics_client_id: int = 0) -> LoadedScene:

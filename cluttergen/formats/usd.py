@@ -36,7 +36,9 @@ def usd_files(item: ObjectAsset, visual: VisualMesh, colliders: Colliders) -> di
         _add_visual(stage, f"visual_{index}", part)
         if part.texture:
             files[texture_name(f"visual_{index}", part)] = part.texture
-    frictions = [friction.get("lateral_friction", DEFAULT_FRICTION) for friction in colliders.frictions(item)]
+    frictions = [
+        friction.get("lateral_friction", DEFAULT_FRICTION) for friction in item.hull_frictions(colliders.physics)
+    ]
     for index, (hull, friction) in enumerate(zip(colliders.hulls(item), frictions, strict=True)):
         mesh = _add_mesh(stage, f"/Body/collision_{index}", source_from_body.apply(hull.vertices), hull.faces)
         mesh.CreatePurposeAttr(UsdGeom.Tokens.guide)

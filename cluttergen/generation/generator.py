@@ -43,17 +43,13 @@ def generate(**settings: Any) -> Path:
     if most + job.distractors > MAX_OBJECTS:
         raise UserError(f"a scene can have {MAX_OBJECTS} objects in all; lower --num-objects or --distractors")
     if job.distractors:
-        placer = _with_distractors(placer, job)
+        task, assets = placer.config.task, placer.assets
+        assets = assets._replace(pool=[*assets.pool, *load_distractors(job, task, assets.pool)])
+        config = placer.config.replace(num_objects=most + job.distractors)
+        placer = Placer(config, placer.arrangement.prepare(assets, task), placer.policy)
     with locked(out), torch_threads(1):
         _fill(out, job, placer)
     return out
-
-
-def _with_distractors(placer: Placer, job: JobConfig) -> Placer:
-    task, pool = placer.config.task, placer.assets.pool
-    assets = placer.assets._replace(pool=[*pool, *load_distractors(job, task, pool)])
-    config = placer.config.replace(num_objects=task.num_objects + job.distractors)
-    return dataclasses.replace(placer, config=config, assets=placer.arrangement.prepare(assets, task))
 
 
 def _fill(out: Path, job: JobConfig, placer: Placer) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.assets.physics import GRAVITY, RATE_HZ, STABLE_DRIFT_M, run_for
 from cluttergen.assets.poses import Pose
-from cluttergen.sim.stability import StabilityRule
+from cluttergen.sim.stability import StabilityCheck
 from cluttergen.sim.world import World
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.region import Placement, Scene
@@ -29,7 +29,7 @@ class ContactWorld(World):
     """Objects have the shapes that their scene files name, whatever the task's physics."""
 
     # With room to spare, since a pile never moves twice in quite the same way.
-    stability_rule = StabilityRule(0.7 * STABLE_DRIFT_M, rounds=3, from_sources=True)
+    stability = StabilityCheck(0.7 * STABLE_DRIFT_M, rounds=3, from_sources=True)
 
     def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         """Slide `item` against a neighbour that is near, let it settle, and then see whether the others hold it up."""

@@ -11,7 +11,7 @@ from cluttergen.assets.physics import RATE_HZ
 from cluttergen.assets.poses import Pose
 from cluttergen.config import TaskConfig
 from cluttergen.sim.bodies import Bodies
-from cluttergen.sim.stability import StabilityChecker, StabilityRule
+from cluttergen.sim.stability import StabilityCheck
 from cluttergen.sim.support_contact import is_supported
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.region import Placement, Scene
@@ -23,11 +23,13 @@ _RELEASE_OVERLAP_M = 0.001
 class World:
     """One simulation, which any number of envs can take turns in. It settles an object by the paper's rule."""
 
-    stability_rule = StabilityRule()
+    stability = StabilityCheck()
 
     def __init__(self, task: TaskConfig) -> None:
         self._task, self._bodies = task, Bodies(task)
-        self._client, self._stability = self._bodies.client, StabilityChecker(task, self.stability_rule)
+        self._client = self._bodies.client
+        self._checked: Bodies | None = None
+        """The world of the stability check. It is made at the first, since it takes memory and training makes none."""
 
     def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         """Release `item` in the scene, whose objects are back at their poses for the next attempt."""
@@ -43,15 +45,16 @@ class World:
 
     def settled_scene(self, scene: Scene, stop_when_still: bool = False) -> Scene | None:
         """A whole scene as it is to be kept, or None if it is not stable."""
-        return self._stability.settled_scene(scene, stop_when_still)
+        self._checked = self._checked or Bodies(self._task.replace(rendering=False), self.stability.from_sources)
+        return self.stability.settled_scene(self._checked, scene, stop_when_still)
 
     def clear(self) -> None:
-        self._bodies.clear()
-        self._stability.clear()
+        for bodies in filter(None, (self._bodies, self._checked)):
+            bodies.clear()
 
     def close(self) -> None:
-        self._client.close()
-        self._stability.close()
+        for bodies in filter(None, (self._bodies, self._checked)):
+            bodies.client.close()
 
     def _overlaps(self, body: int, others: list[int], depth_m: float) -> bool:
         return any(self._client.getClosestPoints(body, other, -depth_m) for other in others)

@@ -13,7 +13,7 @@ from cluttergen.config import EnvConfig
 from cluttergen.task import heightmap
 from cluttergen.task.attempt import Attempt
 from cluttergen.task.heightmap import Face, Heightmap, faces_of
-from cluttergen.task.observations import Arrays, PlacementStep
+from cluttergen.task.observations import Arrays, Observer, PlacementStep
 from cluttergen.task.region import turn
 
 ACTION_SIZE = 5
@@ -48,14 +48,12 @@ class Failure(NamedTuple):
     """Whether it overlapped or overhung, and was never released."""
 
 
-class CandidateObserver:
+class CandidateObserver(Observer):
     """`anchors` [K, 5] has each candidate's action, and `candidates` [K, F] its description.
 
     Candidates lie beside or above a placed object, or anywhere, with any face down and any yaw. Those that are off the
     support give way to others.
     """
-
-    needs_tracks = False
 
     def __init__(
         self, config: EnvConfig, rng: np.random.Generator, can_stack: bool, lacking: Callable[[], Mix]
@@ -64,7 +62,7 @@ class CandidateObserver:
         self._can_stack, self._lacking = can_stack, lacking
         self._rng, self._maps = rng, dict[int, Heightmap]()
         self._failures = collections.deque[Failure](maxlen=config.remembered_attempts)
-        self.shapes: dict[str, tuple[int, ...]] = {
+        self.shapes = {
             "anchors": (CANDIDATES, ACTION_SIZE),
             "candidates": (CANDIDATES, FEATURES),
             "context": (CONTEXT_SIZE,),

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import trimesh
@@ -45,33 +45,36 @@ class PlacementStep(NamedTuple):
     level: Level
 
 
-class Observer(Protocol):
-    """Follows one episode."""
+class Observer:
+    """Follows one episode. This one shows only how many objects are to come."""
 
-    shapes: dict[str, tuple[int, ...]]
-    needs_tracks: bool
+    needs_tracks = False
 
-    def begin(self, now: PlacementStep) -> None: ...
+    def __init__(self) -> None:
+        self.shapes: dict[str, tuple[int, ...]] = {"context": (1,)}
 
-    def record(self, action: np.ndarray, release: Pose, attempt: Attempt) -> None: ...
+    def begin(self, now: PlacementStep) -> None:
+        self._now = now
 
-    def observe(self) -> Arrays: ...
+    def record(self, action: np.ndarray, release: Pose, attempt: Attempt) -> None:
+        """Take in an attempt at the present object."""
+
+    def observe(self) -> Arrays:
+        return {"context": np.array([len(self._now.to_come)], np.float32)}
 
 
-class CompactObserver:
+class CompactObserver(Observer):
     """Lengths are in the region's frame, with z from the level that the object is meant for.
 
     `scene` has points of the obstacles on that level, and the spots that have failed. `clearance` has, for each cell of
     the region, the vector from its centre to the nearest obstacle. `object` has points about the object's centre.
     """
 
-    needs_tracks = False
-
     def __init__(self, task: TaskConfig, config: EnvConfig, has_walls: bool) -> None:
         self._config, side = config, config.grid_cells
         wanted = task.num_objects * config.max_num_obj_points + has_walls * config.max_num_qr_scene_points
         self._room = min(wanted, config.max_num_scene_points)
-        self.shapes: dict[str, tuple[int, ...]] = {
+        self.shapes = {
             "scene": (self._room + config.remembered_attempts, 4),
             "clearance": (side, side, 2),
             "object": (2 * config.max_num_obj_points, 3),
@@ -116,7 +119,7 @@ class CompactObserver:
         return region.from_world(points) + np.array([0, 0, region.centre[2] - self._now.level.height_m])
 
 
-class FullObserver:
+class FullObserver(Observer):
     """The paper's observation, with clouds and tracks in the region's frame.
 
     `history` has a row for each of the latest attempts, newest last: the region, the action, and the object's track
@@ -126,7 +129,7 @@ class FullObserver:
     def __init__(self, task: TaskConfig, config: EnvConfig) -> None:
         self._config, self.needs_tracks = config, not config.open_loop
         wanted = task.num_objects * config.max_num_obj_points + config.max_num_qr_scene_points
-        self.shapes: dict[str, tuple[int, ...]] = {
+        self.shapes = {
             "scene": (min(wanted, config.max_num_scene_points), 3),
             "object": (2 * config.max_num_obj_points, 3),
             "region": (REGION_SIZE,),

@@ -6,6 +6,7 @@ Cuts along the mesh's own faces are tried first, so a bracket or a bin comes out
 floors off, and take tens of seconds an object.
 """
 
+import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -58,11 +59,7 @@ class FreeSpace:
     """
 
     def __init__(self, triangles: np.ndarray, floors_m: Sequence[float] = ()) -> None:
-        import open3d  # It takes seconds to import.
-
-        surface, rng = _as_mesh(triangles), np.random.default_rng(0)
-        caster: Any = open3d.t.geometry.RaycastingScene(nthreads=1)
-        caster.add_triangles(surface.vertices.astype(np.float32), surface.faces.astype(np.uint32))
+        (surface, caster), rng = ray_caster(triangles), np.random.default_rng(0)
         diagonal_m = float(np.linalg.norm(surface.extents))
         radius_m = np.clip(_BALL_SHARE * diagonal_m, *_BALL_RADII_M)
         self._volume_samples = rng.uniform(*surface.bounds, (_VOLUME_SAMPLES, 3))
@@ -202,6 +199,20 @@ def components_of(meshes: Sequence[trimesh.Trimesh]) -> list[Component]:
     return components + [Component(index, triangles, None) for index, triangles in rests.items()]
 
 
+def ray_caster(triangles: np.ndarray) -> tuple[trimesh.Trimesh, Any]:
+    """The triangles as a mesh, and as Open3D's `RaycastingScene`."""
+    import open3d  # It takes seconds to import.
+
+    mesh = trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles), process=False)
+    caster = open3d.t.geometry.RaycastingScene(nthreads=1)
+    caster.add_triangles(mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))
+    return mesh, caster
+
+
+def rays(starts: np.ndarray, directions: Any) -> np.ndarray:
+    return np.concatenate(np.broadcast_arrays(starts, directions), axis=-1, dtype=np.float32)
+
+
 def _best_plane(piece: _Piece, free: FreeSpace) -> np.ndarray:
     """The cut with the least error times concave area, so that it pays to cut a convex part off a bin."""
     rows = piece.covered[:: len(piece.covered) // _TRIAL_POINTS + 1]
@@ -244,12 +255,9 @@ def _planes(piece: _Piece, free: FreeSpace, rows: np.ndarray) -> Iterator[np.nda
 
 def _cut(triangles: np.ndarray, plane: np.ndarray) -> list[np.ndarray]:
     """The triangles on each side of the plane that has any."""
-    vertices, faces, origin = (
-        triangles.reshape(-1, 3),
-        np.arange(3 * len(triangles)).reshape(-1, 3),
-        -plane[3] * plane[:3],
-    )
-    sides = (trimesh.intersections.slice_faces_plane(vertices, faces, sign * plane[:3], origin) for sign in (1, -1))
+    soup, normal = trimesh.triangles.to_kwargs(triangles), plane[:3]
+    cut = functools.partial(trimesh.intersections.slice_faces_plane, **soup, plane_origin=-plane[3] * normal)
+    sides = cut(plane_normal=normal), cut(plane_normal=-normal)
     return [points[corners] for points, corners, *_ in sides if len(corners)]
 
 
@@ -271,16 +279,9 @@ def _inside_any(hulls: Sequence[np.ndarray], points: np.ndarray) -> np.ndarray:
 
 
 def _is_reachable(caster: Any, points: np.ndarray, floors_m: Sequence[float]) -> np.ndarray:
-    def rays(starts: np.ndarray, direction: Any) -> np.ndarray:
-        return np.hstack(np.broadcast_arrays(starts, direction), dtype=np.float32)
-
     below_m = points[:, 2] - caster.cast_rays(rays(points, (0, 0, -1)), nthreads=1)["t_hit"].numpy()
     reachable = (np.abs(below_m[:, None] - floors_m) < _CONVEX_WITHIN_M).any(1)
     for direction in (*np.eye(3), *-np.eye(3), *trimesh.creation.icosphere(0).face_normals):
         if len(rows := np.flatnonzero(~reachable)):
             reachable[rows] = ~caster.test_occlusions(rays(points[rows], direction), nthreads=1).numpy()
     return reachable
-
-
-def _as_mesh(triangles: np.ndarray) -> trimesh.Trimesh:
-    return trimesh.Trimesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3), process=False)

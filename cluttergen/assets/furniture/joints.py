@@ -35,11 +35,6 @@ def joint_ranges(urdf: Urdf, scale: float) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def opened_joints(urdf: Urdf, scale: float, wanted: dict[str, float]) -> dict[str, float]:
-    """All its joints' positions, with those of `wanted` that it has."""
-    return joint_positions(urdf, scale, _within_limits(urdf, scale, wanted, "--support-joints"))
-
-
 def checked_joints(urdf: Urdf, scale: float, given: dict[str, float], where: str) -> dict[str, float]:
     """`given`, with each joint that it leaves out and that cannot be at 0: one with limits, or one that mimics."""
     ranges = joint_ranges(urdf, scale)
@@ -47,11 +42,12 @@ def checked_joints(urdf: Urdf, scale: float, given: dict[str, float], where: str
         cure = f"choose among {describe_joints(ranges)}" if ranges else "remove it"
         raise UserError(f"{where} sets the joint {min(unknown)!r}, which is no moving joint of {urdf.path}; {cure}")
     nearest_zero = {name: min(max(0.0, lower), upper) for name, (lower, upper) in ranges.items()}
-    positions = joint_positions(urdf, scale, nearest_zero | _within_limits(urdf, scale, given, where))
+    positions = joint_positions(urdf, scale, nearest_zero | within_limits(urdf, scale, given, where))
     return {name: position for name, position in positions.items() if position} | given
 
 
-def _within_limits(urdf: Urdf, scale: float, wanted: dict[str, float], where: str) -> dict[str, float]:
+def within_limits(urdf: Urdf, scale: float, wanted: dict[str, float], where: str) -> dict[str, float]:
+    """Those of `wanted` that the URDF has. `where` says where the user gave them."""
     chosen = {}
     for name, (lower, upper) in joint_ranges(urdf, scale).items():
         if name in wanted:

@@ -7,7 +7,7 @@ import trimesh
 
 from cluttergen.assets.object_asset import MARGIN_M
 from cluttergen.assets.simplification import spread_from_above
-from common.geometry.convex_decomposition import Component
+from common.geometry.convex_decomposition import Component, ray_caster, rays
 
 LEAST_HEADROOM_M = 0.03
 
@@ -41,17 +41,12 @@ class Level(NamedTuple):
 
 def find_levels(parts: list[Component], half_extents: np.ndarray) -> tuple[list[Level], list[Level]]:
     """The levels that can be seen from outside, and those that are shut in, each from the lowest up."""
-    import open3d  # It takes seconds to import.
-
-    triangles = np.vstack([part.triangles for part in parts])
-    surface = trimesh.Trimesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3), process=False)
-    caster: Any = open3d.t.geometry.RaycastingScene(nthreads=1)
-    caster.add_triangles(surface.vertices.astype(np.float32), surface.faces.astype(np.uint32))
+    surface, caster = ray_caster(np.vstack([part.triangles for part in parts]))
     centres = (np.arange(_PROBES) + 0.5) * 2 / _PROBES - 1
     spots = np.stack(np.meshgrid(centres, centres), 2).reshape(-1, 2) * half_extents[:2]
     rows, heights_m, headroom_m, faces, is_lowest = _floors(caster, spots)
     starts = np.column_stack([spots[rows], heights_m + LEAST_HEADROOM_M / 2])
-    blocked = caster.test_occlusions(_rays(starts[:, None], _WAYS_OUT), nthreads=1).numpy()
+    blocked = caster.test_occlusions(rays(starts[:, None], _WAYS_OUT), nthreads=1).numpy()
     is_open = np.isinf(headroom_m) | ((~blocked).sum(1) >= _LEAST_WAYS_OUT)
     # There is room within a solid board too, above its underside. Only a convex part's normals can be trusted.
     is_convex = np.repeat([part.hull is not None for part in parts], [len(part.triangles) for part in parts])
@@ -74,7 +69,7 @@ def find_levels(parts: list[Component], half_extents: np.ndarray) -> tuple[list[
 
 def _floors(caster: Any, spots: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each place above a spot that has room: its spot, height, headroom and face, and whether it is the lowest."""
-    hits = caster.list_intersections(_rays(np.insert(spots, 2, -0.5, axis=1), np.eye(3)[2]), nthreads=1)
+    hits = caster.list_intersections(rays(np.insert(spots, 2, -0.5, axis=1), np.eye(3)[2]), nthreads=1)
     rows, heights_m, faces = (hits[name].numpy() for name in ("ray_ids", "t_hit", "primitive_ids"))
     order = np.lexsort([heights_m, rows])
     rows, heights_m, faces = rows[order].astype(int), (heights_m[order].astype(float) - 0.5).round(6), faces[order]
@@ -95,7 +90,3 @@ def _level(height_m: float, room_m: float, spots: np.ndarray, has_floor: np.ndar
     obstacles = np.vstack([walls, gaps])
     obstacles = obstacles[spread_from_above(obstacles * (1, 1, 0), _OBSTACLES)]
     return Level(float(height_m) + MARGIN_M, float(room_m), float(has_floor.mean()), obstacles, rectangle)
-
-
-def _rays(starts: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    return np.concatenate(np.broadcast_arrays(starts, directions), axis=-1, dtype=np.float32)
