@@ -54,7 +54,7 @@ def thinned_hull(vertices: np.ndarray) -> np.ndarray:
 
 
 def inset_hull(vertices: np.ndarray, depth_m: float) -> np.ndarray:
-    """The hull with each face moved inwards by `depth_m`, or by less if it is too thin for that."""
+    """The hull with each face moved inwards by `depth_m`, or by less if it is too thin for that. Negative grows it."""
     planes = np.unique(ConvexHull(1000 * vertices).equations.round(9), axis=0)
     # The largest ball in the hull, in millimetres.
     *centre, radius = linprog([0, 0, 0, -1], np.insert(planes[:, :3], 3, 1, 1), -planes[:, 3], bounds=(None, None)).x

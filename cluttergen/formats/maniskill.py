@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sapien
 
-from cluttergen.assets.object_asset import colour_from_name, main_friction
+from cluttergen.assets.object_asset import MARGIN_M, colour_from_name, main_friction
 from cluttergen.assets.physics import DEFAULT_FRICTION
 from cluttergen.assets.poses import AT_ORIGIN
-from cluttergen.assets.simplification import hull_vertices
+from cluttergen.assets.simplification import hull_vertices, inset_hull
 from cluttergen.assets.sources import box_inertia, principal_axes
 from cluttergen.assets.supports import COLOUR
 from cluttergen.formats.bodies import Body
-from cluttergen.formats.colliders import padded
 from cluttergen.formats.gltf import Node, glb_bytes
 from cluttergen.formats.scene_files import read_scene
 from common.geometry.convex_decomposition import convex_hull
@@ -74,8 +73,9 @@ def _rigid(body: Body, fingerprint: str, is_support: bool) -> _Rigid:
     source = body.read()
     mass_kg = 0.0 if is_support or body.urdf is None else source.mass_kg
     if mass_kg:
-        hulls = (convex_hull(hull_vertices(piece.vertices)) for piece in source.pieces)
-        shapes = [hull if index in source.unpadded else padded(hull) for index, hull in enumerate(hulls)]
+        # With the margin by which PyBullet pads them, or objects that lie on each other would drop.
+        hulls = [hull_vertices(piece.vertices) for piece in source.pieces]
+        shapes = [convex_hull(h if row in source.unpadded else inset_hull(h, -MARGIN_M)) for row, h in enumerate(hulls)]
         frictions = source.frictions
     else:
         shapes = [join(source.pieces)]
