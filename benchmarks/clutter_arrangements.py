@@ -22,15 +22,17 @@ from benchmarks.objects.jointed_objects import write_jointed_objects
 from common.cli.stdout import quiet_stdout
 from common.errors import reporting_errors
 from common.evaluation import wilson_interval
+from common.storage.files import make_folder
 
 SHIPPED_TRAINING = "--arrangement pile --variety 150 --total-timesteps 32000 --eval-episodes 8"
 _TASKS: dict[str, dict[str, Any]] = {
     "tight": {"arrangement": "tight", "num_objects": 10},
     "pile": {"arrangement": "pile", "num_objects": 12, "table_half_extents": (0.25, 0.25, 0.35)},
 }
+_HEAP: dict[str, Any] = {"arrangement": "heap", "support_region": "in"}
 _POOLS = {"YCB": f"{commands.DATA}/clutter/ycb", "groceries": f"{commands.DATA}/photos/objects"}
 _CASES = {f"{name}, {pool}": (name, pool) for name in _TASKS for pool in (*_POOLS, "jointed")}
-_CASES |= {"heap, brackets": ("heap", "brackets"), "heap, thin brackets": ("heap", "thin brackets")}
+_CASES |= {f"heap, {pool}": ("heap", pool) for pool in ("brackets", "thin brackets", "household")}
 _BRACKETS_M = {"brackets": (0.06, 0.004, (0.3, 0.2)), "thin brackets": (0.09, 0.002, (0.4, 0.3))}
 """A bracket's length and thickness, and the tote's sides."""
 _DROPPED_SCENES, _DROP_TRIES, _STILL_M = 10, 60, 0.0002
@@ -60,6 +62,12 @@ def clutter_arrangements(
     def measure(case: tuple[str, str], folder: Path) -> dict[str, Any]:
         (arrangement, pool), folder = case, Path(str(folder).replace(",", ""))
         shutil.rmtree(folder, ignore_errors=True)
+        if pool == "household":
+            task = _HEAP | {
+                "num_objects": 15,
+                "support": write_tote(make_folder(folder) / "tote.stl", (0.5, 0.4), 0.25),
+            }
+            return commands.provenance() | _generate(task, 1, scenes, folder, _measure_stability)
         if arrangement == "heap":
             return commands.provenance() | _pour(*_BRACKETS_M[pool], scenes, folder)
         objects = os.path.expandvars(_POOLS[pool]) if pool in _POOLS else write_jointed_objects(folder / "pool")
@@ -79,15 +87,15 @@ def _measure_pile(path: Path) -> dict[str, float]:
     return scene_check.measure(path) | {"survives_3_deg": scene_check.survives_tilt(path)}
 
 
+def _measure_stability(path: Path) -> dict[str, float]:
+    return {"stable": scene_check.is_stable(path)}
+
+
 def _pour(length_m: float, thickness_m: float, tote_m: tuple[float, float], count: int, folder: Path) -> dict[str, Any]:
     pool, tote = write_bracket(folder / "pool", length_m, thickness_m), write_tote(folder / "tote.stl", tote_m)
     meshes = trimesh.load_mesh(pool / "bracket.stl"), trimesh.load_mesh(tote)
-    task = {"arrangement": "heap", "num_objects": 30, "objects": pool, "support": tote, "support_region": "in"}
-
-    def measure(path: Path) -> dict[str, float]:
-        return measure_heap(path, *meshes) | {"stable": scene_check.is_stable(path)}
-
-    return _generate(task, 1, count, folder, measure)
+    task = _HEAP | {"num_objects": 30, "objects": pool, "support": tote}
+    return _generate(task, 1, count, folder, lambda path: measure_heap(path, *meshes) | _measure_stability(path))
 
 
 def _generate(

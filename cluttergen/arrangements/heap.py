@@ -27,12 +27,15 @@ _POUR_SHARE = 0.28
 _LIFT_M = 0.005
 _POUR_S, _SETTLE_S, _POURS = 0.04, 0.3, 3
 """The time between two parts, the time after the last, and how often a part that has fallen out is poured again."""
+_SHAKING = StabilityCheck(0.5 * STABLE_DRIFT_M, wait_s=0.5, rounds=10, max_fall_m=0.3, tilt_deg=6.0)
+"""It lets what is only just balanced fall, so that the heap also holds in other simulators."""
 
 
 class PouringWorld(World):
     """An attempt only reserves a spot. The physics runs once, for the whole scene."""
 
-    stability = StabilityCheck(0.4 * STABLE_DRIFT_M, rounds=8, max_fall_m=0.2, tilt_deg=4.0)
+    # A heap can creep for seconds and then give way, so it is watched for longer than a stable scene must last.
+    stability = StabilityCheck(0.5 * STABLE_DRIFT_M, wait_s=3.0, rounds=4)
 
     def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
         support, body = self._bodies.arrange(scene.support, [Placement(item, pose)])
@@ -56,7 +59,8 @@ class PouringWorld(World):
             }
             if not waiting:
                 heap = [Placement(item, self._bodies.pose(body)) for body, (item, _) in placements.items()]
-                return super().settled_scene(scene._replace(placed=heap), stop_when_still)
+                shaken = _SHAKING.settled_scene(self._bodies, scene._replace(placed=heap), stop_when_still=True)
+                return shaken and super().settled_scene(shaken, stop_when_still=False)
         return None
 
     def _pour(self, body: int, pose: Pose, poured: set[int]) -> None:

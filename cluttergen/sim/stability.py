@@ -8,8 +8,8 @@ from cluttergen.assets.physics import GRAVITY, STABLE_DRIFT_M, STABLE_WAIT_S, an
 from cluttergen.sim.bodies import Bodies
 from cluttergen.task.region import Placement, Scene
 
-_CHECKS, _CHECKS_TO_FALL = 20, 5
-"""The looks at a scene during the wait. One that has failed is left for so many, to come to lie."""
+_CHECK_S, _CHECKS_TO_FALL = 0.1, 5
+"""The time between two looks at a scene. One that has failed is left for so many, to come to lie."""
 _STILL_M = 0.001
 """A scene is still if, at its present speed, no point would move so far in the rest of the wait."""
 _TILT_S, _TILTS = 0.1, [(1, 0), (-1, 0), (-1, 0), (1, 0), (0, 1), (0, -1), (0, -1), (0, 1)]
@@ -17,9 +17,10 @@ _TILT_S, _TILTS = 0.1, [(1, 0), (-1, 0), (-1, 0), (1, 0), (0, 1), (0, -1), (0, -
 
 
 class StabilityCheck(NamedTuple):
-    """With every object free, nothing may overlap by more than 3 mm or move by `max_drift_m` in 2 s."""
+    """With every object free, nothing may overlap by more than 3 mm or move by `max_drift_m` in `wait_s`."""
 
     max_drift_m: float = STABLE_DRIFT_M
+    wait_s: float = STABLE_WAIT_S
     rounds: int = 1
     """A scene that moves is checked again as it came to lie, until it has had so many checks."""
     max_fall_m: float = 0.08
@@ -50,7 +51,7 @@ class StabilityCheck(NamedTuple):
 
     def _drift_m(self, bodies: Bodies, placements: dict[int, Placement], stop_when_still: bool) -> float:
         """The farthest that any point gets from where it began."""
-        client, drift_m = bodies.client, 0.0
+        client, drift_m, checks = bodies.client, 0.0, round(self.wait_s / _CHECK_S)
 
         def points() -> np.ndarray:
             rows = []
@@ -67,11 +68,11 @@ class StabilityCheck(NamedTuple):
             client.setGravity(0, 0, -GRAVITY)
             for body in placements:
                 client.resetBaseVelocity(body, (0, 0, 0), (0, 0, 0))
-        for check in range(1, _CHECKS + 1):
-            run_for(client, STABLE_WAIT_S / _CHECKS)
+        for check in range(1, checks + 1):
+            run_for(client, _CHECK_S)
             before, now = now, points()
             drift_m = max(drift_m, float(np.linalg.norm(now - start, axis=1).max()))
-            is_still = check > 1 and np.abs(now - before).max() * (_CHECKS - check) < _STILL_M
+            is_still = check > 1 and np.abs(now - before).max() * (checks - check) < _STILL_M
             if (drift_m > self.max_drift_m and check >= _CHECKS_TO_FALL) or (stop_when_still and is_still):
                 break
         return drift_m
