@@ -257,7 +257,7 @@ class IdentifyConfig(Settings):
     feed_mm_min: Annotated[float, Field(ge=1)] | None = None
     """Default: the feed at which the machine stops within 0.5 mm of a contact, and at most 300."""
     checkpoint: str | None = None
-    """A trained policy, which also gives the defaults for the parts, the probe and the workspace."""
+    """A run whose discriminator predicts contacts, to skip some. It also gives the parts and the workspace."""
     yes: bool = False
     """Skip the check in which you touch the probe by hand. An unplugged probe then crashes into the part."""
     out: str | None = None
@@ -265,7 +265,7 @@ class IdentifyConfig(Settings):
     json: bool = False
     """Print one JSON object."""
     seed: Count = 0
-    """Of the policy's choices, and of the simulated part's pose."""
+    """Of the simulated part and its pose."""
     simulated_part: str | None = None
     """What the simulated machine holds: a part's name, or `nothing`. Default: any of the parts."""
 

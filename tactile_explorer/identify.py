@@ -74,8 +74,8 @@ def _identifier_settings(config: IdentifyConfig) -> dict[str, Any]:
     if config.checkpoint is None:
         settings |= {"reach_m": config.reach_m or _SIMULATED_BALL_M}
     given = {name: value for name, value in settings.items() if value is not None}
-    policy = {} if config.checkpoint else {"explorer": None}
-    return given | policy | {"flip": config.flip, "open_set": True, "tolerance_m": config.tolerance_m}
+    # The probe must go all the way round in any case, so a learned explorer's moves would only add to that.
+    return given | {"explorer": None, "flip": config.flip, "open_set": True, "tolerance_m": config.tolerance_m}
 
 
 def _probe(machine: "Grbl", identifier: "Identifier", config: IdentifyConfig) -> "Answer":
@@ -99,7 +99,7 @@ def _probe(machine: "Grbl", identifier: "Identifier", config: IdentifyConfig) ->
         shown.add(stage)
 
     with contextlib.closing(progress):
-        return identifier.identify(config.seed, on_move=show)
+        return identifier.identify(on_move=show)
 
 
 def _save(folder: str, machine: "Grbl", identifier: "Identifier", answer: "Answer") -> None:

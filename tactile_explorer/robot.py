@@ -1,5 +1,6 @@
 """Naming a part with a real probe."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ __all__ = ["Answer", "Identifier", "Pose"]
 _POLICY_MOVES_PER_SIDE = 2
 """A policy that is still unsure after twice the grid's side in moves has met something that it was not trained for."""
 _MOVES_PER_BORDER_CELL = 2.3
+_FAVOURED_SHARE = 0.9
 _MOST_MISFIT_OF_A_GUIDE = 5.0
 
 
@@ -63,7 +65,8 @@ class Identifier:
     centre was, if it can measure that to within `tolerance_m`. It is never asked to leave the workspace.
 
     `settings` are those of `evaluate`, such as `objects=` and `reach_m=`. `flip=` and `open_set=` work with any
-    checkpoint. With `objects=` and no checkpoint, or with `explorer=None`, it runs no policy and needs no training.
+    checkpoint. With `objects=` and no checkpoint it needs no training. `explorer=None` follows the outline from the
+    first contact on, with no policy's moves before that.
     """
 
     def __init__(
@@ -78,7 +81,8 @@ class Identifier:
         untrained = checkpoint is None and "objects" in settings and "discriminator" not in settings
         self._has_policy = settings.get("explorer", None if untrained else "") is not None
         if not self._has_policy:
-            settings |= {"explorer": "edge", "discriminator": "dummy", "search": True}
+            untrained_method = {} if checkpoint else {"discriminator": "dummy", "search": True}
+            settings = untrained_method | settings | {"explorer": "edge"}
         allowed = {name: settings.pop(name) for name in ("flip", "open_set") if name in settings}
         self._try_move, self._agent = try_move, load_agent(checkpoint, **settings)
         self.parts, self.task = self._agent.parts, self._agent.config.task.replace(start_on_border=True, **allowed)
@@ -99,14 +103,14 @@ class Identifier:
         self._start(on_move)
         survey = self.survey
         self._walk(self._approach)
-        own_task, belief = self._agent.config.task, None
+        own_task = self._agent.config.task
         if self._has_policy and (survey.has_contact or not own_task.start_on_border):
-            belief = self._run_policy(seed)
-        if not survey.has_contact and not (own_task.searches and own_task.start_on_border):
+            self._run_policy(seed)
+        if self._has_policy and not survey.has_contact and not (own_task.searches and own_task.start_on_border):
             self._search_from_the_nearest_corner()
         if not survey.has_contact:
             return self._answer(self._verifier.verify(survey.grid, []))
-        expect = None if belief is None else self._guide(belief)
+        expect: Callable[[], np.ndarray] | None = self._guide()
         while survey.trace(expect):
             matches = self._match()
             if self._look_for_other_pieces(matches):
@@ -154,29 +158,36 @@ class Identifier:
         moves = self._search_anywhere if survey.path[-1] == (0, 0) else (self._search_anywhere + 2) % 4
         self._walk(moves[:0] if survey.has_contact else moves)
 
-    def _run_policy(self, seed: int) -> Belief | None:
-        """Let the policy explore until it favours one part. Returns its belief, unless it has touched nothing."""
+    def _run_policy(self, seed: int) -> None:
+        """Let the policy explore until its discriminator favours one part."""
         agent, survey, rng = self._agent, self.survey, np.random.default_rng(seed)
         belief = agent.discriminator.predict(survey.probes)
         with seeded_sampling(seed):
             for _ in range(min(_POLICY_MOVES_PER_SIDE * self.task.cells, self._most_actions)):
-                known = belief.probabilities[0, : len(self.parts)]
                 action = int(agent.decide(survey.probes, belief, rng)[0])
-                if action >= FIRST_ANSWER or known.max() > self.task.terminal_confidence * known.sum():
+                if action >= FIRST_ANSWER or self._favourite(belief) is not None:
                     break
                 survey.move(action)
                 belief = agent.discriminator.update(belief, survey.probes)
-        return belief if survey.has_contact else None
 
-    def _guide(self, belief: Belief) -> Callable[[], np.ndarray]:
-        """The contacts to expect of the policy's favourite, refitted as readings come in, and none once it fails."""
-        matcher, part = self._verifier.matcher, int(belief.probabilities[0, : len(self.parts)].argmax())
-        match = self._match()[part]
-        pose = match.pose
+    def _favourite(self, belief: Belief) -> int | None:
+        known = belief.probabilities[0, : len(self.parts)]
+        return int(known.argmax()) if known.max() > _FAVOURED_SHARE * known.sum() else None
+
+    def _guide(self) -> Callable[[], np.ndarray]:
+        """A map of the contacts to expect. It is blank until the discriminator favours a part, and once that fails."""
+        discriminator, matcher, survey = self._agent.discriminator, self._verifier.matcher, self.survey
+        belief, match = discriminator.predict(survey.probes), None
 
         def expect() -> np.ndarray:
-            nonlocal pose
-            pose, misfit = matcher.follow(match.face, pose, self.survey.grid)
+            nonlocal belief, match
+            if match is None:
+                belief = discriminator.update(belief, survey.probes)
+                if (part := self._favourite(belief)) is None or not survey.has_contact:
+                    return np.zeros(survey.grid.shape, bool)
+                match = self._match()[part]
+            pose, misfit = matcher.follow(match.face, match.pose, survey.grid)
+            match = dataclasses.replace(match, pose=pose)
             return matcher.contact_map(match.face, pose) & (misfit < _MOST_MISFIT_OF_A_GUIDE)
 
         return expect

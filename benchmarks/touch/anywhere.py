@@ -31,7 +31,7 @@ def touch_anywhere(
     Args:
         probes: "finger", "small probe" or both.
         budget: Flags for the length of a training.
-        episodes: With known parts. Each other kind gets half or a quarter as many.
+        episodes: With known parts. Strangers and near misses get half as many each.
         out: Where the runs and touch_anywhere.json go.
     """
     write_parts(KNOWN, out / "anywhere_parts")
@@ -55,8 +55,8 @@ def identify_all(run: Path, reach_mm: float, episodes: int) -> dict[str, Any]:
     kinds: dict[str, tuple[Mapping[str, Any], int]] = {
         "known": (KNOWN, episodes),
         "unknown": (UNKNOWN, episodes // 2),
-        "near_misses": (NEAR_MISSES, episodes // 4),
-        "empty": ({"": None}, episodes // 2),
+        "near_misses": (NEAR_MISSES, episodes // 2),
+        "empty": ({"": None}, episodes // 8),
     }
     trials = {kind: _trials(run, reach_mm, *cases) for kind, cases in kinds.items()}
     figures: dict[str, Any] = {}
@@ -75,8 +75,8 @@ def identify_all(run: Path, reach_mm: float, episodes: int) -> dict[str, Any]:
         "cpu_ms_a_move_mean_max": [1000 * waits_s.mean(), 1000 * waits_s.max()],
     }
     for explorer in "ppo", None:
-        rows = trials["known"] if explorer == "ppo" else _trials(run, reach_mm, KNOWN, episodes, explorer=None)
-        moves, name = [row["moves"] for row in rows], explorer or "no_policy"
+        rows = trials["known"] if explorer == "ppo" else _trials(run, reach_mm, KNOWN, episodes // 4, explorer=None)
+        moves, name = [row["moves"] for row in rows], explorer or "no_explorer"
         figures |= {f"moves_{name}": float(np.mean(moves)), f"moves_{name}_ci95": mean_interval(moves)}
         figures[f"named_{name}"] = f"{sum(row['right'] for row in rows)} of {len(rows)}"
     return figures

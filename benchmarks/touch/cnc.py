@@ -56,8 +56,14 @@ def cnc(
     """
     write_parts(KNOWN, parts := out / "anywhere_parts")
     drivers: list[Grbl] = []
-    settings = {"objects": parts, "units": "mm", "reach_m": _BALL_MM / 1000, "flip": True, "open_set": True}
-    identifier = Identifier(lambda move: drivers[-1].try_move(move), checkpoint, **settings)  # type: ignore[arg-type]
+    settings: dict[str, Any] = {
+        "objects": parts,
+        "units": "mm",
+        "reach_m": _BALL_MM / 1000,
+        "flip": True,
+        "open_set": True,
+    }
+    identifier = Identifier(lambda move: drivers[-1].try_move(move), checkpoint, explorer=None, **settings)
     table = []
     for kind in kinds:
         (outlines, share), rng, rows = KINDS[kind], np.random.default_rng(seed), []
@@ -67,7 +73,7 @@ def cnc(
             with SimulatedGrbl(part, _BALL_MM, repeatability_mm=_REPEATABILITY_MM) as machine, torch_threads(1):
                 drivers.append(Grbl(machine.port, identifier.task.cell_m, identifier.task.cells))
                 with drivers[-1]:
-                    answer = identifier.identify(trial)
+                    answer = identifier.identify()
             right = answer.name == name
             outcome = "right name" if right else "wrong name" if answer.name else answer.status
             error_mm = pose_error_mm(KNOWN[name], answer.pose, part) if right else np.nan

@@ -78,7 +78,7 @@ class Matcher:
                         )
                     candidates.append((misfit + _FLIP_PENALTY * (face != part), face, pose))
             _, face, pose = min(candidates)
-            match = self._measure(face, pose, readings, softness, tolerance)
+            match = self._measure(face, pose, readings, softness, tolerance, contacts_m is not None)
             if contacts_m is None:
                 pose = middle_pose(self._faces, face, readings, pose)
                 match = dataclasses.replace(match, pose=pose, outline=self._placed(face, pose))
@@ -107,7 +107,9 @@ class Matcher:
     def _placed(self, face: int, pose: Pose) -> shapely.Geometry:
         return placed(self._outlines[face], pose[2], pose[0] * self._task.cell_m, pose[1] * self._task.cell_m)
 
-    def _measure(self, face: int, pose: Pose, readings: np.ndarray, softness: float, tolerance: float) -> Match:
+    def _measure(
+        self, face: int, pose: Pose, readings: np.ndarray, softness: float, tolerance: float, measured: bool
+    ) -> Match:
         cell_m, (x, y, yaw) = self._task.cell_m, pose
         outline = self._placed(face, pose)
         points, signs = readings[:, :2], readings[:, 2]
@@ -115,13 +117,15 @@ class Matcher:
         border = self._faces.borders[face, : self._faces.lengths[face], :2] @ (1, 1j) * np.exp(1j * yaw) + complex(x, y)
         explained_contacts = points[(signs > 0) & (depths <= tolerance)]
         gaps = KDTree(explained_contacts).query(np.column_stack([border.real, border.imag]))[0]
+        # A measuring probe can trigger by mistake, but it cannot have been inside the part.
+        possible = not (measured and (depths[signs < 0] > 3 * tolerance).any())
         return Match(
             face,
             pose,
             outline,
             float(((depths / softness).clip(0, 1) ** 2).sum()),
-            self._p_value(points, signs, depths, tolerance),
-            self._p_value(points, signs, depths, 3 * tolerance),
+            possible * self._p_value(points, signs, depths, tolerance),
+            possible * self._p_value(points, signs, depths, 3 * tolerance),
             float((gaps <= _FELT_WITHIN_CELLS).mean()),
         )
 
