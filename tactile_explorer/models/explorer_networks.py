@@ -1,8 +1,8 @@
 """The learned explorers. Actions 0 to 3 are moves; the all-in-one policy has one more for each answer."""
 
-import numba
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,7 +13,7 @@ from tactile_explorer.config import NetworkConfig
 from tactile_explorer.models.encoders import GridCNN, ReadingSum
 from tactile_explorer.models.fitting.evidence import turned_guidance
 from tactile_explorer.task.belief import Belief
-from tactile_explorer.task.grid import CONTACT, FREE, Probes
+from tactile_explorer.task.grid import CONTACT, FREE, UNKNOWN, Probes
 
 _PATCH = 9
 _NEARBY_SIZE = 2 * _PATCH**2 + 2
@@ -127,18 +127,9 @@ def make_explorer_network(cells: int, belief_size: int, answers: int, config: Ne
     return network
 
 
-@numba.njit(cache=True)
 def _nearby(grids: np.ndarray, fingers: np.ndarray) -> np.ndarray:
     """[N, _NEARBY_SIZE] int8: the patch's free cells, its contact cells, and the finger's position."""
-    cells, reach = grids.shape[1], _PATCH // 2
-    rows = np.zeros((len(grids), _NEARBY_SIZE), np.int8)
-    for n in range(len(grids)):
-        row, top, left = rows[n], fingers[n, 0] - reach, fingers[n, 1] - reach
-        for i in range(max(top, 0), min(top + _PATCH, cells)):
-            for j in range(max(left, 0), min(left + _PATCH, cells)):
-                k, reading = np.uint64((i - top) * _PATCH + j - left), grids[n, np.uint64(i), np.uint64(j)]
-                row[k] = _LEVELS * (reading == FREE)
-                row[k + np.uint64(_PATCH**2)] = _LEVELS * (reading == CONTACT)
-        for axis in range(2):
-            row[2 * _PATCH**2 + axis] = round(7 * _LEVELS * (fingers[n, axis] / cells - 0.5))
-    return rows
+    padded = np.pad(grids, ((0, 0), (_PATCH // 2,) * 2, (_PATCH // 2,) * 2), constant_values=UNKNOWN)
+    patches = sliding_window_view(padded, (_PATCH, _PATCH), (1, 2))[np.arange(len(grids)), *fingers.T]
+    readings = np.hstack([patches == FREE, patches == CONTACT]).reshape(len(grids), -1) * np.int8(_LEVELS)
+    return np.hstack([readings, (7 * _LEVELS * (fingers / grids.shape[1] - 0.5)).round().astype(np.int8)])

@@ -9,7 +9,7 @@ import shapely
 from scipy.special import expit, softmax
 from scipy.stats import binom
 
-from tactile_explorer.assets.parts import Parts, mirrored, placed
+from tactile_explorer.assets.parts import Parts, placed
 from tactile_explorer.config import MethodConfig, TaskConfig
 from tactile_explorer.models.discriminators.fitted import FittedBelief
 from tactile_explorer.models.fitting import evidence as columns
@@ -193,8 +193,7 @@ class PoseVerifier:
 
     def _place(self, grid: np.ndarray, face: int, fit: np.ndarray) -> tuple[Pose | None, shapely.Geometry]:
         x, y, yaw = pose = middle_pose(self.faces, face, readings_of(grid)[0], tuple(fit[:3].tolist()))
-        flipped, part = divmod(int(face), len(self._parts))
-        shape = mirrored(self._parts.outlines[part]) if flipped else self._parts.outlines[part]
+        shape = self._parts.faces(self._task.flip).outlines[face]
         return self._file_pose(face, pose), placed(shape, yaw, x * self._task.cell_m, y * self._task.cell_m)
 
     def _file_pose(self, face: int, pose: tuple[float, float, float]) -> Pose | None:

@@ -10,7 +10,7 @@ import shapely
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
-from tactile_explorer.task.grid import DOWN, LEFT, RIGHT, STEPS, UP, approach_moves
+from tactile_explorer.task.grid import DOWN, LEFT, RIGHT, STEPS, UP
 
 _POSES = 4096
 _FALSE_STOPS_PER_CELL = 5e-6
@@ -33,7 +33,7 @@ def plan_approach(parts: Parts, task: TaskConfig) -> Approach:
     if not task.start_on_border:
         return Approach(np.zeros(0, int))
     if not task.searches:
-        return Approach(approach_moves(task.cells))
+        return Approach(np.tile([DOWN, RIGHT], task.cells - 1))
     waypoints = _likeliest_first(sampled_contact_maps(parts, task))
     waypoints += _lanes(parts, task, waypoints[-1])
     legs = [_line(start, end) for start, end in itertools.pairwise(waypoints)]

@@ -10,15 +10,12 @@ from tactile_explorer.sim.worker_contact import WorkerContacts
 
 def open_simulator(parts: Parts, task: TaskConfig, seed: int = 0, num_workers: int = 0) -> Simulator:
     """`seed` decides the unknown parts of an open set. Close the result."""
-    sampler, backend = PartSampler(parts, task, seed), _backend(task)
-    if num_workers and not task.render_pybullet:
-        return Simulator(WorkerContacts(backend, sampler.shapes, task, num_workers), sampler)
-    return Simulator(backend(sampler.shapes, task), sampler)
-
-
-def _backend(task: TaskConfig) -> type[Contacts]:
+    backend: type[Contacts] = GeometricContacts
     if task.backend == "pybullet" or task.render_pybullet:
         from tactile_explorer.sim.pybullet_contact import PyBulletContacts
 
-        return PyBulletContacts
-    return GeometricContacts
+        backend = PyBulletContacts
+    sampler = PartSampler(parts, task, seed)
+    if num_workers and not task.render_pybullet:
+        return Simulator(WorkerContacts(backend, sampler.shapes, task, num_workers), sampler)
+    return Simulator(backend(sampler.shapes, task), sampler)

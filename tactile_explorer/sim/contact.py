@@ -10,10 +10,11 @@ import shapely
 
 from tactile_explorer.assets.parts import Parts, radius_m
 from tactile_explorer.config import TaskConfig
+from tactile_explorer.task.batch import Batch
 
 
 @dataclass
-class Scenes:
+class Scenes(Batch):
     """The hidden truth of N episodes."""
 
     objects: np.ndarray
@@ -28,16 +29,6 @@ class Scenes:
             turns = np.floor(turns * task.num_orientations) / task.num_orientations
         centres_m = task.workspace_m / 2 + rng.uniform(-task.shift_m, task.shift_m, (count, 2))
         return cls(rng.integers(num_parts, size=count), 2 * np.pi * turns, centres_m)
-
-    def __len__(self) -> int:
-        return len(self.objects)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(array[rows] for array in vars(self).values()))
-
-    def __setitem__(self, rows: np.ndarray, other: Self) -> None:
-        for array, values in zip(vars(self).values(), vars(other).values(), strict=True):
-            array[rows] = values
 
 
 class Contacts(abc.ABC):

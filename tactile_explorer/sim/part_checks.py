@@ -10,8 +10,8 @@ from common.errors import UserError, notice
 from tactile_explorer.assets.felt_outline import FeltOutline
 from tactile_explorer.assets.parts import Parts, load_parts, radius_m
 from tactile_explorer.config import TaskConfig
+from tactile_explorer.sim.approach import plan_approach
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
-from tactile_explorer.task.grid import approach_cells
 
 _ANGLES = np.linspace(0, 2 * np.pi, 360, endpoint=False)
 
@@ -77,7 +77,7 @@ def _can_be_missed(outline: shapely.Geometry, task: TaskConfig) -> bool:
     shifts_m = np.repeat(np.outer([-1, 0, 1], [task.shift_m, -task.shift_m]), len(yaws), axis=0)
     scenes = Scenes(np.zeros(len(shifts_m), int), np.tile(yaws, 3), task.workspace_m / 2 + shifts_m)
     contacts = GeometricContacts(Parts(("",), (outline,)), task)
-    return not contacts.touches(scenes, approach_cells(task.cells)[None]).any(1).all()
+    return not contacts.touches(scenes, plan_approach(contacts.parts, task).cells[None]).any(1).all()
 
 
 def _deep_points(outline: shapely.Geometry, room_m: float) -> list[np.ndarray]:

@@ -24,11 +24,8 @@ class Simulator:
 
     def start(self, scenes: Scenes, rng: np.random.Generator) -> tuple[Probes, np.ndarray]:
         """Fingers that have walked the approach up to their first contact, true or false, and the moves that took."""
-        probes, (moves, retries), path = (
-            Probes.blank(len(scenes), self.task.cells),
-            self._approach,
-            self._approach.cells,
-        )
+        probes, (moves, retries) = Probes.blank(len(scenes), self.task.cells), self._approach
+        path = self._approach.cells
         if not len(path):
             return probes, np.zeros(len(scenes), int)
         touches = self.contacts.touches(scenes, path[None])

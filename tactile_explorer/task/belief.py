@@ -1,13 +1,14 @@
 """A discriminator's output."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
+from tactile_explorer.task.batch import Batch
+
 
 @dataclass
-class Belief:
+class Belief(Batch):
     """A discriminator's class probabilities for N grids."""
 
     probabilities: np.ndarray
@@ -29,10 +30,3 @@ class Belief:
     def exhausted(self) -> np.ndarray:
         """Whether there is nothing left to feel."""
         return np.zeros(len(self.probabilities), bool)
-
-    def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(*(array[rows] for array in vars(self).values()))
-
-    def __setitem__(self, rows: np.ndarray, other: Self) -> None:
-        for array, values in zip(vars(self).values(), vars(other).values(), strict=True):
-            array[rows] = values

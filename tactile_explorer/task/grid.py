@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from common.errors import UserError
+from tactile_explorer.task.batch import Batch
 
 FREE, CONTACT, UNKNOWN = 0, 255, 127
 FINGER, FINGER_ON_CONTACT = 63, 191
@@ -16,7 +17,7 @@ STEPS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 
 
 @dataclass
-class Probes:
+class Probes(Batch):
     """What N fingers have felt. It holds nothing that a real robot would not know."""
 
     grids: np.ndarray
@@ -42,16 +43,6 @@ class Probes:
         probes.grids[0] = without_finger(np.squeeze(image))
         probes.fingers[0] = divmod(int(np.isin(image, (FINGER, FINGER_ON_CONTACT)).argmax()), cells)
         return probes
-
-    def __len__(self) -> int:
-        return len(self.grids)
-
-    def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(*(array[rows] for array in vars(self).values()))
-
-    def __setitem__(self, rows: np.ndarray, other: Self) -> None:
-        for array, values in zip(vars(self).values(), vars(other).values(), strict=True):
-            array[rows] = values
 
     def targets(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cell [N, 2] that each move aims at, clipped to the grid, and whether it was on the grid."""
@@ -86,13 +77,3 @@ class Probes:
 
 def without_finger(images: np.ndarray) -> np.ndarray:
     return np.where(images == FINGER, FREE, np.where(images == FINGER_ON_CONTACT, CONTACT, images)).astype(np.uint8)
-
-
-def approach_moves(cells: int) -> np.ndarray:
-    """Down, right, down, right, from one corner of the grid to the other."""
-    return np.tile([DOWN, RIGHT], cells - 1)
-
-
-def approach_cells(cells: int) -> np.ndarray:
-    """[moves, 2]: the cell that each of those moves aims at."""
-    return STEPS[approach_moves(cells)].cumsum(0)

@@ -79,11 +79,11 @@ def test_methods_that_need_no_training_name_the_part(explorer, discriminator, su
 
 def test_the_shortcut_for_information_gain_gives_what_imagined_grids_give():
     probes = run(12, explorer="edge", discriminator="dummy", max_ep_len=15, sensor_noise=0.01).ends
-    learned, (cells, readings) = Agent(FAST.replace(poses=1024), PARTS).discriminator, probes.neighbours()
+    learned, (_, readings) = Agent(FAST.replace(poses=1024), PARTS).discriminator, probes.neighbours()
     for weight in learned.classifier.parameters():
         weight.data.normal_(std=0.5)
-    question = probes.grids, cells, readings == UNKNOWN
-    quick, slow = learned.expected_entropies(*question), Discriminator.expected_entropies(learned, *question)
+    question = None, probes, readings == UNKNOWN
+    quick, slow = learned.lookahead(*question), Discriminator.lookahead(learned, *question)
     assert np.ptp(slow[readings == UNKNOWN]) > 0.05
     np.testing.assert_allclose(quick[readings == UNKNOWN], slow[readings == UNKNOWN], atol=1e-5)
 

@@ -64,20 +64,11 @@ class Discriminator(abc.ABC):
         return self.predict(probes, scenes)
 
     def lookahead(self, belief: Belief, probes: Probes, wanted: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
-        """[N, 4]: the entropy to expect after each move that is `wanted` [N, 4]."""
-        return self.expected_entropies(probes.grids, probes.neighbours()[0], wanted, scenes)
-
-    def expected_entropies(
-        self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
-    ) -> np.ndarray:
-        """[N, K]: the entropy to expect after reading each of `cells` [N, K, 2] that is `wanted` [N, K].
-
-        Contact and free count as equally likely.
-        """
+        """[N, 4]: the entropy to expect after each `wanted` [N, 4] move. Contact and free count as equally likely."""
         entropies = np.zeros(wanted.shape)
-        rows, (i, j) = wanted.nonzero()[0], cells[wanted].T
+        rows, (i, j) = wanted.nonzero()[0], probes.neighbours()[0][wanted].T
         if len(rows):
-            imagined = grids[rows]
+            imagined = probes.grids[rows]
             for reading in (FREE, CONTACT):
                 imagined[np.arange(len(rows)), i, j] = reading
                 entropies[wanted] += entr(self.probabilities(imagined, scenes and scenes[rows])).sum(1) / 2

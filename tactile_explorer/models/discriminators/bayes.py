@@ -11,6 +11,8 @@ from tactile_explorer.models.discriminators.base import DISCRIMINATORS, Discrimi
 from tactile_explorer.models.discriminators.fitted import Fitted
 from tactile_explorer.models.pose_table import Matches, PoseTable
 from tactile_explorer.sim.contact import Scenes
+from tactile_explorer.task.belief import Belief
+from tactile_explorer.task.grid import Probes
 
 _LEVELS = 6
 _POSE_GAP_ERROR_RATE = 0.025
@@ -39,11 +41,9 @@ class Bayes(Discriminator):
     def probabilities(self, grids: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
         return self._posterior(self._table.match(grids, _LEVELS))
 
-    def expected_entropies(
-        self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
-    ) -> np.ndarray:
+    def lookahead(self, belief: Belief, probes: Probes, wanted: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
         """Contact and free count at their true odds."""
-        matches = self._table.match(grids, _LEVELS, cells)
+        matches = self._table.match(probes.grids, _LEVELS, probes.neighbours()[0])
         reads_contact = self._error_rate + (1 - 2 * self._error_rate) * matches.touching_shares(self._odds).astype(
             float
         )

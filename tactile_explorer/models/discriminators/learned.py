@@ -59,16 +59,13 @@ class Learned(Discriminator):
         return Belief(*self._classify(probes.grids, probes.fingers))
 
     @torch.no_grad()
-    def expected_entropies(
-        self, grids: np.ndarray, cells: np.ndarray, wanted: np.ndarray, scenes: Scenes | None = None
-    ) -> np.ndarray:
+    def lookahead(self, belief: Belief, probes: Probes, wanted: np.ndarray, scenes: Scenes | None = None) -> np.ndarray:
         rows = wanted.any(1)
         if not isinstance(self.classifier, MatchClassifier) or not rows.any():
-            return super().expected_entropies(grids, cells, wanted, scenes)
+            return super().lookahead(belief, probes, wanted, scenes)
         entropies = np.zeros(wanted.shape)
-        entropies[rows] = (
-            entr(self.classifier.predict_after_move(grids[rows], cells[rows])).sum(3).mean(0).cpu().numpy()
-        )
+        after = self.classifier.predict_after_move(probes.grids[rows], probes.neighbours()[0][rows])
+        entropies[rows] = entr(after).sum(3).mean(0).cpu().numpy()
         return entropies
 
     @torch.no_grad()
