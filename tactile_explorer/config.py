@@ -116,6 +116,8 @@ class NetworkConfig(Settings):
     """Networks in an ensemble."""
     answer_loss: NonNegative = 0.0
     """For all_in_one, the weight of a cross-entropy loss on its answers, beside PPO's."""
+    answer_bias: float = -5.0
+    """For all_in_one, its answers' logits at the start. At 0 it answers before it has felt enough to learn from."""
 
 
 @dataclass(frozen=True)
@@ -310,6 +312,7 @@ PAPER = Config().replace(
     anneal_lr=True,
     final_lr_share=0.1,
     network="cnn",
+    answer_bias=0.0,
     reward_type="sparse",
     step_cost=0.0,
     contact_bonus=0.0,

@@ -28,8 +28,6 @@ class ExplorerNetwork(ActorCritic):
         super().__init__()
         self.answers, self.answer_loss = answers, 0.0
         self.actor, self.critic = orthogonal(nn.Linear(size, 4 + answers), 0.01), orthogonal(nn.Linear(size, 1), 1.0)
-        # An untrained policy that answers at once would never feel enough to learn from.
-        self.get_parameter("actor.bias").data[4:] = -5.0
 
     def observe(self, probes: Probes, belief: Belief, moves: np.ndarray | None) -> Observation:
         """The network's input. It will choose among the mask `moves` [N, 4], or among all."""
@@ -124,6 +122,7 @@ class PaperExplorer(ExplorerNetwork):
 def make_explorer_network(cells: int, belief_size: int, answers: int, config: NetworkConfig) -> ExplorerNetwork:
     network = PaperExplorer(cells, answers) if config.network == "cnn" else PatchExplorer(cells, belief_size, answers)
     network.answer_loss = config.answer_loss if answers else 0.0
+    network.get_parameter("actor.bias").data[4:] = config.answer_bias
     return network
 
 

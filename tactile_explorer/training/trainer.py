@@ -10,7 +10,7 @@ import torch
 from common import ranks
 from common.checkpoint import load_checkpoint, load_networks
 from common.config import Launch
-from common.errors import UserError
+from common.errors import UserError, notice
 from common.logs.metrics import Metrics
 from common.parallel.hardware import require_memory, usable_cores
 from common.ppo import PPO
@@ -79,6 +79,8 @@ class CoTrainer(Trainer):
             raise UserError("neither this explorer nor this discriminator learns; run evaluate on them instead")
         self._env = ExplorationEnv(agent, simulator, config.ppo.num_envs, self._buffer)
         self.filling = self._env.filling = self._buffer is not None and self._config.collect_initial_batch
+        if self.filling and config.run.total_timesteps < self._config.buffer_size / self._config.num_rotations:
+            notice("Warning: this budget ends before the buffer is full, so nothing will learn; lower --buffer-size.")
         self._collector, self.turn_steps = Collector(self._env, run.env_seed), 0
 
     def worth_keeping(self) -> bool:

@@ -11,7 +11,7 @@ from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.models.agent import Agent
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
-from tactile_explorer.models.encoders import ReadingSum
+from tactile_explorer.models.encoders import GridCNN, ReadingSum
 from tactile_explorer.models.explorers.base import EXPLORERS, ExplorerInput
 from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
@@ -159,6 +159,17 @@ def test_a_turned_grid_is_that_of_a_turned_part():
     )
     rotated = turned(torch.from_numpy(maps[:1] * np.uint8(CONTACT)), torch.tensor([1.0]))[0].numpy() == CONTACT
     assert (rotated != maps[1]).sum() < 0.1 * maps[1].sum()
+
+
+@pytest.mark.parametrize("cells", [20, 21])
+def test_the_cnn_and_its_gradient_are_those_of_convolutions_over_the_whole_grid(cells):
+    network, grids = GridCNN(cells), torch.full((3, cells, cells), UNKNOWN, dtype=torch.uint8)
+    grids[0, 3:9, 4], grids[0, -2, -2], grids[1, 0, 0] = FREE, CONTACT, FREE
+    pooled = network.convolutions((grids[:, None].float() - UNKNOWN) / 128).relu()
+    ours, dense = network(grids), network.linear(pooled.permute(0, 2, 3, 1).flatten(1)).relu()
+    torch.testing.assert_close(ours, dense)
+    gradients = [torch.autograd.grad(output.square().sum(), list(network.parameters())) for output in (ours, dense)]
+    torch.testing.assert_close(*gradients)
 
 
 def test_the_sum_of_readings_and_its_gradient_are_those_of_a_dense_product():
