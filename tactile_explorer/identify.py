@@ -133,8 +133,8 @@ def _describe(result: dict[str, Any]) -> str:
 
 @contextlib.contextmanager
 def _signals_as_ctrl_c() -> Iterator[None]:
-    """A `kill` or a closed terminal must hold the machine too."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    """A `kill` or a closed terminal must hold the machine too, also in a shell that has the job ignore Ctrl-C."""
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
         yield
