@@ -77,9 +77,8 @@ class RigPolicy(nn.Module):
         return after.command[0], after.phase[0] == DONE, torch.cat([after.pack()[0], packing.pack(tracks) * ~restarts])
 
     def unpack(self, memory: Tensor) -> tuple[PlannerState, Tracks]:
-        return PlannerState.unpack(memory[:MEMORY_SIZE]), Tracks(
-            *packing.unpack(memory[MEMORY_SIZE:], self.tracker.shapes)
-        )
+        tracks = Tracks(*packing.unpack(memory[MEMORY_SIZE:], self.tracker.shapes))
+        return PlannerState.unpack(memory[:MEMORY_SIZE]), tracks
 
     def detect(self, images: Tensor) -> Tensor:
         return torch.stack([detector(images[:, view]) for view, detector in enumerate(self.detectors)], 1)

@@ -2,7 +2,8 @@
 
 The detector proposes anything of about the right colour. A proposal is identified as the object once its outline has
 fitted the object's known shape and size, and both cameras have seen it. From then on each camera searches only near
-where the object was, so a look-alike elsewhere cannot take its place. Nothing here depends on the shapes or the task.
+where the object was, so a look-alike elsewhere cannot take its place. Objects are given by their hulls and hues, but
+the limits below were chosen on cubes.
 """
 
 from collections.abc import Sequence
@@ -109,6 +110,7 @@ class Tracker(nn.Module):
     def search_areas(self, tracks: Tracks, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
         """The middles [camera, object, 2] and radii of the circles in each image where the objects can be."""
         middles, radii = self._expected(tracks, cameras)
+        # The fixed camera searches its whole image at first, and the wrist's near what that has found.
         first_search = radii * _FIRST_SEARCH_RADII + 9 * self.is_base[:, None]
         return middles, torch.where(tracks.identified > 0, radii * _SEARCH_RADII, first_search)
 
@@ -116,60 +118,43 @@ class Tracker(nn.Module):
         self, tracks: Tracks, images: Tensor, cameras: CameraFrames, candidates: Tensor
     ) -> tuple[Tracks, Tensor]:
         """Choose among `candidates` [camera, object, candidate, 7]. One that is not trusted gets no confidence."""
-        images, identified, is_base = (
-            images.permute(0, 3, 1, 2).float(),
-            tracks.identified > 0,
-            self.is_base[:, None] > 0,
-        )
+        images = images.permute(0, 3, 1, 2).float()
         middles, radii = self._expected(tracks, cameras)
         distances = (candidates[..., PLACE] - middles[:, :, None]).norm(dim=3) / radii[..., None]
         errors, is_seen = self._outline_errors(tracks, images, cameras, candidates)
-        # The fixed camera prefers what it chose before. The wrist's must pick the thing that the fixed one has chosen.
-        passed_over = (candidates[BASE, ..., PLACE] - tracks.passed_over[:, None, :2]).norm(dim=2) < tracks.passed_over[
-            :, 2:
-        ]
-        by_base = torch.where(errors < _PLAUSIBLE, errors, 0.3) + 0.008 * distances.clamp(max=1.0) + 0.1 * passed_over
-        by_wrist = errors.clamp(max=_PLAUSIBLE) + 0.03 * distances
-        searching = torch.where(is_base[..., None], by_base, by_wrist) + ~is_seen
-        following = distances.clamp(max=2.0) + 0.3 * self.ranks + 3 * (candidates[..., CONFIDENCE] < 0.5)
-        chosen = torch.where(identified[:, None], following, searching).argmin(2, keepdim=True)
+        chosen = self._costs(tracks, candidates, errors, distances, is_seen).argmin(2, keepdim=True)
         error, distance, is_seen = (part.gather(2, chosen)[..., 0] for part in (errors, distances, is_seen.float()))
         detections = candidates.gather(2, chosen[..., None].expand(-1, -1, -1, candidates.shape[3]))[:, :, 0]
+        identified, is_base = tracks.identified > 0, self.is_base[:, None] > 0
         is_likely = is_base & (error < _PLAUSIBLE) | ~is_base & ((error < _UNCLEAR) | (distance < 1.2))
         is_trusted = identified | (is_seen > 0) & is_likely
+        confidence = detections[..., CONFIDENCE] * is_trusted
 
         # What was known belongs to another thing if the fixed camera's choice has jumped.
         kept = identified | ~is_trusted[BASE] | (distance[BASE] < 1)
         fits = (1 - error) * is_trusted
         best_fits = (tracks.best_fits * kept).maximum(fits.minimum(tracks.last_fits * kept))
         seen = (tracks.seen * kept).maximum(is_seen * (is_base | is_trusted))
-        base, wrist = 1 - best_fits
-        has_shape = (
-            (base < _CERTAIN) | (base + wrist < _BOTH_TOGETHER) | (base < _PLAUSIBLE) & (wrist < _GOOD_FROM_WRIST)
-        )
-        is_found = is_trusted & (detections[..., CONFIDENCE] > 0.5)
         coarse = functional.avg_pool2d(images, 10).flatten(2)
         tracks = tracks._replace(
-            identified=(identified | has_shape & (seen[WRIST] > 0)).float(),
+            identified=(identified | _has_shape(*(1 - best_fits)) & (seen[WRIST] > 0)).float(),
             misfit_steps=(tracks.misfit_steps + 1) * (1 - fits.amax(0) >= _PLAUSIBLE),
             last_fits=fits,
             best_fits=best_fits,
             seen=seen,
-            unseen_steps=(tracks.unseen_steps + 1) * ~is_found,
+            unseen_steps=(tracks.unseen_steps + 1) * (confidence <= 0.5),
             blank_steps=(tracks.blank_steps + 1) * ((coarse.amax(2) - coarse.amin(2)).amax(1) < _BLANK_LEVELS),
         )
-        return tracks, torch.cat(
-            [detections[..., :CONFIDENCE], detections[..., CONFIDENCE:] * is_trusted[..., None]], 2
-        )
+        return tracks, torch.cat([detections[..., :CONFIDENCE], confidence[..., None]], 2)
 
     def locate(self, tracks: Tracks, cameras: CameraFrames, detections: Tensor, centres_m: Tensor) -> Tracks:
         """Keep the `centres_m` that were triangulated from the chosen `detections`."""
         is_found = (tracks.unseen_steps == 0)[..., None]
         tracks = tracks._replace(centres_m=torch.where(is_found.any(0), centres_m, tracks.centres_m))
         misses = detections[BASE, :, PLACE] - self._expected(tracks, cameras)[0][BASE]
-        return tracks._replace(
-            offsets=tracks.offsets + (1 - 0.7 * tracks.identified[:, None]) * is_found[BASE] * misses
-        )
+        # Once an object is identified its offset changes slowly, so that one wrong detection cannot move the search.
+        gains = (1 - 0.7 * tracks.identified[:, None]) * is_found[BASE]
+        return tracks._replace(offsets=tracks.offsets + gains * misses)
 
     def pass_over(self, tracks: Tracks, cameras: CameraFrames, now: Tensor) -> Tracks:
         """If `now`, prefer another candidate for the first object that is not identified."""
@@ -183,9 +168,8 @@ class Tracker(nn.Module):
         places, radii = self._project(torch.stack([tracks.centres_m[1] + offset_m, tracks.centres_m[1]]), cameras)
         misses = detections[:, :2, PLACE] - places
         # The fixed camera's own error is the same for both objects. The wrist's may not see the lower one.
-        in_line = ((misses[BASE, 0] - misses[BASE, 1]).norm() < 0.6 * radii[BASE, 0]) & (
-            misses[WRIST, 0].norm() < radii[WRIST, 0]
-        )
+        by_base, by_wrist = (misses[BASE, 0] - misses[BASE, 1]).norm(), misses[WRIST, 0].norm()
+        in_line = (by_base < 0.6 * radii[BASE, 0]) & (by_wrist < radii[WRIST, 0])
         is_found = tracks.unseen_steps == 0
         has_shape = tracks.misfit_steps[0] < _LOST_STEPS
         return (tracks.identified > 0).all() & is_found[:, 0].all() & is_found[BASE, 1] & in_line & has_shape
@@ -209,6 +193,17 @@ class Tracker(nn.Module):
         cure = "lay each object in front of the arm, in view of both cameras and clear of other things"
         return f"{', and '.join(problems)}; {cure}" if problems else None
 
+    def _costs(self, tracks: Tracks, candidates: Tensor, errors: Tensor, distances: Tensor, is_seen: Tensor) -> Tensor:
+        """The best-fitting candidate is cheapest until the object is identified, and the nearest one from then on."""
+        middles, radii = tracks.passed_over[:, None, :2], tracks.passed_over[:, 2:]
+        passed_over = (candidates[BASE, ..., PLACE] - middles).norm(dim=2) < radii
+        # The fixed camera prefers what it chose before. The wrist's must pick the thing that the fixed one has chosen.
+        by_base = torch.where(errors < _PLAUSIBLE, errors, 0.3) + 0.008 * distances.clamp(max=1.0) + 0.1 * passed_over
+        by_wrist = errors.clamp(max=_PLAUSIBLE) + 0.03 * distances
+        searching = torch.stack([by_base[BASE], by_wrist[WRIST]]) + ~is_seen
+        following = distances.clamp(max=2.0) + 0.3 * self.ranks + 3 * (candidates[..., CONFIDENCE] < 0.5)
+        return torch.where(tracks.identified[:, None] > 0, following, searching)
+
     def _project(self, centres_m: Tensor, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
         """The places [camera, object, 2] and the radii of the objects' bounding spheres in each image."""
         points = functional.pad(centres_m, (0, 1), value=1.0) @ cameras.projections
@@ -224,24 +219,21 @@ class Tracker(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Each candidate's error, which is 1 if it cannot be the object, and whether it even has its colour."""
         places, eyes = candidates[..., PLACE], cameras.poses[:, None, None, :3, 3]
-        rays = (functional.pad(places, (0, 1), value=1.0) * self.lenses[:, None, None]) @ cameras.poses[
-            :, None, :3, :3
-        ].mT
+        local = functional.pad(places, (0, 1), value=1.0) * self.lenses[:, None, None]
+        rays = local @ cameras.poses[:, None, :3, :3].mT
         heights_m = torch.where(tracks.identified > 0, tracks.centres_m[:, 2].maximum(self.resting_m), self.resting_m)
         depths = ((heights_m[:, None] - eyes[..., 2]) / rays[..., 2].clamp(max=-0.1)).clamp(min=0.03)
         centres_m, is_sure = eyes + depths[..., None] * rays, candidates[..., CONFIDENCE] > 0.5
         radii = (is_sure * self.fitter.radii_m[:, None] / depths / self.lenses[:, :1, None]).flatten(1)
         in_front = (depths.flatten(1)[:, None, None] < depths[..., None]) * self.others[:, None]
-        circles = (
-            places.flatten(1, 2)[:, None, None].expand(*in_front.shape, 2),
-            (in_front * radii[:, None, None])[..., None],
-        )
-        fit = self.fitter(images, cameras.projections, centres_m, torch.cat(circles, 4))
+        middles = places.flatten(1, 2)[:, None, None].expand(*in_front.shape, 2)
+        occluders = torch.cat([middles, (in_front * radii[:, None, None])[..., None]], 4)
+        fit = self.fitter(images, cameras.projections, centres_m, occluders)
 
         errors = torch.where(fit.has_colour & (fit.scale > _SCALES[0]) & (fit.scale < _SCALES[1]), fit.error, 1.0)
-        # Part of an outline fits too many shapes. The wrist can move to see it whole, so the fixed camera defers.
         is_doubtful = (fit.scale < _CERTAIN_SCALES[0]) | (fit.scale > _CERTAIN_SCALES[1])
         errors = torch.where(is_doubtful, errors.clamp(min=_CERTAIN + 0.002), errors)
+        # Part of an outline fits too many shapes. The wrist can move to see it whole, so the fixed camera defers.
         base = torch.where(fit.visible < 0.85, errors.clamp(min=_UNCLEAR - 0.02), errors)
         is_hidden, is_faint = fit.visible < 0.6, fit.has_colour & (fit.contrast < 0.45)
         base = torch.where(is_hidden, _UNCLEAR, torch.where(is_faint, base.clamp(max=_UNCLEAR), base))
@@ -249,3 +241,8 @@ class Tracker(nn.Module):
         in_reach = (centres_m[..., :2] - centres_m[..., :2].clamp(*self.reach_m)).abs().amax(3) < 0.02
         is_seen = is_sure & in_reach & (fit.has_colour | is_hidden & (self.is_base[:, None, None] > 0))
         return torch.where(is_seen, torch.stack([base[BASE], wrist[WRIST]]), 1.0), is_seen
+
+
+def _has_shape(base: Tensor, wrist: Tensor) -> Tensor:
+    """Whether the two cameras' outline errors identify an object."""
+    return (base < _CERTAIN) | (base + wrist < _BOTH_TOGETHER) | (base < _PLAUSIBLE) & (wrist < _GOOD_FROM_WRIST)
