@@ -45,4 +45,4 @@ class Attempt:
 
     def write_video(self, path: Path) -> None:
         if self._frames:
-            imageio.mimwrite(path, self._frames, fps=self.controller.hz)  # type: ignore[arg-type]
+            imageio.mimwrite(path, self._frames, fps=self.controller.hz)

@@ -39,8 +39,8 @@ def random_desk(kind: DeskKind, rng: np.random.Generator) -> Desk:
         case "cluttered":
             return Desk(props=props(*CUBES, *rng.choice(CUBES + _OTHER_COLOURS, 2).tolist()))
         case "missing":
-            stand_ins = [], props(absent), [_random_prop("cube", str(rng.choice(_OTHER_COLOURS)), rng)]
-            return Desk((present,), stand_ins[rng.integers(3)])
+            look_alike, other_cube = props(absent), _random_prop("cube", str(rng.choice(_OTHER_COLOURS)), rng)
+            return Desk((present,), [(), look_alike, [other_cube]][rng.integers(3)])
         case "look-alikes":
             return Desk((), props(*CUBES, *CUBES[: rng.integers(3)]))
         case "covered":

@@ -173,9 +173,10 @@ class RehearsalRobot:
 
     def _place_props(self, circles: list[tuple[float, ...]]) -> None:
         """Each lies among the cubes' places, or as near to them as there is room. `circles` are x, y and radius."""
+        lowest, highest = np.array(_CUBES_AREA_M)
         for index, prop in enumerate(self.desk.props):
             for widening_m in itertools.count(0, 0.002):
-                place = self._rng.uniform(*np.add(_CUBES_AREA_M, [[-widening_m], [widening_m]]))
+                place = self._rng.uniform(lowest - widening_m, highest + widening_m, 2)
                 if all(math.dist(place, xy) > radius + prop.radius_m + _PROP_GAP_M for *xy, radius in circles):
                     break
             self._put(f"prop_{index}", place, prop.half_height_m, self._rng.uniform(0, np.pi))

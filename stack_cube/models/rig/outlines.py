@@ -96,8 +96,8 @@ class OutlineFitter(nn.Module):
         visible = ((beyond.abs().amax(3) < 1) & (gaps.amin(3) > 0)).float()
         outlines, edge = outlines.flatten(1, 2) / radii[..., None], lengths[..., None] * self.directions
         error, scale = self._align(outlines, edge, visible)
-        fit = (part.reshape(shape) for part in (error, scale, visible.mean(2), contrast))
-        return OutlineFit(*fit, self._has_colour(core.reshape(*shape, 3)))
+        error, scale, visible, contrast = (part.reshape(shape) for part in (error, scale, visible.mean(2), contrast))
+        return OutlineFit(error, scale, visible, contrast, self._has_colour(core.reshape(*shape, 3)))
 
     def _has_colour(self, colours: Tensor) -> Tensor:
         tints = colours @ self.opponents
