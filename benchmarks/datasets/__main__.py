@@ -35,7 +35,7 @@ def measure(
     objects: str = f"{commands.DATA}/clutter/ycb",
     scenes: int = 50,
     checked: int = 5,
-    memory: tuple[int, ...] = (100, 1000),
+    memory: tuple[int, ...] = (40, 200),
     out: Path = commands.OUT,
 ) -> None:
     """Generate scenes of ten objects, render them in one process, and print the figures.

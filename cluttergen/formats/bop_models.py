@@ -73,7 +73,7 @@ def evaluation_model(visual: VisualMesh) -> bytes:
     mesh = decimate(trimesh.Trimesh(_vertices_mm(visual), visual.faces), _EVAL_FACES)
     while len(mesh.vertices) < _EVAL_VERTICES:
         mesh = mesh.subdivide(np.flatnonzero(mesh.area_faces >= mesh.area_faces.max() / 3))
-    return mesh.export(file_type="ply")
+    return trimesh.exchange.ply.export_ply(mesh)
 
 
 def read_written_model(path: Path) -> VisualMesh:

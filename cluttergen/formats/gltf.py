@@ -56,7 +56,9 @@ def _mesh(part: Submesh, name: str) -> trimesh.Trimesh:
         "roughnessFactor": 0.5 if part.roughness is None else part.roughness,
     }
     material = PBRMaterial(name, baseColorTexture=image, doubleSided=part.is_double_sided, **finish)
-    colours = {"_COLOR_0": srgb_to_linear(part.vertex_colours).astype(np.float32)} if part.has_vertex_colours else {}
+    colours: Any = (
+        {"_COLOR_0": srgb_to_linear(part.vertex_colours).astype(np.float32)} if part.has_vertex_colours else {}
+    )
     visual = TextureVisuals(part.uv, material)
     return trimesh.Trimesh(
         part.vertices, part.faces, vertex_normals=part.normals, visual=visual, vertex_attributes=colours, process=False

@@ -18,6 +18,7 @@ from cluttergen.generation.scene_folder import add_files
 from cluttergen.graphics.backdrop import Backdrop
 from cluttergen.graphics.photographer import Photographer
 from cluttergen.graphics.randomization import RandomizedObject
+from common.graphics.mesh import Drawable
 from common.storage.files import content_hash
 
 _KEPT_BODIES = 48
@@ -55,7 +56,7 @@ class ImageMaker:
         backdrop = Backdrop(rng, [picture for body, _ in entries for picture in self._prepared(body)[0].pictures])
         # Copies of an object look alike within a scene.
         styled = {body: self._prepared(body)[0].styled(rng) for body in dict.fromkeys(body for body, _ in entries)}
-        labelled, distractors, instances = [], [], []
+        labelled, distractors, instances = list[list[Drawable]](), list[list[Drawable]](), []
         for body, entry in entries:
             parts, (prepared, origin) = styled[body], self._prepared(body)
             if entry.distractor and prepared.is_unpainted and rng.random() < _PRINTED_SHARE:

@@ -93,7 +93,8 @@ class Backdrop:
                 size = np.exp(rng.uniform(math.log(60), math.log(170), 2)).astype(int)
                 leaflet = self._labels[rng.integers(_LABELS)].resize(tuple(size), Image.Resampling.BILINEAR)
                 leaflet = leaflet.convert("RGBA").rotate(rng.uniform(0, 360), expand=True)
-                image.paste(leaflet, tuple(int(rng.integers(_STREWN_SIDE - side)) for side in leaflet.size), leaflet)
+                left, top = (int(rng.integers(_STREWN_SIDE - side)) for side in leaflet.size)
+                image.paste(leaflet, (left, top), leaflet)
         return mipmaps_of(image)
 
     def _tiled(self, box: Drawable, mipmaps: list[np.ndarray], tile_m: float) -> Drawable:

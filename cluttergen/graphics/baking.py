@@ -30,17 +30,17 @@ _CHART_SIDES = 6, 256
 def unwrap(surface: Surface, image: Image.Image, wrap: tuple[Wrap, Wrap]) -> tuple[Surface, Image.Image]:
     """The same picture from a texture that repeats."""
     for axis, mode in enumerate(wrap):
-        assert surface.uv is not None
-        if mode == "repeat" or np.abs(surface.uv[:, axis] - 0.5).max() <= 0.501:
+        uv = np.asarray(surface.uv)
+        if mode == "repeat" or np.abs(uv[:, axis] - 0.5).max() <= 0.501:
             continue
         if mode == "mirror":
             texels = np.asarray(image)
             image = Image.fromarray(
                 np.hstack([texels, texels[:, ::-1]]) if axis == 0 else np.vstack([texels[::-1], texels])
             )
-            surface = replace(surface, uv=surface.uv / np.roll((2, 1), axis))
+            surface = replace(surface, uv=uv / np.roll((2, 1), axis))
             continue
-        margin, far = 0.5 / image.size[axis], np.abs(surface.uv).max() + 1
+        margin, far = 0.5 / image.size[axis], np.abs(uv).max() + 1
         bands = itertools.pairwise((-far, margin, 1 - margin, far))
         boxes = [shapely.box(*np.roll((low, -far), axis), *np.roll((high, far), axis)) for low, high in bands]
         surface = _clipped(surface, boxes)

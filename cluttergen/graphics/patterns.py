@@ -37,7 +37,7 @@ def printed_label(rng: Generator, pictures: Sequence[np.ndarray] = ()) -> Image.
         return inks[rng.integers(len(inks))]
 
     for _ in range(rng.integers(3) if pictures else 0):
-        scrap = _recoloured_scrap(pictures[rng.integers(len(pictures))], rng).resize(
+        scrap = _recoloured_scrap(pictures[int(rng.integers(len(pictures)))], rng).resize(
             (side, int(rng.integers(40, side)))
         )
         label.paste(scrap, (0, int(rng.integers(-20, side - 40))))
@@ -57,7 +57,7 @@ def printed_label(rng: Generator, pictures: Sequence[np.ndarray] = ()) -> Image.
 def _ink(rng: Generator, pictures: Sequence[np.ndarray]) -> tuple[int, ...]:
     if not pictures or rng.random() < 0.3:
         return tuple(int(255 * value) for value in random_colour(rng))
-    texels = rng.choice(pictures[rng.integers(len(pictures))].reshape(-1, 3), 3)
+    texels = rng.choice(pictures[int(rng.integers(len(pictures)))].reshape(-1, 3), 3)
     return tuple(max(texels.tolist(), key=np.ptp))
 
 

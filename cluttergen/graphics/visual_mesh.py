@@ -169,7 +169,8 @@ def _by_material(model: Model) -> list[tuple[Material, Surface]]:
     """The faces of all pieces, joined where their materials are alike."""
     groups = defaultdict[tuple, list[tuple[Material, Surface]]](list)
     for piece in model.pieces:
-        uv, colours = getattr(piece.visual, "uv", None), piece.vertex_attributes.get(VERTEX_COLOURS)
+        uv = getattr(piece.visual, "uv", None)
+        colours: Any = piece.vertex_attributes.get(VERTEX_COLOURS)
         for material, chosen in materials_of(piece):
             rows, faces = np.unique(piece.faces[chosen], return_inverse=True)
             spots, tints = None if uv is None else uv[rows], None if colours is None else colours[rows] / 255

@@ -49,7 +49,7 @@ class Model:
         for piece in self.pieces:
             surfaces, colours = materials_of(piece), piece.vertex_attributes.get(VERTEX_COLOURS)
             if colours is not None and all(material.baseColorTexture is None for material, _ in surfaces):
-                areas[rgb(np.median(colours, axis=0) / 255)] += piece.area
+                areas[rgb(np.median(np.asarray(colours), axis=0) / 255)] += piece.area
                 continue
             for material, faces in surfaces:
                 areas[material.plain_colour] += piece.area_faces[faces].sum()

@@ -61,11 +61,11 @@ def _interpolation(pixels: int, knots: int) -> np.ndarray:
 
 
 @kernel
-def _expose(light: np.ndarray, gains: np.ndarray, noise: np.ndarray, strength: float) -> np.ndarray:
+def _expose(light: np.ndarray, gains: np.ndarray, noise: np.ndarray, strength: np.float32) -> np.ndarray:
     """The sensor's readings. Each channel clips by itself, so that an overexposed orange turns yellow."""
     levels = np.empty(len(light), np.int32)
     for n in range(len(light)):
         level = max(light[n] * gains[n], np.float32(0))
         level += strength * np.sqrt(level + _READ_NOISE) * np.float32(noise[n])
-        levels[n] = min(max(np.int32(min(level, np.float32(1)) * np.float32(_LEVELS)), 0), _LEVELS - 1)
+        levels[n] = min(max(level * np.float32(_LEVELS), np.float32(0)), np.float32(_LEVELS - 1))
     return levels

@@ -11,6 +11,8 @@ import numpy as np
 
 _NEAR_M = 1e-4
 
+Index = int | np.uint32
+"""Compiled code indexes faster with an unsigned number, which it need not check for counting from the end."""
 Vector = tuple[float, float, float]
 
 
@@ -40,7 +42,7 @@ def project(vertices: np.ndarray, projection: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(forceinline=True)
-def edge(points: np.ndarray, first: int, second: int) -> Vector:
+def edge(points: np.ndarray, first: Index, second: Index) -> Vector:
     """The cross product of two points. Times (column, row, 1), it is the weight of their triangle's third corner."""
     ax, ay, az = points[first, 0], points[first, 1], points[first, 2]
     bx, by, bz = points[second, 0], points[second, 1], points[second, 2]

@@ -8,7 +8,7 @@ import numpy as np
 
 from common.geometry.colours import srgb_to_linear
 from common.graphics.mesh import Mesh
-from common.graphics.rasterizer import Raster, Vector, edge
+from common.graphics.rasterizer import Index, Raster, Vector, edge
 
 kernel = numba.njit(cache=True, fastmath=True, error_model="numpy")
 inlined = numba.njit(fastmath=True, forceinline=True, error_model="numpy")
@@ -124,7 +124,7 @@ def sample_surfaces(mesh: Mesh, points: np.ndarray, samples: Samples) -> Surface
 
 
 @inlined
-def row_of(values: np.ndarray, row: int) -> Vector:
+def row_of(values: np.ndarray, row: Index) -> Vector:
     return values[row, 0], values[row, 1], values[row, 2]
 
 
@@ -134,7 +134,7 @@ def dot(a: Vector, b: Vector) -> float:
 
 
 @inlined
-def _mix(values: np.ndarray, i: int, j: int, k: int, weights: Vector) -> Vector:
+def _mix(values: np.ndarray, i: Index, j: Index, k: Index, weights: Vector) -> Vector:
     a, b, c = weights
     return (
         a * values[i, 0] + b * values[j, 0] + c * values[k, 0],

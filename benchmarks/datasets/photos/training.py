@@ -31,7 +31,7 @@ def read_examples(dataset: Path, names: list[str]) -> list[Example]:
     """The training images that show any of the named objects. A model's name may have more words after the class's."""
     examples = []
     for path in sorted(dataset.glob("train*/*/scene_gt_coco.json")):
-        coco, classes = json.loads(path.read_bytes()), {}
+        coco, classes = json.loads(path.read_bytes()), dict[int, int]()
         for index, name in enumerate(names):
             classes |= {each["id"]: index for each in coco["categories"] if f"{each['name']}_".startswith(f"{name}_")}
         usable = [each for each in coco["annotations"] if each["category_id"] in classes and not each["ignore"]]
@@ -88,9 +88,8 @@ def _random_crop(example: Example, classes: int, rng: np.random.Generator) -> tu
 
 
 def read_rgb(path: Path, scale: float) -> np.ndarray:
-    return cv2.resize(
-        cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA
-    )
+    image = np.asarray(cv2.imread(str(path), cv2.IMREAD_COLOR_RGB))
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
 def _targets(labels: np.ndarray, boxes: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:

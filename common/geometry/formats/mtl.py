@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -33,7 +34,7 @@ class MtlMaterial:
         if metallic is None and parsed.illum in _REFLECTING:
             metallic = float(np.mean(parsed.ambient)) or 1.0
         shininess = parsed.shininess if any(parsed.specular) else 0.0
-        texture = {"baseColorTexture": image(parsed.diffuse_texname)} if parsed.diffuse_texname else {}
+        texture: dict[str, Any] = {"baseColorTexture": image(parsed.diffuse_texname)} if parsed.diffuse_texname else {}
         return Material(
             texture_tint(colour) if texture else colour,
             1.0 if is_opaque else parsed.dissolve,
