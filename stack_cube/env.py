@@ -25,7 +25,7 @@ from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.object_files import load_objects
 from stack_cube.assets.object_model import ObjectModel
 from stack_cube.config import ENV_ID, EPISODE_STEPS, ControlMode, RewardName, TaskConfig
-from stack_cube.sim import cameras, cpu_scene, randomization
+from stack_cube.sim import cameras, randomization
 from stack_cube.sim.agent import SO101
 from stack_cube.sim.camera_observation import CameraObservation
 from stack_cube.sim.gpu_physics import require_gpu_physics
@@ -51,7 +51,6 @@ class StackCubeEnv(BaseEnv):
     views: ClassVar[dict[str, View]] = POLICY_VIEWS
     """The policy's cameras, by name."""
     agent: SO101
-    _terms: dict[str, Tensor]
 
     def __init__(
         self,
@@ -126,12 +125,7 @@ class StackCubeEnv(BaseEnv):
         self._set_targets(state[:, -len(JOINTS) :], env_idx)
 
     def snapshot(self) -> Snapshot:
-        if self.gpu_sim_enabled:
-            return self.batched_snapshot()
-        return cpu_scene.snapshot([self.cpu_scene], self.agent.controller.targets)
-
-    def batched_snapshot(self) -> Snapshot:
-        """Read the scene through ManiSkill's accessors, which serve both backends."""
+        """Read the scene as it is now."""
         controller = self.agent.controller
         return Snapshot(
             kinematics=self.agent.kinematics,
@@ -151,8 +145,7 @@ class StackCubeEnv(BaseEnv):
 
     def reward_terms(self) -> dict[str, Tensor]:
         """The named reward terms of the latest step."""
-        self._terms = self._terms or self.task.reward_terms(self.latest)
-        return self._terms
+        return self.task.reward_terms(self.latest)
 
     def as_sensed(self, pictures: Tensor) -> Tensor:
         """Add sensor noise to rendered images, if the task is randomised."""
@@ -182,11 +175,11 @@ class StackCubeEnv(BaseEnv):
 
     def get_info(self) -> dict[str, Any]:
         # ManiSkill calls this first after every step and reset; the observation and the reward use the same snapshot.
-        self._forget_latest()
+        vars(self).pop("latest", None)
         return super().get_info()
 
     def evaluate(self) -> dict[str, Tensor]:
-        self._forget_latest()
+        vars(self).pop("latest", None)
         state = self.latest
         info = {"success": self._success_rule(state), "fail": self.task.failure(state)}
         measures = {f"measure/{name}": values for name, values in self.task.measures(state).items()}
@@ -194,19 +187,13 @@ class StackCubeEnv(BaseEnv):
 
     def get_obs(self, info: dict[str, Any] | None = None, unflattened: bool = False) -> dict[str, Tensor]:
         scene = self.snapshot() if info is None else self.latest
-        draws_on_cpu = "rgb" in self.obs_mode and not self.gpu_sim_enabled
-        if draws_on_cpu:
-            # The driver has a thread of its own, which draws while this one works out the reward and the state.
-            self.cpu_scene.start_render()
-            self.reward_terms()
         obs = {"state": scene.state()}
         if "state" in self.obs_mode:
             obs["truth"] = scene.truth()
-        if draws_on_cpu:
-            obs |= self.cpu_scene.read_images()
-        elif "rgb" in self.obs_mode:
-            obs |= {f"{name}_rgb": self.as_sensed(data["rgb"]) for name, data in self._get_obs_sensor_data().items()}
-        return CameraObservation(obs) if "rgb" in self.obs_mode else obs
+        if "rgb" not in self.obs_mode:
+            return obs
+        images = {f"{name}_rgb": self.as_sensed(data["rgb"]) for name, data in self._get_obs_sensor_data().items()}
+        return CameraObservation(obs | images)
 
     def compute_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
         return total(self.reward_terms())
@@ -216,10 +203,6 @@ class StackCubeEnv(BaseEnv):
 
     def _flatten_raw_obs(self, obs: Any) -> Any:
         return obs
-
-    def _forget_latest(self) -> None:
-        vars(self).pop("latest", None)
-        self._terms = {}
 
     def _set_targets(self, targets: Any, env_idx: Tensor | None) -> None:
         rows = torch.arange(self.num_envs) if env_idx is None else torch.as_tensor(env_idx)
@@ -274,8 +257,6 @@ class StackCubeEnv(BaseEnv):
     def _after_reconfigure(self, options: dict[str, Any]) -> None:
         if self.settings.randomize:
             self._randomize_visuals()
-        if not self.gpu_sim_enabled:  # A reset to a saved state does not initialise an episode.
-            self.cpu_scene = cpu_scene.CpuScene(self)
 
     def _randomize_objects(self) -> None:
         self.thicknesses_m = self.thicknesses_m.clone()
@@ -306,7 +287,6 @@ class StackCubeEnv(BaseEnv):
             if self.settings.randomize:
                 self._randomize_objects()
                 self._randomize_visuals()
-            self.cpu_scene = cpu_scene.CpuScene(self)
         # The env's own generator, and never torch's global one, which a policy's sampling also draws from.
         self._generator.manual_seed(int(self._episode_rng.randint(2**31)))
         poses = spawn_cubes(self.thicknesses_m[env_idx], self._generator, self.spawn_gap_m, self.task.target.is_mesh)

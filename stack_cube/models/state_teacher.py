@@ -29,9 +29,6 @@ class StateTeacher(SeparateActorCritic):
     def value(self, obs: Observation) -> Tensor:
         return self.critic(self._inputs(obs))[:, 0]
 
-    def label(self, obs: Observation) -> Tensor:
-        return self.act(obs, deterministic=True)
-
     def _inputs(self, obs: Observation) -> Tensor:
         return torch.cat([self.normalizer(obs["state"]), self.truth_normalizer(obs["truth"])], 1)
 

@@ -55,7 +55,7 @@ class TargetController(BaseController):
 
     def set_action(self, action: Tensor) -> None:
         action = self._preprocess_action(action).float()
-        targets = next_targets(self.config.kinematics, self.config.mode, self.targets, self._angles(), action)
+        targets = next_targets(self.config.kinematics, self.config.mode, self.targets, self.qpos, action)
         self.set_state({"targets": targets})
 
     def get_state(self) -> dict[str, Tensor]:
@@ -63,20 +63,7 @@ class TargetController(BaseController):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.targets = torch.as_tensor(state["targets"], device=self.device)
-        if self.scene.gpu_sim_enabled:
-            self.articulation.set_joint_drive_targets(self.targets, self.joints, self.active_joint_indices)
-        else:
-            self.drive(self.targets[0].tolist())
-
-    def drive(self, targets: list[float]) -> None:
-        """Set the joints' drive targets on the CPU backend."""
-        for joint, target in zip(self.joints, targets, strict=True):
-            joint._objs[0].set_drive_target(target)
-
-    def _angles(self) -> Tensor:
-        if self.scene.gpu_sim_enabled:
-            return self.qpos
-        return torch.from_numpy(self.articulation._objs[0].qpos[None, self.active_joint_indices.numpy()])
+        self.articulation.set_joint_drive_targets(self.targets, self.joints, self.active_joint_indices)
 
 
 @dataclass

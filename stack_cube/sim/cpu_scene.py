@@ -21,12 +21,17 @@ class CpuScene:
         self.env, agent = env, env.agent
         self._physics, self._scene = env.scene.px, env.scene.sub_scenes[0]
         self._robot, self._order = agent.robot._objs[0], agent.controller.active_joint_indices.numpy()
+        self._joints = [joint._objs[0] for joint in agent.controller.joints]
         self._cameras = {name: sensor.camera._render_cameras[0] for name, sensor in env.scene.sensors.items()}
         self._object, self._target = env.red_cube._bodies[0], env.green_cube._bodies[0]
         self._thicknesses = env.thicknesses_m[0].numpy()
         pairs = [(finger._bodies[0], body) for body in (self._object, self._target) for finger in agent.fingers]
         pairs += [(support, self._object) for support in (self._target, env.table._bodies[0])]
         self._force_rows = {pair: row for row, pair in enumerate(pairs)}
+
+    def drive(self, targets: list[float]) -> None:
+        for joint, target in zip(self._joints, targets, strict=True):
+            joint.set_drive_target(target)
 
     def advance(self, control_steps: int) -> None:
         for _ in range(control_steps * PHYSICS_HZ // CONTROL_HZ):
@@ -43,7 +48,7 @@ class CpuScene:
         self.advance(_CLOSING_STEPS if start.held else 1)
         self._object.disable_gravity = False
         moved_m = np.linalg.norm(wanted - [self._object.entity_pose.p, self._target.entity_pose.p], axis=1).max()
-        return moved_m < _MOVED_M and bool(snapshot([self], start.targets[None]).grasping) == start.held
+        return moved_m < _MOVED_M and bool(read_scenes([self], start.targets[None]).grasping) == start.held
 
     def read(self) -> np.ndarray:
         """Read the fields of a `Snapshot`, except its targets, into one flat array."""
@@ -69,7 +74,7 @@ class CpuScene:
         }
 
 
-def snapshot(scenes: Sequence[CpuScene], targets: Tensor) -> Snapshot:
+def read_scenes(scenes: Sequence[CpuScene], targets: Tensor) -> Snapshot:
     readings = torch.from_numpy(np.array([scene.read() for scene in scenes], np.float32))
     parts = readings.split([6, 6, 7, 3, 3, 6, 6, 3, 3, 2], 1)
     joints, speeds, *bodies, on_object, on_target, support, table, thicknesses = parts

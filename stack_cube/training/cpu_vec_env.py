@@ -12,7 +12,7 @@ from common.envs.base import Observation, Step, VecEnv, concatenate, select
 from stack_cube import make_env
 from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.config import ENV_ID
-from stack_cube.sim import cpu_scene
+from stack_cube.sim.cpu_scene import CpuScene, read_scenes
 from stack_cube.task.base import Task, total
 from stack_cube.task.camera_views import Cameras, described
 from stack_cube.task.control import next_targets
@@ -75,6 +75,7 @@ class CpuVecEnv(VecEnv):
     def reset(self, seed: int) -> Observation:
         for index, env in enumerate(self._envs):
             env.reset(seed=seed + index)
+        self._scenes = [CpuScene(env) for env in self._envs]
         self._targets = torch.tensor(REST_POSE).repeat(self.num_envs, 1)
         self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
         self._succeeded, self._starts = torch.zeros_like(self._grasped), torch.full((self.num_envs,), REAL_START)
@@ -107,16 +108,16 @@ class CpuVecEnv(VecEnv):
     def _advance(self, actions: Tensor) -> Transition:
         all_rows, task = torch.arange(self.num_envs), self._task
         self._targets = next_targets(self._kinematics, task.settings.control_mode, self._targets, self._angles, actions)
-        for env, targets in zip(self._envs, self._targets.tolist(), strict=True):
-            env.agent.controller.drive(targets)
-            env.cpu_scene.advance(1)
+        for scene, targets in zip(self._scenes, self._targets.tolist(), strict=True):
+            scene.drive(targets)
+            scene.advance(1)
         snapshot = self._snapshot(all_rows)
         obs, self._angles = self._observe(all_rows, snapshot), snapshot.joints.clone()
         outcomes = task.success(snapshot), task.failure(snapshot), snapshot.grasping
         return Transition(obs, task.reward_terms(snapshot), *outcomes)
 
     def _lasts(self, row: Tensor) -> Tensor:
-        self._envs[row].cpu_scene.advance(CONFIRM_STEPS)
+        self._scenes[row].advance(CONFIRM_STEPS)
         return self._task.lasting_success(self._snapshot(row))
 
     def _confirm(self, claimed: Tensor) -> Tensor:
@@ -133,6 +134,7 @@ class CpuVecEnv(VecEnv):
         for row in rows.tolist():
             self._sampler.record(int(self._starts[row]), bool(self._succeeded[row]))
             self._starts[row], self._targets[row] = self._begin_episode(self._envs[row])
+            self._scenes[row] = CpuScene(self._envs[row])
         self._lengths[rows] = 0
         self._grasped[rows] = self._succeeded[rows] = False
         snapshot = self._snapshot(rows)
@@ -145,18 +147,18 @@ class CpuVecEnv(VecEnv):
         for _ in range(0 if kind == REAL_START else _START_TRIES):
             env.reset()
             start = list(self._task.start_states.values())[kind - 1](env.latest, self._sampler.rng)
-            if env.cpu_scene.start_from(start):
+            if CpuScene(env).start_from(start):
                 return kind, start.targets
         env.reset()
         return REAL_START, torch.tensor(REST_POSE)
 
     def _snapshot(self, rows: Tensor) -> Snapshot:
-        return cpu_scene.snapshot([self._envs[row].cpu_scene for row in rows.tolist()], self._targets[rows])
+        return read_scenes([self._scenes[row] for row in rows.tolist()], self._targets[rows])
 
     def _observe(self, rows: Tensor, snapshot: Snapshot) -> Observation:
         obs = {"state": snapshot.state(), "truth": snapshot.truth()}
         if self._rules.images:
-            scenes = [self._envs[row].cpu_scene for row in rows.tolist()]
+            scenes = [self._scenes[row] for row in rows.tolist()]
             for scene in scenes:
                 scene.start_render()
             obs |= concatenate([scene.read_images() for scene in scenes])

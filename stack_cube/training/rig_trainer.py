@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from common.envs.base import Observation, select
+from common.errors import UserError
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
 from common.model import to_device
@@ -45,6 +46,8 @@ _KEYPOINT_WEIGHTS = {"heatmap": 0.5, "place": 4.0, "spread": 0.1, "size": 1.0, "
 class RigTrainer(Trainer):
     def __init__(self, config: Config, rig: Rig, arm: ArmModel, run: Run) -> None:
         self._config, size, count = config, config.task.image_size, config.ppo.num_envs
+        if size % 8:
+            raise UserError(f"--image-size is {size}; with --rig it must be a multiple of 8")
         self._model = RigPolicy(rig, arm, size)
         super().__init__(run, {"rig_policy": self._model}, {"arm": arm.files, "rig": rig.model_dump()})
         optimizer = Optimizer(self._model.parameters(), config.real_arm.perception_lr, max_grad_norm=5.0)

@@ -47,7 +47,10 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     run = Run(PROJECT, config, launch)
     arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
     if config.real_arm.rig is not None:
-        return _train_for_rig(config, config.real_arm.rig, arm, run)
+        from stack_cube.training.rig_trainer import RigTrainer  # It loads the simulator.
+
+        rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(config.real_arm.rig)
+        return RigTrainer(config, rig, arm, run).train()
     if config.network.act_on_estimate or (config.warm_start.teacher != "none" and config.warm_start.imitation_share):
         require_memory(
             config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
@@ -58,15 +61,6 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     require_vulkan()
     with open_envs(config, kwargs, run.device) as envs:
         return StackTrainer(config, arm, objects, envs, run).train()
-
-
-def _train_for_rig(config: Config, source: str, arm: ArmModel, run: Run) -> Path:
-    if config.task.image_size % 8:
-        raise UserError(f"--image-size is {config.task.image_size}; with --rig it must be a multiple of 8")
-    rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(source)
-    from stack_cube.training.rig_trainer import RigTrainer  # It loads the simulator.
-
-    return RigTrainer(config, rig, arm, run).train()
 
 
 class StackTrainer(Trainer):
@@ -98,7 +92,8 @@ class StackTrainer(Trainer):
             self._require_working_expert(Kinematics(arm), config.task.control_mode)
             self._model.teacher = traits.expert(Kinematics(arm, run.device), config.task.control_mode)
         elif self._teacher is not None:
-            self._stages["teacher"], self._model.teacher = PPO(self._teacher, teacher_ppo(config)), self._teacher.label
+            self._stages["teacher"] = PPO(self._teacher, teacher_ppo(config))
+            self._model.teacher = functools.partial(self._teacher.act, deterministic=True)
             self._ends["teacher"] = self._config.teacher_share
         if self._config.teacher != "none" and self._config.imitation_share:
             self._stages["imitation"] = Imitation(self._model, ppo, config)
@@ -181,11 +176,8 @@ class StackTrainer(Trainer):
         self.window.add(outcomes)
 
     def _video(self, kind: str, wanted: bool) -> Path | None:
-        return (
-            self.run.folder / "videos" / f"{kind}_{self.run.global_step:010d}.mp4"
-            if wanted and ranks.is_main_process()
-            else None
-        )
+        path = self.run.folder / "videos" / f"{kind}_{self.run.global_step:010d}.mp4"
+        return path if wanted and ranks.is_main_process() else None
 
     def _begin_next_stage(self, progress: float) -> None:
         names, finished = list(self._stages), self._stages[self.stage]

@@ -128,17 +128,6 @@ def test_the_cpu_vec_env_steps_as_the_maniskill_env_does(randomize):
     assert ended == 2
 
 
-def test_the_accessors_that_a_gpu_uses_read_the_same_scene():
-    with gymnasium.make(ENV_ID, obs_mode="rgb+state") as env:
-        task, act, (obs, info) = env.unwrapped, expert(), env.reset(seed=0)
-        while not info["success"]:
-            obs, _, _, truncated, info = env.step(act(obs))
-            direct, batched = task.snapshot(), task.batched_snapshot()
-            torch.testing.assert_close((direct.state(), direct.truth()), (batched.state(), batched.truth()))
-            assert direct.success == batched.success and not truncated
-        assert torch.equal(task._get_obs_sensor_data()["wrist"]["rgb"], obs["wrist_rgb"])
-
-
 def test_the_gpu_paths_wrapper_on_one_cpu_env():
     with BatchedEnvs(FAST.replace(num_envs=1), {}, success_bonus=100.0) as env:
         env.configure(EpisodeRules(images=False))

@@ -84,9 +84,9 @@ def test_the_gpu_backends_way_to_forget_a_grasp_lasts_until_the_next_step():
             obs, _, _, truncated, info = env.step(Expert(task.agent.kinematics, "top_down")(obs))
             assert not truncated
         task.agent.forget_contacts(torch.tensor([0]))
-        assert not task.batched_snapshot().grasping
+        assert not task.snapshot().grasping
         task.hold_still()
-        assert task.batched_snapshot().grasping
+        assert task.snapshot().grasping
 
 
 def test_scenes_that_vary_only_when_built_are_rebuilt_for_a_new_seed():
@@ -162,4 +162,4 @@ def test_the_paper_preset_completes_updates_on_the_gpu_backend(tmp_path):
     flags = "--preset paper --num-envs 2 --num-steps 8 --num-minibatches 2 --total-timesteps 32"
     flags += " --num-eval-envs 1 --num-eval-steps 10 --eval-episodes 1"
     python("-m", "stack_cube.train", *flags.split(), "--run-dir", str(tmp_path))
-    assert [row["ppo/skipped_updates"] < 10 for row in read_rows(tmp_path / "progress.csv")] == [True, True]
+    assert [row["ppo/skipped_updates"] < 10 for row in read_rows(tmp_path / "progress.csv")[1:]] == [True, True]

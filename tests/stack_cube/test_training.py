@@ -98,7 +98,8 @@ def test_the_paper_preset_completes_updates(tmp_path):
     flags = "--preset paper --num-envs 2 --num-steps 8 --num-minibatches 2 --total-timesteps 32 --no-gpu-sim"
     flags += " --num-eval-envs 1 --num-eval-steps 10"
     train.main([*flags.split(), "--num-workers", "0", "--eval-episodes", "1", "--run-dir", str(tmp_path)])
-    rows = read_rows(tmp_path / "progress.csv")
+    first, *rows = read_rows(tmp_path / "progress.csv")
+    assert (first["global_step"], first["validation/success_rate"]) == (0, 0)
     assert [row["ppo/skipped_updates"] < 10 for row in rows] == [True, True]
     shapes = {name: tuple(weight.shape) for name, weight in stack_cube.load_policy(tmp_path).model.named_parameters()}
     assert shapes["encoders.1.summary.0.weight"] == (256, 64 * 12 * 12)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from matplotlib.colors import hsv_to_rgb
 
-from stack_cube.sim.desk.rasterizer import Appearance
+from stack_cube.sim.desk.shading import Appearance
 
 PRINTED, SERVO, RED, GREEN, MOUNT, FIRST_CLUTTER = range(6)
 """The materials."""

@@ -13,7 +13,7 @@ from common.geometry.urdf import Urdf
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.chain import HAND, Chain, heading
 from stack_cube.sim.desk import looks
-from stack_cube.sim.desk.rasterizer import Appearance, render
+from stack_cube.sim.desk.shading import Appearance, render
 from stack_cube.task.rig import Rig
 
 ANGLES, CUBES, SCENE_SIZE = slice(0, 6), slice(6, 22), 22
