@@ -175,11 +175,11 @@ class StackCubeEnv(BaseEnv):
 
     def get_info(self) -> dict[str, Any]:
         # ManiSkill calls this first after every step and reset; the observation and the reward use the same snapshot.
-        vars(self).pop("latest", None)
+        self.__dict__.pop("latest", None)
         return super().get_info()
 
     def evaluate(self) -> dict[str, Tensor]:
-        vars(self).pop("latest", None)
+        self.__dict__.pop("latest", None)
         state = self.latest
         info = {"success": self._success_rule(state), "fail": self.task.failure(state)}
         measures = {f"measure/{name}": values for name, values in self.task.measures(state).items()}

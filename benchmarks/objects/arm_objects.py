@@ -14,6 +14,7 @@ from trimesh import creation
 from benchmarks import commands
 from common.errors import reporting_errors
 from common.evaluation import run_episodes
+from common.geometry.meshes import join
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.assets.object_files import load_objects
@@ -28,19 +29,17 @@ def _turned(*profile: tuple[float, float], sections: int = 32) -> trimesh.Trimes
 
 
 def _boxes(*bounds: tuple[tuple[float, ...], ...]) -> trimesh.Trimesh:
-    return trimesh.util.concatenate([creation.box(bounds=np.array(corners, float)) for corners in bounds])
+    return join([creation.box(bounds=np.array(corners, float)) for corners in bounds])
 
 
 def _mug() -> trimesh.Trimesh:
     handle = _boxes(((19, -3, 8), (33, 3, 12)), ((19, -3, 28), (33, 3, 32)), ((29, -3, 12), (33, 3, 28)))
-    return trimesh.util.concatenate([_turned((0, 0), (20, 0), (20, 40), (17, 40), (17, 3), (0, 3)), handle])
+    return join([_turned((0, 0), (20, 0), (20, 40), (17, 40), (17, 3), (0, 3)), handle])
 
 
 def _banana() -> trimesh.Trimesh:
     path = [(45 * np.sin(angle), 45 * np.cos(angle), 0) for angle in np.linspace(-0.7, 0.7, 6)]
-    return trimesh.util.concatenate(
-        [creation.cylinder(9, segment=ends, sections=8) for ends in itertools.pairwise(path)]
-    )
+    return join([creation.cylinder(9, segment=ends, sections=8) for ends in itertools.pairwise(path)])
 
 
 def _tray() -> trimesh.Trimesh:

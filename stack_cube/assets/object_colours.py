@@ -62,7 +62,7 @@ def _coloured_points(piece: trimesh.Trimesh, count: int, default: Colour) -> tup
             texels = uv_to_color(interpolated(uv, rows) % 1, material.baseColorTexture)[:, :3]
             colours[rows] = srgb_to_linear(texels / 255) * srgb_to_linear(material.colour or (1, 1, 1))
         elif painted is not None:
-            colours[rows] = srgb_to_linear(interpolated(painted[:, :3], rows).round() / 255)
+            colours[rows] = srgb_to_linear(interpolated(np.asarray(painted)[:, :3], rows).round() / 255)
         elif material.colour is not None:
             colours[rows] = srgb_to_linear(material.colour)
     return points, colours

@@ -72,9 +72,13 @@ def from_boxes(name: str, colour: Colour, boxes: Sequence[Box], thickness_m: flo
     centres, half_sizes = np.array(boxes).swapaxes(0, 1)
     size_m = (centres + half_sizes).max(0) - (centres - half_sizes).min(0)
     radius_m = float(np.linalg.norm((np.abs(centres) + half_sizes)[:, :2], axis=1).max())
-    fields = {"collisions": tuple(boxes), "size_m": tuple(size_m.tolist()), "width_m": float(size_m[0])} | fields
+    defaults: dict[str, Any] = {
+        "collisions": tuple(boxes),
+        "size_m": tuple(size_m.tolist()),
+        "width_m": float(size_m[0]),
+    }
     return ObjectModel(
-        name, tuple((colour, box) for box in boxes), radius_m=radius_m, thickness_m=thickness_m, **fields
+        name, tuple((colour, box) for box in boxes), radius_m=radius_m, thickness_m=thickness_m, **defaults | fields
     )
 
 

@@ -77,6 +77,7 @@ class CpuScene:
 def read_scenes(scenes: Sequence[CpuScene], targets: Tensor) -> Snapshot:
     readings = torch.from_numpy(np.array([scene.read() for scene in scenes], np.float32))
     parts = readings.split([6, 6, 7, 3, 3, 6, 6, 3, 3, 2], 1)
-    joints, speeds, *bodies, on_object, on_target, support, table, thicknesses = parts
+    joints, speeds, pose, velocity, target, on_object, on_target, support, table, thicknesses = parts
     forces, env = (on_object.view(-1, 2, 3), on_target.view(-1, 2, 3), support, table), scenes[0].env
-    return Snapshot(env.agent.kinematics, env.task.object, joints, speeds, targets, *bodies, *forces, thicknesses)
+    arm_and_objects = joints, speeds, targets, pose, velocity, target
+    return Snapshot(env.agent.kinematics, env.task.object, *arm_and_objects, *forces, thicknesses)

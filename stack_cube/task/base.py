@@ -1,13 +1,13 @@
 """What a task is, and the registry in which `--task` finds it."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from common.envs.base import VecEnv
+from common.envs.base import Wrapper
 from common.errors import UserError
 from common.registry import Registry
 from stack_cube.assets.object_model import COLOURS, ObjectModel, cube
@@ -35,7 +35,7 @@ class Task(abc.ABC):
     """What `--teacher scripted` imitates: a subclass of `stack_cube.models.expert.Expert`."""
     start_states: ClassVar[Mapping[str, StartState]] = {}
     """Starts nearer the goal, by name, for `--near-goal-share`."""
-    shaping: ClassVar[Callable[[VecEnv], VecEnv] | None] = None
+    shaping: ClassVar[type[Wrapper] | None] = None
     """A wrapper that rewards each step's progress, for `--teacher ppo` and `--progress-reward`."""
 
     def __init__(

@@ -1,14 +1,13 @@
 """Several CPU scenes stepped as one batch, for training."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from common.envs.base import Observation, Step, VecEnv, concatenate, select
+from common.envs.base import Observation, Step, VecEnv, Wrapper, concatenate, select
 from stack_cube import make_env
 from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.config import ENV_ID
@@ -31,7 +30,7 @@ class TaskTraits(NamedTuple):
     expert: Any
     """Makes the task's expert from a `Kinematics` and a control mode. None if there is none."""
     start_states: tuple[str, ...]
-    shaping: Callable[[VecEnv], VecEnv] | None
+    shaping: type[Wrapper] | None
 
 
 class Transition(NamedTuple):

@@ -95,7 +95,7 @@ class _TrainingEpisodes(gymnasium.Wrapper):
         going_on = self._scene.elapsed_steps > 0
         wait = self._wait * going_on
         obs, reward, ended, _, info = self.env.step(action * (wait == 0)[:, None])
-        claimed = info.get("success", torch.zeros_like(ended))
+        claimed = info.get("success", torch.zeros_like(going_on))
         confirmed, ends_at_success = (wait == 1) & self._scene.lasting_success(info), self.rules.ends_at_success
         self._grasped = (self._grasped & going_on) | self._scene.latest.grasping
         self._succeeded = (self._succeeded & going_on) | confirmed
