@@ -47,6 +47,10 @@ def shade(
         mirrored_sky = min(max(0.5 + mirrored[2] / (4 * alpha), 0.0), 1.0)
         # Where the sky is blocked, some of its light still arrives by way of other surfaces.
         skylight, bounce, upward = 0.12 + 0.88 * openness[n], 0.3 + 0.7 * openness[n], (1 + normal[2]) / 2
+        ground_glow = bounce
+        if metallic > 0:  # Metal that mirrored an even ground would look like matte paint.
+            patches = math.sin(4 * mirrored[0] + 20 * y) * math.cos(5 * mirrored[1] + 20 * x)
+            ground_glow *= 1 + metallic * (1 - roughness) * patches
         grazing = (1 - facing) ** 5 * (1 - roughness) ** 2
 
         diffuse = highlight = (0.0, 0.0, 0.0)
@@ -64,7 +68,7 @@ def shade(
         for c in range(3):
             reflectance = _PLASTIC_REFLECTANCE + metallic * (albedos[n, c] - _PLASTIC_REFLECTANCE)
             ambient = sky[c] * skylight * upward + ground[c] * bounce * (1 - upward)
-            reflection = sky[c] * skylight * glow * mirrored_sky + ground[c] * bounce * (1 - mirrored_sky)
+            reflection = sky[c] * skylight * glow * mirrored_sky + ground[c] * ground_glow * (1 - mirrored_sky)
             glossy = reflectance * highlight[c] + (reflectance + (1 - reflectance) * grazing) * reflection
             out[n, c] = (1 - metallic) * albedos[n, c] * (diffuse[c] + ambient) + glossy
     return out
