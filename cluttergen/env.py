@@ -105,7 +105,7 @@ class ClutterEnv(gymnasium.Env):
         self._episodes += 1
         count = min(self.stage.num_objects or task.num_objects, task.num_objects)
         mixed = self.stage.arrangements
-        self._rules = (ARRANGEMENTS[mixed[rng.integers(len(mixed))]] if mixed else self._arrangement)(count, rng)
+        self._rules = (ARRANGEMENTS[mixed[int(rng.integers(len(mixed)))]] if mixed else self._arrangement)(count, rng)
         self._order = self._draw_objects(count)
         self._site_index = int(self._sites_in_use[rng.integers(len(self._sites_in_use))])
         self._site = self._sites[self._site_index].changed(rng)

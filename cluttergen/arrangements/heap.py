@@ -53,7 +53,7 @@ class PouringWorld(World):
                 self._pour(body, pose, poured)
             run_for(self._client, _SETTLE_S)
             waiting = {
-                body: (item, release)
+                body: Placement(item, release)
                 for body, (item, release) in placements.items()
                 if not outline.holds(item, self._bodies.pose(body))
             }

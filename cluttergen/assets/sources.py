@@ -59,7 +59,7 @@ def from_urdf(urdf: Urdf, scale: float, joints: dict[str, float] | None = None) 
     positions = {name: position / travel[name] for name, position in joints.items() if name in travel}
     poses = {link: np.diag([scale] * 3 + [1]) @ pose for link, pose in urdf.poses(positions).items()}
     contacts = {tag: urdf.contacts(tag) for tag in FRICTION_TAGS}
-    pieces, frictions, visuals, masses, centres, inertias = [], [], [], [], [], []
+    pieces, frictions, visuals, masses, centres, inertias = list[trimesh.Trimesh](), [], [], [], [], []
     stated, unpadded = _stated_inertias(urdf), list[int]()
     colour_areas: Counter[tuple[float, ...]] = Counter()
     for link, pose in poses.items():

@@ -166,7 +166,7 @@ def _check_joint_names(wanted: dict[str, float], files: list[ObjectFile]) -> Non
 def _load(wanted: dict[str, float], file: ObjectFile, report: Report) -> Support:
     label, urdf = file.label(), Urdf(file.path) if file.is_urdf else None
     scale, queried_region = label.scale, label.queried_region
-    joints = urdf and joint_positions(urdf, scale, within_limits(urdf, scale, wanted, "--support-joints"))
+    joints = joint_positions(urdf, scale, within_limits(urdf, scale, wanted, "--support-joints")) if urdf else None
     source = file.read(as_support=True, joints=joints)
     ranges = joint_ranges(urdf, scale) if urdf else {}
     how_to_open = f"; --support-joints NAME=VALUE moves {describe_joints(ranges)}" if ranges else ""

@@ -62,7 +62,7 @@ class FreeSpace:
         (surface, caster), rng = ray_caster(triangles), np.random.default_rng(0)
         diagonal_m = float(np.linalg.norm(surface.extents))
         radius_m = np.clip(_BALL_SHARE * diagonal_m, *_BALL_RADII_M)
-        self._volume_samples = rng.uniform(*surface.bounds, (_VOLUME_SAMPLES, 3))
+        self._volume_samples = rng.uniform(surface.bounds[0], surface.bounds[1], size=(_VOLUME_SAMPLES, 3))
         samples, faces = trimesh.sample.sample_surface(surface, _SURFACE_SAMPLES, seed=0)[:2]
         offsets = 1.02 * radius_m * surface.face_normals[faces]
         centres = np.vstack([self._volume_samples, samples + offsets, samples - offsets])
@@ -88,7 +88,7 @@ class FreeSpace:
     def covered_share(self, hulls: Sequence[np.ndarray]) -> float:
         """The share of the hulls' volume that is free space."""
         free = np.count_nonzero(self.covered(hulls) < self._in_volume)
-        return free / max(np.count_nonzero(_inside_any(hulls, self._volume_samples)), 1)
+        return float(free / (np.count_nonzero(_inside_any(hulls, self._volume_samples)) or 1))
 
     def bottom_plane(self, rows: np.ndarray) -> np.ndarray:
         """A plane just above the bottom of the hollow that these points fill."""
@@ -204,7 +204,7 @@ def ray_caster(triangles: np.ndarray) -> tuple[trimesh.Trimesh, Any]:
     import open3d  # It takes seconds to import.
 
     mesh = trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles), process=False)
-    caster = open3d.t.geometry.RaycastingScene(nthreads=1)
+    caster: Any = open3d.t.geometry.RaycastingScene(nthreads=1)
     caster.add_triangles(mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))
     return mesh, caster
 

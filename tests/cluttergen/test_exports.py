@@ -23,7 +23,7 @@ from tests.cluttergen.model_files import BLOCK, BLUE, GREEN, RED, YELLOW, joint,
 
 ODD_NAME = 'a "b" @c@ \\ ü\n}'
 PURPLE = (128, 64, 204)
-FORMATS = ["glb", "mjcf", "usd"]
+FORMATS = ["glb", "ply", "mjcf", "usd"]
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +72,11 @@ def test_glb_has_poses_as_transforms_and_textures(out):
     model = open3d.io.read_triangle_model(str(out / "scene_000001.glb"))
     assert len(model.meshes) == 5
     assert sum(material.albedo_img is not None for material in model.materials) == 1
+
+
+def test_ply_has_the_colours_of_textures_and_materials(out):
+    colours = trimesh.load_mesh(out / "scene_000000.ply", process=False).visual.vertex_colors[:, :3]
+    assert set(map(tuple, colours.tolist())) >= {RED, GREEN, BLUE, YELLOW, PURPLE}
 
 
 def test_mujoco_has_textures_and_all_three_frictions(out):
