@@ -45,6 +45,7 @@ nav:
       - A real SO-101: real_arm.md
   - Touch:
       - How it works: tactile_explorer.md
+      - A CNC probe: cnc_probe.md
   - Cluttered scenes:
       - How it works: cluttergen.md
       - Datasets: datasets.md
@@ -52,6 +53,7 @@ nav:
       - On any env: agent.md
       - The core: core.md
   - Measurements:
+      - Reproducing the papers: papers.md
       - Results: results.md
       - Speed: speed.md
   - Reference:
