@@ -79,6 +79,7 @@ class RehearsalRobot:
         self._renderers: dict[tuple[int, int], Any] = {}
         for _ in range(CONTROL_HZ // 2):
             self.wait()
+        self.touched = False  # The arm's sag before its first command is not the controller's doing.
 
     def __enter__(self) -> Self:
         return self

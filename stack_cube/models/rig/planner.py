@@ -310,7 +310,7 @@ class Planner(nn.Module):
             (LOOK, ~checks.can_see | (clock > 120), HOME),
             (HOVER, (off_m < 0.004) & (left[:, 2].abs() < 0.006) & (turn.abs() < 0.08) | (clock > 110), DESCEND),
             (HOVER, stacked & (clock > 5), RETREAT),
-            (HOVER, ~checks.in_view[:, 0] & (clock > 30) | ~checks.can_see, HOME),
+            (HOVER, ~checks.in_view[:, 0] & (clock > 30) | ~checks.can_see | ~identified, HOME),
             (DESCEND, is_down | blocked & (clock > 20) | (clock > 60), CLOSE),
             (CLOSE, jaw_stopped | (clock > 40), CARRY),
             (CLOSE, empty | jaw_stopped & (jaw > self._holding_rad + 0.24), RETREAT),

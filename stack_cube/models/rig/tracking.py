@@ -148,9 +148,12 @@ class Tracker(nn.Module):
         return tracks, torch.cat([detections[..., :CONFIDENCE], confidence[..., None]], 2)
 
     def locate(self, tracks: Tracks, cameras: CameraFrames, detections: Tensor, centres_m: Tensor) -> Tracks:
-        """Keep the `centres_m` that were triangulated from the chosen `detections`."""
+        """Keep the `centres_m` triangulated from the chosen `detections`. A thing out of reach is no object."""
         is_found = (tracks.unseen_steps == 0)[..., None]
         tracks = tracks._replace(centres_m=torch.where(is_found.any(0), centres_m, tracks.centres_m))
+        in_reach = self._beyond_reach_m(tracks.centres_m) < 0.005
+        seen = torch.stack([tracks.seen[BASE], tracks.seen[WRIST] * in_reach])
+        tracks = tracks._replace(identified=tracks.identified * in_reach, seen=seen)
         misses = detections[BASE, :, PLACE] - self._expected(tracks, cameras)[0][BASE]
         # Once an object is identified its offset changes slowly, so that one wrong detection cannot move the search.
         gains = (1 - 0.7 * tracks.identified[:, None]) * is_found[BASE]
@@ -187,7 +190,7 @@ class Tracker(nn.Module):
             if not by_base:
                 problems.append(f"the camera {base!r} sees no {known.name}")
             elif not tracks.plausible[index] or by_wrist:
-                problems.append(f"the cameras see no {known.name}, only its colour in another size or shape")
+                problems.append(f"the cameras see no {known.name}, only its colour in another size, shape or place")
             elif tracks.plausible.all():
                 problems.append(f"the camera {wrist!r} sees no {known.name}")
         cure = "lay each object in front of the arm, in view of both cameras and clear of other things"
@@ -203,6 +206,9 @@ class Tracker(nn.Module):
         searching = torch.stack([by_base[BASE], by_wrist[WRIST]]) + ~is_seen
         following = distances.clamp(max=2.0) + 0.3 * self.ranks + 3 * (candidates[..., CONFIDENCE] < 0.5)
         return torch.where(tracks.identified[:, None] > 0, following, searching)
+
+    def _beyond_reach_m(self, centres_m: Tensor) -> Tensor:
+        return (centres_m[..., :2] - centres_m[..., :2].clamp(*self.reach_m)).abs().amax(-1)
 
     def _project(self, centres_m: Tensor, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
         """The places [camera, object, 2] and the radii of the objects' bounding spheres in each image."""
@@ -238,7 +244,7 @@ class Tracker(nn.Module):
         is_hidden, is_faint = fit.visible < 0.6, fit.has_colour & (fit.contrast < 0.45)
         base = torch.where(is_hidden, _UNCLEAR, torch.where(is_faint, base.clamp(max=_UNCLEAR), base))
         wrist = torch.where(fit.visible < 0.9, 1.0, errors)
-        in_reach = (centres_m[..., :2] - centres_m[..., :2].clamp(*self.reach_m)).abs().amax(3) < 0.02
+        in_reach = self._beyond_reach_m(centres_m) < 0.02
         is_seen = is_sure & in_reach & (fit.has_colour | is_hidden & (self.is_base[:, None, None] > 0))
         return torch.where(is_seen, torch.stack([base[BASE], wrist[WRIST]]), 1.0), is_seen
 
