@@ -145,5 +145,7 @@ class Matcher:
             KDTree(among).query_ball_point(points[wrong], _CLUSTER_CELLS, return_length=True)
             for among in (points[wrong], points)
         )
-        clustered = near.sum() * rate * binom.sf(errors - 2, neighbours - 1, rate).min()
+        # A real set-up's higher error rate excuses scattered errors, but only the sensor's own noise a cluster.
+        noise = max(self._task.sensor_noise, 0.001)
+        clustered = near.sum() * noise * binom.sf(errors - 2, neighbours - 1, noise).min()
         return float(min(scattered, clustered if errors.max() > 1 else 1.0))
