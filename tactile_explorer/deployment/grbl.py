@@ -78,6 +78,7 @@ class Grbl:
     def __init__(self, port: str, cell_m: float, cells: int, feed_mm_min: float | None = None) -> None:
         self._port, self._cell_mm, self._cells, self._asked_feed = port, 1000 * cell_m, cells, feed_mm_min
         self._cell, self._received = np.zeros(2, int), b""
+        self._came_from: np.ndarray | None = None
         self._offset: str | None = None
         self.has_moved = self.was_reset = self._in_control = False
 
@@ -138,7 +139,7 @@ class Grbl:
         if contact is None:
             self._require_between(self._position, target, target)
             if not pressed:
-                self._cell = cell
+                self._cell, self._came_from = cell, start
                 return False
             contact = self._position
         self._require_between(contact, start, target)
@@ -148,17 +149,27 @@ class Grbl:
         return x_m, y_m
 
     def _back_off(self, start: np.ndarray, contact: np.ndarray, target: np.ndarray) -> None:
-        self._go("G1", start)
-        # The ok for a G1 only means that it is queued. That for a dwell comes when the move is over.
-        self._command("G4 P0", self._duration_s(self._cell_mm))
-        pressed = self._settled_status().pressed
-        self._require_between(self._position, start, start)
+        """Return to `start` with the probe free. If that is a hair from the part, the probe may not let go there."""
+        pressed = self._retreat(start)
         if pressed and math.dist(contact, start) < _HYSTERESIS_MM:
-            # The cell is a hair from the part. G38.5 probes away from it, and stops when the probe lets go.
+            # G38.5 probes away from the part, and stops when the probe lets go.
             self._go("G38.5", start + (start - target) * _HYSTERESIS_MM / math.dist(start, target))
+            pressed = self._settled_status().pressed and self._retreat(start)
+        # After a glancing contact it takes the move before this one to get clear.
+        if pressed and self._came_from is not None and not self._retreat(self._came_from):
+            self._go("G38.3", start)
             pressed = self._settled_status().pressed
         if pressed:
             raise RunError(_STUCK)
+
+    def _retreat(self, place: np.ndarray) -> bool:
+        """Go back along the way just come, and say whether the probe is still pressed."""
+        self._go("G1", place)
+        # The ok for a G1 only means that it is queued. That for a dwell comes when the move is over.
+        self._command("G4 P0", self._duration_s(self._cell_mm))
+        pressed = self._settled_status().pressed
+        self._require_between(self._position, place, place)
+        return pressed
 
     def _connect(self) -> None:
         # Some boards reset when the port opens, and their boot loader must not be disturbed.

@@ -70,8 +70,14 @@ def moves(machine):
 def require_gentle(machine):
     assert machine.overtravel_mm < 0.55
     assert not any("Z" in line or re.search(r"\$X|\$H|=|G10|G92", line) for line in machine.received)
-    plain = [index for index, line in enumerate(moves(machine)) if "G38" not in line]
-    assert all("G38.3" in moves(machine)[index - 1] for index in plain)
+    # A plain move goes back along the last probing move that has not been undone yet.
+    probed = []
+    for line in moves(machine):
+        way = {axis: sign == "-" for axis, sign in re.findall(r"([XY])(-?)", line)}
+        if "G38" in line:
+            probed.append(way)
+        else:
+            assert way == {axis: not negative for axis, negative in probed.pop().items()}
 
 
 def test_a_part_is_named_and_located_on_a_machine_left_in_awkward_modes(flags, tmp_path, capfd):
@@ -136,6 +142,14 @@ def test_a_probe_that_stays_pressed_a_hair_from_the_part_is_freed():
         readings = [bool(driver.try_move(move)) for move in (DOWN, DOWN, RIGHT, DOWN, UP, LEFT)]
     assert readings == [False, True, False, True, False, False]
     assert machine.position == pytest.approx(machine.start, abs=0.03)
+    require_gentle(machine)
+
+
+def test_a_probe_that_stays_pressed_after_a_glancing_contact_is_freed():
+    slope = shapely.Polygon([(-45, 1.51), (55, 0.51), (55, 20), (-45, 20)])
+    with SimulatedGrbl(slope, 1.0) as machine, grbl.Grbl(machine.port, 0.005, 60) as driver:
+        readings = [bool(driver.try_move(move)) for move in (DOWN, DOWN, UP)]
+    assert readings == [False, True, False]
     require_gentle(machine)
 
 
