@@ -56,7 +56,7 @@ def _split_mlps(weights: dict[str, Tensor], hidden: Sequence[int], optimizers: l
     def split(name: str, values: Tensor) -> dict[str, Tensor]:
         if name not in sizes:
             return {name: values}
-        layers = {}
+        layers: dict[str, Tensor] = {}
         for index, (rows, columns) in enumerate(itertools.pairwise(sizes[name])):
             matrix, bias, values = values.tensor_split([rows * columns, (rows + 1) * columns])
             prefix = name.replace("weights", str(2 * index))
