@@ -1,15 +1,9 @@
-"""Bringing this package's checkpoints and run settings up to the current format."""
+"""Bringing this package's checkpoints up to the current format."""
 
 from typing import Any
 
 
-def settings_to_format_2(settings: dict[str, Any]) -> dict[str, Any]:
-    """The flat settings of a config.json or a checkpoint."""
-    return settings
-
-
 def checkpoint_to_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint's content, whose `config` is already migrated and flat."""
     for item in checkpoint["policy"].get("pool", ()):
         # Early checkpoints kept only an object's name. `--require` finds the folders in a name by its file's path.
         category, _, index = item["name"].rpartition("_")

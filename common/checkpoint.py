@@ -1,5 +1,6 @@
 """The one checkpoint format."""
 
+import importlib
 import io
 import warnings
 from collections.abc import Mapping
@@ -11,15 +12,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from common.cli.settings import Settings, flatten
+from common.cli.settings import Settings
 from common.errors import UserError
 from common.storage.files import atomic_write, user_path
-from common.storage.migrations import Migration, by_project, migrate
+from common.storage.migrations import Migration, migrate
+
+_PACKAGES = ("stack_cube", "tactile_explorer", "cluttergen", "common")
 
 
 def _to_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    config = by_project(content["project"], "settings_to_format_2", flatten(content["config"]))
-    return by_project(content["project"], "checkpoint_to_format_2", content | {"config": config})
+    """Each package migrates its own checkpoints. Those of a user's own loop need no change."""
+    if content["project"] not in _PACKAGES:
+        return content
+    return importlib.import_module(f"{content['project']}.migrations").checkpoint_to_format_2(content)
 
 
 MIGRATIONS: list[Migration] = [_to_format_2]
@@ -57,7 +62,7 @@ class Checkpoint:
 
         It has no training state, and does not say where it was made.
         """
-        config = flatten(self.config) | {"run_dir": None}
+        config = self.config | {"run": self.config["run"] | {"run_dir": None}}
         counters = {name: value for name, value in self.run.items() if name != "command"}
         return Checkpoint(self.project, config, _halved(self.policy), counters)
 

@@ -2,21 +2,16 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from common.cli.settings import Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share, flatten
+from common.cli.settings import Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share
 from common.errors import UserError
-from common.storage.migrations import Migration, by_project
+from common.storage.migrations import Migration
 
-
-def _to_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    settings = flatten(content.get("settings", {}))
-    return content | {"settings": by_project(content.get("project"), "settings_to_format_2", settings)}
-
-
-RUN_MIGRATIONS: list[Migration] = [_to_format_2]
+# Format 2 changed a run's checkpoints, and only added to its settings.
+RUN_MIGRATIONS: list[Migration] = [dict]
 RUN_FORMAT = len(RUN_MIGRATIONS) + 1
 """The format of a run folder, which its config.json states."""
 

@@ -1,4 +1,4 @@
-"""Bringing an agent's checkpoints and run settings up to the current format."""
+"""Bringing an agent's checkpoints up to the current format."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,20 +16,16 @@ _FORMAT_1_NO_BOUND = 1e9
 _FORMAT_1_LEAST_VARIANCE = 1e-8
 
 
-def settings_to_format_2(settings: dict[str, Any]) -> dict[str, Any]:
-    """The flat settings of a config.json or a checkpoint."""
-    return settings
-
-
 def checkpoint_to_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint's content, whose `config` is already migrated and flat."""
     policy, training = checkpoint["policy"], checkpoint.get("training")
     states = [own["learner"] for own in (training, *training.get("other_ranks", []))] if training else []
     for state in states:
         state.setdefault("window", {})
     _open_large_action_bounds(policy["action_space"])
     if policy["model_class"] is None:
-        _split_mlps(policy["model"], checkpoint["config"]["hidden_sizes"], [state["optimizer"] for state in states])
+        _split_mlps(
+            policy["model"], checkpoint["config"]["agent"]["hidden_sizes"], [state["optimizer"] for state in states]
+        )
         _add_channel_statistics(policy)
     return checkpoint
 

@@ -1,4 +1,4 @@
-"""Bringing this package's checkpoints and run settings up to the current format."""
+"""Bringing this package's checkpoints up to the current format."""
 
 import contextlib
 from typing import Any
@@ -11,13 +11,7 @@ from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.part_checks import placed_parts
 
 
-def settings_to_format_2(settings: dict[str, Any]) -> dict[str, Any]:
-    """The flat settings of a config.json or a checkpoint."""
-    return settings
-
-
 def checkpoint_to_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint's content, whose `config` is already migrated and flat."""
     parts, training = checkpoint["policy"]["parts"], checkpoint.get("training") or {}
     if "origins_m" not in parts:
         parts["origins_m"] = _origins_m(Parts.from_state(parts | {"origins_m": None}), checkpoint["config"])

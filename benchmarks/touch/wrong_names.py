@@ -79,8 +79,8 @@ def wrong_names(trials: int = 60, seed: int = 100, out: Path = commands.OUT) -> 
         results[label] |= {reader: _count(answers[rows], truths[rows]) for reader, answers in readers.items()}
     if data := os.environ.get(commands.DATA[1:]):
         files = [Path(data) / f"tactile/real_trials/object_{part}.npy" for part in range(10)]
-        answers = classify(files, objects=Path(data) / "tactile/polygons")
-        results["the authors' real recordings"] = {"classify, short": _count(answers, list(map(str, range(10))))}
+        named = classify(files, objects=Path(data) / "tactile/polygons")
+        results["the authors' real recordings"] = {"classify, short": _count(named, list(map(str, range(10))))}
     for label, result in results.items():
         commands.keep_result(path, label, commands.provenance() | result)
     table = [{"": label, "by": by} | counts for label, result in results.items() for by, counts in result.items()]
@@ -91,7 +91,8 @@ def _scene(
     policy: Policy, index: int, condition: Condition, rng: np.random.Generator
 ) -> tuple[str | None, shapely.Geometry]:
     """The right name, and the part where it lies."""
-    part = affinity.scale(policy.env_kwargs["objects"].outlines[index], 1000, 1000, origin=(0, 0))
+    parts: Any = policy.env_kwargs["objects"]
+    part = affinity.scale(parts.outlines[index], 1000, 1000, origin=(0, 0))
     if condition.part != "known":
         part = random_polygon(rng) if condition.part == "other" else with_a_corner_moved(part, rng)
     centre = 150 + 150j + rng.uniform(*condition.off_centre_mm) * np.exp(2j * np.pi * rng.random())

@@ -13,7 +13,6 @@ from typing import Any, Protocol
 
 from common import ranks
 from common.checkpoint import Checkpoint, load_checkpoint
-from common.cli.settings import flatten
 from common.config import Launch, TrainConfig
 from common.errors import UserError, notice
 from common.logs.console import Progress, training_status
@@ -89,7 +88,7 @@ class Run:
         self.budget_ratio = 1.0
         """Turns a share of the budget that a resumed run had before into a share of its present one."""
         if self.resumed and steps:
-            before = flatten(self.resumed.config)
+            before = self.resumed.config["run"]
             self.budget_ratio = self.progress / Budget(before["total_timesteps"], before["minutes"], *spent).progress
         seed_everything(self._rank_seed)
 

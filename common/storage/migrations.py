@@ -1,6 +1,5 @@
 """Open what any release stored: checkpoints, run folders, scenes and datasets."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,6 @@ from common.errors import UserError
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 """Turns a file's content into that of the next format. A kind of file lists its migrations, from format 1 on."""
-
-_PROJECTS = ("stack_cube", "tactile_explorer", "cluttergen", "common")
 
 
 def migrate(path: Path, content: dict[str, Any], migrations: Sequence[Migration], project: str = "") -> dict[str, Any]:
@@ -26,10 +23,3 @@ def migrate(path: Path, content: dict[str, Any], migrations: Sequence[Migration]
     for migration in migrations[int(found) - 1 :]:
         content = migration(content)
     return content | {"format": newest}
-
-
-def by_project(project: Any, migration: str, content: dict[str, Any]) -> dict[str, Any]:
-    """Apply the function of that name in `PROJECT/migrations.py`. A user's own project has no such step."""
-    if project not in _PROJECTS:
-        return content
-    return getattr(importlib.import_module(f"{project}.migrations"), migration)(content)

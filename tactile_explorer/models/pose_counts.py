@@ -13,7 +13,7 @@ NEVER, ALWAYS = 0, 1
 _PLANES = 16
 """Enough to count every cell of the largest grid."""
 _ONES, _ZERO = np.uint64(2**64 - 1), np.uint64(0)
-_kernel = numba.njit(cache=True, _nrt=False)
+_kernel = numba.njit(cache=True, _nrt=False)  # type: ignore[call-overload]
 """These functions allocate nothing. Without reference counting on their many array views, they run twice as fast."""
 
 

@@ -1,13 +1,15 @@
 """The reference backend: a finger and parts as PyBullet bodies."""
 
 import numpy as np
-import pybullet
 import shapely
 
-from common.sim.bullet import Client
+from common.sim.bullet import Client, hiding_banner
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import Contacts, Scenes
+
+with hiding_banner():
+    import pybullet
 
 _PART_HEIGHT_M = 0.05
 _RADIUS_PER_REACH = 18.75 / 20.1
