@@ -14,7 +14,7 @@ from tactile_explorer.sim.part_checks import placed_parts
 def checkpoint_to_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     parts, training = checkpoint["policy"]["parts"], checkpoint.get("training") or {}
     if "origins_m" not in parts:
-        parts["origins_m"] = _origins_m(Parts.from_state(parts | {"origins_m": None}), checkpoint["config"])
+        parts["origins_m"] = _origins_m(Parts.from_state(parts | {"origins_m": None}), checkpoint["config"]["task"])
     for rank in (training, *training.get("other_ranks", ())):
         learner = rank.get("learner", {})
         if "supervisor" in learner:
@@ -27,7 +27,7 @@ def checkpoint_to_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def _origins_m(stored: Parts, settings: dict[str, Any]) -> tuple[tuple[float, float], ...] | None:
     """The earliest checkpoints do not say how their parts were recentred, so read the parts' files again."""
-    task = TaskConfig().replace(**{name: settings[name] for name in settings.keys() & TaskConfig().flat().keys()})
+    task = TaskConfig().updated(settings)
     with contextlib.suppress(UserError):
         if (again := placed_parts(task)).same_shapes(stored):
             return again.origins_m
