@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import open3d
@@ -42,8 +43,8 @@ def _matrix(entry: dict) -> np.ndarray:
     return pose
 
 
-def _caster(mesh: trimesh.Trimesh) -> open3d.t.geometry.RaycastingScene:
-    caster = open3d.t.geometry.RaycastingScene(nthreads=1)
+def _caster(mesh: trimesh.Trimesh) -> Any:
+    caster: Any = open3d.t.geometry.RaycastingScene(nthreads=1)
     caster.add_triangles(mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))
     return caster
 
