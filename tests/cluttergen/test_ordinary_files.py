@@ -185,7 +185,8 @@ def test_friction_reaches_our_simulation_the_stand_in_and_mujoco(tmp_path, scene
         out = scenes_of(formats=["mjcf"], physics=physics, out=tmp_path / physics)
         model, (world, body) = mjcf(out), loaded(out)
         assert world.getDynamicsInfo(body, -1)[1] == pytest.approx(0.3)
-        assert model.geom_friction[model.geom_contype > 0, 0] == pytest.approx([0.5, *frictions])
+        # The floor and the table come first.
+        assert model.geom_friction[model.geom_contype > 0, 0] == pytest.approx([0.5, 0.5, *frictions])
     mujoco.mj_step(model, data := mujoco.MjData(model), 100)
     assert set(data.contact.friction[:, 0]) == {0.3}
 
@@ -218,7 +219,7 @@ def test_a_mesh_that_pybullet_misreads_gets_a_stand_in(tmp_path, scenes_of, text
         ({"bad.urdf": robot(link("body", BLOCK, 0))}, "no mass"),
         ({"bad.urdf": robot(link("body", BLOCK, 1, friction=-1))}, "negative"),
         ({"bad.urdf": gripper((0, 1)).replace('joint="to_right"', 'joint="to_left"')}, "mimics"),
-        ({"bad/bad.urdf": robot(BODY), "bad/label.json": "{"}, "globalScaling"),
+        ({"bad/bad.urdf": robot(BODY), "bad/label.json": "{"}, "line 1 column 2"),
         ({"bad.urdf": robot(*(link(index) for index in range(1001)))}, "1,000 links"),
         ({"bad.urdf": robot(BODY, " " * 5_000_000)}, "larger than 5 MB"),
     ],

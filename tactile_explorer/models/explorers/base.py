@@ -31,6 +31,8 @@ class ExplorerInput(NamedTuple):
 
 
 class Explorer(abc.ABC):
+    """Chooses the moves of a batch of fingers."""
+
     learns = False
     """Whether it needs training, and so a checkpoint."""
     network: ExplorerNetwork | None = None
