@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from common.checkpoint import FORMAT, Checkpoint
+from common.config import RUN_FORMAT
 from tests.test_packages import PROJECTS
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
@@ -30,7 +31,7 @@ def files(tmp_path, monkeypatch):
     torch.save({"actor.weight": torch.ones(3)}, "weights.pt")
     torch.save({"format": "1", "project": "toy"}, "odd.pt")
     torch.save({"format": FORMAT + 1, "project": "toy"}, "newer.pt")
-    (tmp_path / "newer.json").write_text(json.dumps({"format": 2, "settings": {}}))
+    (tmp_path / "newer.json").write_text(json.dumps({"format": RUN_FORMAT + 1, "settings": {}}))
     (tmp_path / "odd.json").write_text(json.dumps({"format": "1", "settings": {}}))
     (tmp_path / "toy.json").write_text(json.dumps({"project": "toy", "settings": {}}))
     (tmp_path / "cart.urdf").write_text('<robot><link name="base"/></robot>')
