@@ -17,14 +17,15 @@ from common.errors import UserError
 from common.storage.files import atomic_write, user_path
 from common.storage.migrations import Migration, migrate
 
-_PACKAGES = ("stack_cube", "tactile_explorer", "cluttergen", "common")
+_PACKAGES = {name: name for name in ("stack_cube", "tactile_explorer", "cluttergen")} | {"common": "common.agent"}
+"""The package whose module `migrations` knows each project's checkpoints."""
 
 
 def _to_format_2(content: dict[str, Any]) -> dict[str, Any]:
     """Each package migrates its own checkpoints. Those of a user's own loop need no change."""
     if content["project"] not in _PACKAGES:
         return content
-    return importlib.import_module(f"{content['project']}.migrations").checkpoint_to_format_2(content)
+    return importlib.import_module(f"{_PACKAGES[content['project']]}.migrations").checkpoint_to_format_2(content)
 
 
 MIGRATIONS: list[Migration] = [_to_format_2]

@@ -33,19 +33,19 @@ def unwrap(surface: Surface, image: Image.Image, wrap: tuple[Wrap, Wrap]) -> tup
         uv = np.asarray(surface.uv)
         if mode == "repeat" or np.abs(uv[:, axis] - 0.5).max() <= 0.501:
             continue
-        if mode == "mirror":
-            texels = np.asarray(image)
-            image = Image.fromarray(
-                np.hstack([texels, texels[:, ::-1]]) if axis == 0 else np.vstack([texels[::-1], texels])
-            )
-            surface = replace(surface, uv=uv / np.roll((2, 1), axis))
-            continue
-        margin, far = 0.5 / image.size[axis], np.abs(uv).max() + 1
-        bands = itertools.pairwise((-far, margin, 1 - margin, far))
-        boxes = [shapely.box(*np.roll((low, -far), axis), *np.roll((high, far), axis)) for low, high in bands]
-        surface = _clipped(surface, boxes)
-        assert surface.uv is not None
-        surface.uv[:, axis] = surface.uv[:, axis].clip(margin, 1 - margin)
+        if mode == "clamp":
+            margin, far = 0.5 / image.size[axis], np.abs(uv).max() + 1
+            bands = itertools.pairwise((-far, margin, 1 - margin, far))
+            boxes = [shapely.box(*np.roll((low, -far), axis), *np.roll((high, far), axis)) for low, high in bands]
+            surface = _clipped(surface, boxes)
+            uv = np.asarray(surface.uv)
+            uv[:, axis] = uv[:, axis].clip(margin, 1 - margin)
+        # A clamped texture is mirrored too, or a mipmap would blend each edge with the opposite one.
+        texels = np.asarray(image)
+        image = Image.fromarray(
+            np.hstack([texels, texels[:, ::-1]]) if axis == 0 else np.vstack([texels[::-1], texels])
+        )
+        surface = replace(surface, uv=uv / np.roll((2, 1), axis))
     return surface, image
 
 

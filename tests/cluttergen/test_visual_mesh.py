@@ -11,11 +11,12 @@ from PIL import Image
 from cluttergen.assets.poses import AT_ORIGIN
 from cluttergen.formats.gltf import Node, glb_bytes
 from cluttergen.formats.visual_files import part_files
+from cluttergen.graphics import baking
 from cluttergen.graphics.baking import sample
 from cluttergen.graphics.visual_mesh import VisualMesh
 from common.errors import UserError
 from common.geometry.meshes import read_model
-from common.geometry.model import Model
+from common.geometry.model import Model, Surface
 from common.geometry.urdf import Urdf
 from tests.common import mesh_writers as write
 from tests.common.mesh_writers import Gltf, save
@@ -234,3 +235,11 @@ def test_a_mesh_in_map_coordinates_keeps_its_shape(files, tmp_path):
 def test_a_shape_that_its_file_has_rounded_away_is_refused(files, tmp_path):
     with pytest.raises(UserError, match="so far from its origin"):
         read_model(save(tmp_path, files))
+
+
+def test_a_clamped_edge_keeps_its_colour_in_a_small_mipmap():
+    image = Image.fromarray(np.repeat(np.uint8([[(255, 0, 0), (0, 0, 255)]]), 32, axis=1))
+    beyond = Surface(np.eye(3), np.array([[0, 1, 2]]), np.array([(1.1, 0), (1.4, 0), (1.1, 1)]))
+    surface, image = baking.unwrap(beyond, image, ("clamp", "repeat"))
+    for step in (-0.1, 0, 0.1):
+        assert (baking.sample(image, surface.uv + np.array([step, 0])) == (0, 0, 1)).all()
