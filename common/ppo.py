@@ -12,12 +12,12 @@ from torch import Tensor
 
 from common import ranks
 from common.advantages import estimate_advantages
-from common.batch import Batch, flatten_rollout
 from common.config import PPOConfig
 from common.logs.metrics import Means, Metrics
 from common.model import ActorCritic
 from common.optimizer import Optimizer, linear_schedule
 from common.rollout import Collector, Rollout
+from common.rollout.batch import Batch, flatten_rollout
 
 
 class PPO:

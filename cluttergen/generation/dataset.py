@@ -12,9 +12,9 @@ import numpy as np
 
 from cluttergen.config.dataset import DatasetConfig, RenderConfig
 from cluttergen.formats.bodies import Body
-from cluttergen.formats.camera_file import CameraFile
 from cluttergen.formats.contact_sheet import write_contact_sheet
-from cluttergen.formats.label_sheet import labelled_image
+from cluttergen.formats.datasets.camera_file import CameraFile
+from cluttergen.formats.datasets.label_sheet import labelled_image
 from cluttergen.formats.scene_files import read_scene
 from cluttergen.generation.dataset_folder import Catalogue, DatasetFolder
 from cluttergen.generation.image_maker import ImageMaker

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cluttergen.config.dataset import DatasetConfig
-from cluttergen.formats import bop, bop_models, yolo
 from cluttergen.formats.bodies import Body
-from cluttergen.formats.camera_file import CameraFile
+from cluttergen.formats.datasets import bop, bop_models, yolo
+from cluttergen.formats.datasets.camera_file import CameraFile
 from cluttergen.formats.scene_files import read_scene
 from cluttergen.generation.dataset_record import DatasetRecord, SplitSettings
 from cluttergen.graphics.visual_mesh import VisualMesh

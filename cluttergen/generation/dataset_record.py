@@ -9,8 +9,8 @@ from typing import Any, Self
 from pydantic import Field
 
 from cluttergen.config.json_files import JsonModel
-from cluttergen.formats.bop import read_json
-from cluttergen.formats.camera_file import CameraFile
+from cluttergen.formats.datasets.bop import read_json
+from cluttergen.formats.datasets.camera_file import CameraFile
 from common.cli.settings import PositiveCount
 from common.errors import UserError
 from common.storage.files import natural_key

@@ -9,9 +9,9 @@ import numpy as np
 from cluttergen.assets.object_asset import colour_from_name
 from cluttergen.assets.poses import AT_ORIGIN
 from cluttergen.config.dataset import DatasetConfig
-from cluttergen.formats import bop, bop_models
 from cluttergen.formats.bodies import Body
-from cluttergen.formats.camera_file import CameraFile
+from cluttergen.formats.datasets import bop, bop_models
+from cluttergen.formats.datasets.camera_file import CameraFile
 from cluttergen.formats.scene_files import BoxEntry, read_scene
 from cluttergen.generation.dataset_folder import STAMP, Catalogue, DatasetFolder
 from cluttergen.generation.scene_folder import add_files

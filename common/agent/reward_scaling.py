@@ -6,13 +6,13 @@ import math
 import numpy as np
 import torch
 
-from common.batch import Batch
 from common.config import PPOConfig
 from common.errors import RunError
 from common.model import ActorCritic
 from common.normalizer import Normalizer
 from common.ppo import PPO
 from common.rollout import Rollout
+from common.rollout.batch import Batch
 
 _LARGEST_VALUE = 5.0
 

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.datasets.label_check import check_labels
 from cluttergen import render as command
-from cluttergen.formats import bop
+from cluttergen.formats.datasets import bop
 from cluttergen.generation import render
 from common.errors import UserError
 from tests.cluttergen.model_files import (

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from trimesh.creation import box, cylinder, icosphere
 
 from cluttergen.assets import shapes
-from cluttergen.formats.bop_models import model_info, model_origin
+from cluttergen.formats.datasets.bop_models import model_info, model_origin
 from cluttergen.graphics.visual_mesh import VisualMesh
 from common.geometry.meshes import join, read_model
 from common.geometry.model import Model

@@ -4,7 +4,6 @@ import gymnasium
 import pytest
 import torch
 
-from common.batch import Batch
 from common.config import PPOConfig
 from common.distributions import Categorical
 from common.envs.gymnasium import GymnasiumEnvs
@@ -14,6 +13,7 @@ from common.normalizer import Normalizer
 from common.optimizer import Optimizer, split_evenly
 from common.ppo import PPO
 from common.rollout import Collector
+from common.rollout.batch import Batch
 from tests.common.toys import HEADS, CopyTheCue, Counter, Tiny
 
 CPU = torch.device("cpu")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cluttergen.formats import bop
+from cluttergen.formats.datasets import bop
 from common.errors import UserError
 
 _WIDTH = 480

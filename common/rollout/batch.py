@@ -8,7 +8,7 @@ from torch import Tensor
 from common.envs.base import RESETTING, Observation, select
 from common.model import STARTS, ActorCritic, RecurrentActorCritic, to_device
 from common.optimizer import split_evenly
-from common.rollout import Rollout
+from common.rollout.collector import Rollout
 
 
 class Batch(NamedTuple):

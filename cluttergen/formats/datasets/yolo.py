@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from cluttergen.formats import bop
+from cluttergen.formats.datasets import bop
 from common.storage.files import atomic_write, make_folder
 
 

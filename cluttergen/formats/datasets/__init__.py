@@ -1,0 +1,1 @@
+"""The files of a labelled image dataset: BOP, COCO and YOLO."""
