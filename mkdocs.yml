@@ -21,7 +21,6 @@ markdown_extensions:
   - toc: {permalink: true, toc_depth: 3}
 plugins:
   - search
-  - offline
   - mkdocstrings:
       handlers:
         python:
