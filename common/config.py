@@ -17,6 +17,7 @@ RUN_FORMAT = len(RUN_MIGRATIONS) + 1
 
 Units = Literal["m", "cm", "mm", "in"]
 Advantage = Literal["gae", "returns", "finite_horizon"]
+OptimizerName = Literal["adam", "soap"]
 KLGuard = Literal["off", "stop_minibatch", "stop_epoch", "rollback_epoch", "rollback_update"]
 
 
@@ -59,11 +60,15 @@ class PPOConfig(Settings):
     kl_guard: KLGuard = "off"
     """What happens when the policy moves by more than --target-kl."""
     target_kl: Positive = 0.03
-    """The KL divergence at which --kl-guard acts."""
+    """The KL divergence at which --kl-guard acts, and for which --adaptive-lr aims."""
+    optimizer: OptimizerName = "adam"
+    """Adam, or SOAP, whose steps cost more and often need fewer samples."""
     learning_rate: Positive = 3e-4
-    """Adam's learning rate."""
+    """The optimiser's learning rate."""
+    adaptive_lr: bool = False
+    """After each update, raise or lower the learning rate so that the policy moves by about --target-kl."""
     anneal_lr: bool = False
-    """Lower the learning rate linearly."""
+    """Lower the learning rate linearly. With --adaptive-lr, lower the KL divergence that it aims for."""
     final_lr_share: Share = 0.0
     """Share of the learning rate that --anneal-lr leaves at the end."""
     max_grad_norm: Positive = 0.5

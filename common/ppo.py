@@ -4,6 +4,7 @@
 """
 
 import copy
+import math
 import time
 from typing import Any
 
@@ -31,6 +32,7 @@ class PPO:
             config.max_grad_norm,
             clipped_apart=model.critic_parameters() if config.clip_separately else (),
             use_bf16=config.use_bf16,
+            name=config.optimizer,
         )
 
     def iterate(
@@ -63,10 +65,22 @@ class PPO:
         return flatten_rollout(rollout, advantages, self.model)
 
     def update(self, batch: Batch, progress: float = 0.0) -> Metrics:
+        """Learn from one batch, at the learning rate that the schedule or the last update's divergence has set."""
+        config = self.config
+        share = linear_schedule(progress, config.final_lr_share) if config.anneal_lr else 1.0
+        if config.anneal_lr and not config.adaptive_lr:
+            self.optimizer.scale_rate(share)
+        metrics = self._run_epochs(batch, progress)
+        if config.adaptive_lr:
+            # An update that the guard cut short went too far, even if it has been rolled back.
+            rows = batch.shuffled_rows(config.num_minibatches, config.minibatch_size)[0]
+            kl = math.inf if metrics["ppo/skipped_updates"] else self._divergence(batch, rows)
+            self.optimizer.adapt_rate(kl, share * config.target_kl)
+        return metrics
+
+    def _run_epochs(self, batch: Batch, progress: float) -> Metrics:
         """Optimise the objective for several epochs of minibatches, unless the KL guard ends that early."""
         config, guard = self.config, self.config.kl_guard
-        if config.anneal_lr:
-            self.optimizer.scale_rate(linear_schedule(progress, config.final_lr_share))
         means, steps_kept, restore_point = Means(), 0, None
         for epoch in range(config.update_epochs):
             if guard == "rollback_epoch" or (guard == "rollback_update" and epoch == 0):

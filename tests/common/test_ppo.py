@@ -1,9 +1,11 @@
 import copy
+import io
 
 import gymnasium
 import pytest
 import torch
 
+from common.checkpoint import plain
 from common.config import PPOConfig
 from common.distributions import Categorical
 from common.envs.gymnasium import GymnasiumEnvs
@@ -128,6 +130,57 @@ def test_the_rate_falls_linearly_and_restarts():
     ppo.optimizer.restart()
     assert ppo.optimizer.learning_rate == 0.01
     assert not ppo.optimizer.state_dict()["state"]
+
+
+@pytest.mark.parametrize("learning_rate", [1e-4, 5e-3])
+def test_an_adaptive_rate_finds_the_target_divergence_from_either_side(learning_rate):
+    ppo, collector = make(adaptive_lr=True, target_kl=0.002, learning_rate=learning_rate)
+    divergences = torch.tensor([ppo.iterate(collector)[1]["ppo/kl"] for _ in range(15)])
+    assert not 0.0003 < divergences[0] < 0.002
+    # The logged figure is a mean over the update, which begins at 0.
+    assert 0.0003 < divergences[-5:].median() < 0.002
+
+
+def test_an_adaptive_rate_falls_after_a_rollback_and_stays_in_its_range():
+    ppo, collector = make(adaptive_lr=True, kl_guard="rollback_update", target_kl=1e-12, learning_rate=0.03)
+    ppo.iterate(collector)
+    assert ppo.optimizer.learning_rate == pytest.approx(0.02)
+    for kl, limit in (1.0, 3e-4), (0.0, 3.0):
+        for _ in range(30):
+            ppo.optimizer.adapt_rate(kl, 0.01)
+        assert ppo.optimizer.learning_rate == pytest.approx(limit)
+
+
+def test_annealing_lowers_the_target_of_an_adaptive_rate(monkeypatch):
+    ppo, collector = make(adaptive_lr=True, anneal_lr=True, target_kl=0.04, learning_rate=0.01)
+    monkeypatch.setattr(ppo, "_divergence", lambda *args: 0.01)
+    ppo.iterate(collector, progress=0.75)
+    assert ppo.optimizer.learning_rate == pytest.approx(0.01)
+
+
+def test_soap_fits_correlated_inputs_sooner_than_adam():
+    inputs = torch.randn(256, 8) * torch.logspace(0, -2, 8) @ torch.linalg.qr(torch.randn(8, 8)).Q
+    targets, errors = inputs @ torch.randn(8, 4), {}
+    for name in "adam", "soap":
+        weight = torch.nn.Parameter(torch.zeros(8, 4))
+        optimizer = Optimizer([weight], 0.1, name=name)
+        for step in range(100):
+            optimizer.scale_rate(1 - step / 100)
+            optimizer.minimize(loss := (inputs @ weight - targets).square().mean())
+        errors[name] = loss.item()
+    assert errors["soap"] < errors["adam"] / 10
+
+
+def test_soap_and_its_adapted_rate_carry_on_from_a_checkpoint():
+    (ppo, collector), (resumed, _) = (make(optimizer="soap", adaptive_lr=True) for _ in range(2))
+    batch, file = batch_after_one_iteration(ppo, collector), io.BytesIO()
+    torch.save(plain(ppo.state_dict()), file)
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert resumed.optimizer.learning_rate == ppo.optimizer.learning_rate != 5e-3
+    for learner in ppo, resumed:
+        torch.manual_seed(0)
+        learner.update(batch)
+    torch.testing.assert_close(resumed.model.state_dict(), ppo.model.state_dict())
 
 
 @pytest.mark.parametrize(("apart", "expected"), [(False, [0.6, 0.8]), (True, [1.0, 1.0])])
