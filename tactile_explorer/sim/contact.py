@@ -72,15 +72,16 @@ def clearance_fields_m(parts: Parts, reach_m: float, spacing_m: float, margin_m:
     """[parts, side, side] float32: by how much the finger misses each part, whose origin is in the middle."""
     half = int((max(map(radius_m, parts.outlines)) + reach_m + margin_m) / spacing_m) + 2
     axis = np.arange(-half, half + 1) * spacing_m
-    points_m = np.stack(np.meshgrid(axis, axis, indexing="ij"), -1)
+    points_m = shapely.points(*np.meshgrid(axis, axis, indexing="ij"))
     return np.array([clearances_m(outline, points_m, reach_m) for outline in parts.outlines], np.float32)
 
 
 def clearances_m(outline: shapely.Geometry, points_m: np.ndarray, reach_m: float) -> np.ndarray:
-    """By how much a finger at each of `points_m` [·, 2] misses the outline."""
+    """By how much a finger at each of the Shapely `points_m` misses the outline."""
+    shapely.prepare(outline)
     # Negative inside, so that interpolation stays exact for a reach below a field's spacing.
-    signs = np.where(shapely.contains_xy(outline, points_m[..., 0], points_m[..., 1]), -1, 1)
-    return signs * shapely.distance(outline.boundary, shapely.points(points_m)) - reach_m
+    signs = np.where(shapely.contains(outline, points_m), -1, 1)
+    return signs * shapely.distance(outline.boundary, points_m) - reach_m
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True)

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import signal
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -45,7 +46,8 @@ def trained(tmp_path_factory):
     write_concave_parts(root / "parts")
     (root / "parts/tee.stl").rename(root / "parts/<b>tee.stl")
     sizes = "--poses 4096 --num-envs 128 --buffer-size 512 --add-prob 0.3 --total-timesteps 80000 --max-ep-len 150"
-    run_train(root / "run", f"--objects {root / 'parts'} --units mm {sizes} --eval-episodes 20 --eval-share 1")
+    with mock.patch("common.logs.run_log.RunLog.plot"):
+        run_train(root / "run", f"--objects {root / 'parts'} --units mm {sizes} --eval-episodes 20 --eval-share 1")
     shutil.rmtree(root / "parts")
     return root / "run"
 

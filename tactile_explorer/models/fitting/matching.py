@@ -113,7 +113,7 @@ class Matcher:
         cell_m, (x, y, yaw) = self._task.cell_m, pose
         outline = self._placed(face, pose)
         points, signs = readings[:, :2], readings[:, 2]
-        depths = signs * clearances_m(outline, points * cell_m, self._task.reach_m) / cell_m
+        depths = signs * clearances_m(outline, shapely.points(points * cell_m), self._task.reach_m) / cell_m
         border = self._faces.borders[face, : self._faces.lengths[face], :2] @ (1, 1j) * np.exp(1j * yaw) + complex(x, y)
         explained_contacts = points[(signs > 0) & (depths <= tolerance)]
         gaps = KDTree(explained_contacts).query(np.column_stack([border.real, border.imag]))[0]
