@@ -91,7 +91,7 @@ class MethodConfig(Settings):
     """The explorer and the discriminator."""
 
     explorer: str = "ppo"
-    """What chooses the moves: ppo, random, not_go_back, info_gain, edge, all_in_one, or MODULE:NAME for your own."""
+    """What chooses the moves: ppo, random, not_go_back, info_gain, edge, robust_edge, all_in_one, or MODULE:NAME."""
     discriminator: str = "learned"
     """What names the part and decides when to stop: learned, ensemble, bayes, icp, gt, dummy, or MODULE:NAME."""
     icp_min_points: PositiveCount = 25
@@ -112,6 +112,8 @@ class NetworkConfig(Settings):
 
     network: Literal["fast", "embedding", "cnn"] = "fast"
     """A discriminator that looks up the known outlines, a small one that learns them, or the paper's CNNs."""
+    dropout: bool = True
+    """Train the CNN discriminator with the paper's dropout. Without it, a CPU can skip the grid's unknown parts."""
     ensemble_size: Annotated[int, Field(ge=2)] = 3
     """Networks in an ensemble."""
     answer_loss: NonNegative = 0.0

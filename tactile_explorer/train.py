@@ -25,9 +25,14 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
     if config.task.needs_search:
         defaults["search"] = True
     defaults |= discriminator.training_defaults(config.replace(**defaults))
-    if config.networks.network == "cnn":
-        # A CNN costs a hundred times as much a step, so an iteration of 512 envs would take minutes.
+    if config.networks.network == "cnn" and explorer.learns:
+        # A CNN explorer costs a hundred times as much a step, so an iteration of 512 envs would take minutes.
         defaults |= {"num_envs": 16, "num_steps": 8, "num_minibatches": 2, "explorer_steps": 4096, "log_interval": 1}
+    elif config.networks.network == "cnn":
+        # Each grid is learned from only once, so there is no overfitting for dropout to prevent.
+        defaults |= {"dropout": False, "explorer_steps": 65_536, "add_prob": 0.25, "buffer_size": 14_336}
+        defaults |= {"discriminator_batch_size": 512, "discriminator_lr": 1e-3, "log_interval": 8}
+        defaults |= {"total_timesteps": 8_000_000, "use_bf16": False}
     return defaults
 
 

@@ -10,7 +10,8 @@ from torch.nn import functional
 from torch.special import entr
 
 from common.model import mlp
-from tactile_explorer.models.encoders import GridCNN, ReadingSum
+from tactile_explorer.models.encoders import ReadingSum
+from tactile_explorer.models.grid_cnn import GridCNN
 from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.task.grid import CONTACT, STEPS
 
@@ -29,7 +30,7 @@ class Classifier(nn.Module):
     """
 
     feature_size = 0
-    largest_batch = 64
+    largest_batch = 4096
     """How many grids to classify at once."""
 
     def __init__(self, make_member: Callable[[], nn.Module], members: int) -> None:
@@ -52,9 +53,12 @@ class Classifier(nn.Module):
 
 
 class PaperClassifier(Classifier):
-    def __init__(self, cells: int, classes: int, members: int) -> None:
+    largest_batch = 1024
+
+    def __init__(self, cells: int, classes: int, members: int, dropout: bool) -> None:
         def cnn() -> nn.Module:
-            return nn.Sequential(GridCNN(cells, dropout=0.25), nn.Dropout(0.5), nn.Linear(GridCNN.size, classes))
+            features = GridCNN(cells, dropout=0.25 * dropout)
+            return nn.Sequential(features, nn.Dropout(0.5 * dropout), nn.Linear(GridCNN.size, classes))
 
         super().__init__(cnn, members)
 
@@ -67,7 +71,6 @@ class EmbeddingClassifier(Classifier):
     """
 
     feature_size = 2
-    largest_batch = 4096
 
     def __init__(self, cells: int, classes: int, members: int) -> None:
         self._shape = classes, min(_YAW_BINS, _MOST_OUTPUTS // classes)
@@ -97,7 +100,6 @@ class MatchClassifier(Classifier):
     """
 
     feature_size = 3 * len(_QUERY_OFFSETS) + 2
-    largest_batch = 4096
 
     def __init__(self, table: PoseTable, members: int) -> None:
         super().__init__(lambda: mlp([_LEVELS + 4, 32, 32, 1], nn.SiLU, output_gain=0.1), members)

@@ -1,4 +1,4 @@
-"""Two ways to turn a whole grid into a vector. Both take uint8 grids [B, cells, cells] from any device."""
+"""Encode uint8 grids [B, cells, cells], on any device, from the lists of their known cells."""
 
 import numba
 import numpy as np
@@ -7,39 +7,7 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
-from common.model import channels_last
 from tactile_explorer.task.grid import CONTACT, UNKNOWN
-
-_WINDOW, _BATCH_STEP = 6, 256
-
-
-class GridCNN(nn.Module):
-    """The paper's network, up to its 128 features.
-
-    Each pooled output depends on one window of 6 × 6 cells, and most windows hold only unknown cells. The convolutions
-    therefore run on the other windows and on one blank, which gives exactly what they give on the whole grid.
-    """
-
-    size = 128
-
-    def __init__(self, cells: int, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.convolutions = nn.Sequential(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.MaxPool2d(2))
-        channels_last(self.convolutions)
-        self.dropout = nn.Dropout(dropout)
-        self.linear = nn.Linear(64 * ((cells - 4) // 2) ** 2, self.size)
-
-    def forward(self, grids: Tensor) -> Tensor:
-        # With unknown cells at 0, the few readings are not drowned by a constant background.
-        images = (grids.to(self.linear.weight.device).float() - UNKNOWN) / 128
-        windows = images.reshape(-1, *grids.shape[-2:]).unfold(1, _WINDOW, 2).unfold(2, _WINDOW, 2)
-        felt = functional.max_pool2d(images.reshape(-1, 1, *grids.shape[-2:]).abs(), _WINDOW, 2)[:, 0] > 0
-        chosen = windows[felt]
-        # Blanks fill the batch up to one of a few sizes, since the convolutions are compiled for each size.
-        blanks = _BATCH_STEP - len(chosen) % _BATCH_STEP
-        outputs = self.convolutions(functional.pad(chosen, (0, 0, 0, 0, 0, blanks))[:, None]).relu().flatten(1)
-        pooled = outputs[-1].repeat(*felt.shape, 1).index_put_((felt,), outputs[: len(chosen)])
-        return self.linear(self.dropout(pooled.flatten(1))).relu()
 
 
 class ReadingSum(nn.Module):

@@ -10,8 +10,9 @@ from common.distributions import Categorical
 from common.envs.base import Observation
 from common.model import ActorCritic, Prediction, mlp, orthogonal
 from tactile_explorer.config import NetworkConfig
-from tactile_explorer.models.encoders import GridCNN, ReadingSum
+from tactile_explorer.models.encoders import ReadingSum
 from tactile_explorer.models.fitting.evidence import turned_guidance
+from tactile_explorer.models.grid_cnn import GridCNN
 from tactile_explorer.task.belief import Belief
 from tactile_explorer.task.grid import CONTACT, FREE, UNKNOWN, Probes
 

@@ -11,13 +11,14 @@ from tactile_explorer.evaluation.episodes import play
 from tactile_explorer.models.agent import Agent
 from tactile_explorer.models.discriminators.base import Discriminator
 from tactile_explorer.models.discriminators.bayes import Bayes
-from tactile_explorer.models.encoders import GridCNN, ReadingSum
+from tactile_explorer.models.encoders import ReadingSum
 from tactile_explorer.models.explorers.base import EXPLORERS, ExplorerInput
+from tactile_explorer.models.grid_cnn import GridCNN
 from tactile_explorer.models.pose_table import PoseTable
 from tactile_explorer.sim.contact import GeometricContacts, Scenes
 from tactile_explorer.sim.simulator import Simulator
 from tactile_explorer.task.belief import Belief
-from tactile_explorer.task.grid import CONTACT, DOWN, FREE, LEFT, RIGHT, UNKNOWN, UP, Probes
+from tactile_explorer.task.grid import CONTACT, DOWN, FINGER, FREE, LEFT, RIGHT, UNKNOWN, UP, Probes
 from tactile_explorer.task.move_masks import open_moves, productive_moves
 from tactile_explorer.task.rewards import reward_level
 from tactile_explorer.training.grid_buffer import turned
@@ -112,6 +113,18 @@ def test_the_edge_follower(last, touched, expected):
     assert moves("edge", probes) == {expected}
 
 
+def test_a_false_contact_on_the_approach_traps_only_the_papers_edge_follower():
+    for explorer, finds_the_part in ("edge", False), ("robust_edge", True):
+        agent = Agent(FAST.replace(explorer=explorer, discriminator="dummy", sensor_noise=0.0), PARTS)
+        simulator, rng = Simulator(GeometricContacts(PARTS, agent.config.task)), np.random.default_rng(0)
+        scenes, probes = simulator.sampler.sample(8, rng), Probes.blank(8, 60)
+        for move, touched in (DOWN, False), (RIGHT, False), (DOWN, False), (RIGHT, True):
+            probes.apply(np.full(8, move), np.full(8, touched))
+        for _ in range(80):
+            simulator.move(probes, scenes, agent.explorer.act(ExplorerInput(probes, None, None, rng, None)), rng)
+        assert (((probes.grids == CONTACT).sum((1, 2)) > 8) == finds_the_part).all()
+
+
 def test_not_go_back():
     assert moves("not_go_back", drawn(".o.", ".Fx", "...", copies=50)) == {LEFT, DOWN}
     assert moves("not_go_back", drawn(".o.", "oFx", ".x.", copies=50)) == {UP, RIGHT, DOWN, LEFT}
@@ -161,13 +174,15 @@ def test_a_turned_grid_is_that_of_a_turned_part():
     assert (rotated != maps[1]).sum() < 0.1 * maps[1].sum()
 
 
-@pytest.mark.parametrize("cells", [20, 21])
-def test_the_cnn_and_its_gradient_are_those_of_convolutions_over_the_whole_grid(cells):
-    network, grids = GridCNN(cells), torch.full((3, cells, cells), UNKNOWN, dtype=torch.uint8)
-    grids[0, 3:9, 4], grids[0, -2, -2], grids[1, 0, 0] = FREE, CONTACT, FREE
-    pooled = network.convolutions((grids[:, None].float() - UNKNOWN) / 128).relu()
+@pytest.mark.parametrize(("cells", "dropout"), [(20, 0.0), (21, 0.0), (21, 1e-12)])
+def test_the_cnn_and_its_gradient_are_those_of_convolutions_over_the_whole_grid(cells, dropout):
+    network, grids = GridCNN(cells, dropout), torch.full((5, cells, cells), UNKNOWN, dtype=torch.uint8)
+    grids[::2, 3:9, 4], grids[0, -2, -2], grids[0, -1, -1], grids[1, 0, 0] = FREE, CONTACT, FINGER, FREE
+    grids[2] = torch.tensor([FREE, CONTACT, UNKNOWN, FINGER])[torch.randint(4, (cells, cells))]
+    pooled = torch.max_pool2d(network.convolutions((grids[:, None].float() - UNKNOWN) / 128).relu(), 2)
     ours, dense = network(grids), network.linear(pooled.permute(0, 2, 3, 1).flatten(1)).relu()
     torch.testing.assert_close(ours, dense)
+    torch.testing.assert_close(network(grids[3:4]), dense[3:4])
     gradients = [torch.autograd.grad(output.square().sum(), list(network.parameters())) for output in (ours, dense)]
     torch.testing.assert_close(*gradients)
 

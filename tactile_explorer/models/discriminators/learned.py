@@ -27,10 +27,11 @@ class Learned(Discriminator):
 
     @classmethod
     def create(cls, config: Config, parts: Parts) -> Discriminator:
-        members = cls.members(config)
-        if config.networks.network != "fast":
-            network = PaperClassifier if config.networks.network == "cnn" else EmbeddingClassifier
-            return cls(network(config.task.cells, len(parts) + config.task.open_set, members))
+        members, classes = cls.members(config), len(parts) + config.task.open_set
+        if config.networks.network == "cnn":
+            return cls(PaperClassifier(config.task.cells, classes, members, config.networks.dropout))
+        if config.networks.network == "embedding":
+            return cls(EmbeddingClassifier(config.task.cells, classes, members))
         # A part that may lie anywhere has too many poses for a table.
         if config.task.searches:
             return Fitted(config, parts, members)
