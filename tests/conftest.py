@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -14,6 +15,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would then wait in vain.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """With every library loaded, each full garbage collection takes a third of a second. This exempts their objects."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
