@@ -15,13 +15,14 @@ ROOT = Path(__file__).parent.parent
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation")
 
 SMOKE = """
-import importlib, sys
-project, site, *flags = sys.argv[1:]
-for name in (project, "common"):
-    assert importlib.import_module(name).__file__.startswith(site)
-importlib.import_module(f"{project}.train").main(flags)
-workers = [] if project == "tactile_explorer" else ["--num-workers", "0"]
-importlib.import_module(f"{project}.evaluate").main(["--episodes", "3", "--json", *workers])
+import importlib, json, sys
+site, runs = sys.argv[1], json.loads(sys.argv[2])
+for project, flags in runs.items():
+    for name in (project, "common"):
+        assert importlib.import_module(name).__file__.startswith(site)
+    importlib.import_module(f"{project}.train").main([*flags.split(), "--run-dir", f"runs/{project}"])
+    workers = [] if project == "tactile_explorer" else ["--num-workers", "0"]
+    importlib.import_module(f"{project}.evaluate").main(["--episodes", "3", "--json", *workers])
 """
 
 
@@ -49,23 +50,27 @@ def source(tmp_path_factory):
 def site(source, tmp_path_factory):
     wheels, site = tmp_path_factory.mktemp("wheels"), tmp_path_factory.mktemp("site")
     pip("wheel", source, "--wheel-dir", wheels)
-    pip("install", *wheels.glob("*.whl"), "--target", site)
+    pip("install", *wheels.glob("*.whl"), "--no-compile", "--target", site)
     return site
 
 
 def test_the_wheel_and_a_git_url_both_give_every_file(source, site, tmp_path):
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m all"):
         subprocess.run(["git", *command.split()], cwd=source, check=True, capture_output=True)
-    pip("install", f"git+{source.as_uri()}", "--target", tmp_path)
+    pip("install", f"git+{source.as_uri()}", "--no-compile", "--target", tmp_path)
     assert files(tmp_path) == files(site) == files(ROOT)
 
 
-@pytest.mark.parametrize("project", RUNS)
-def test_the_wheel_trains_and_evaluates_its_shipped_policy(site, project, tmp_path, request):
-    if project == "stack_cube":
-        request.getfixturevalue("vulkan")
-    command = [sys.executable, "-c", SMOKE, project, site, *f"{TINY} {RUNS[project]}".split()]
+def test_the_wheel_trains_and_evaluates_the_shipped_policies(site, tmp_path, vulkan):
+    # Numba would compile for half a minute. It checks a cached kernel against its source, so the checkout's will do.
+    for kernel in (path for project in RUNS for path in (ROOT / project).rglob("*.nb[ic]")):
+        copy = site / kernel.relative_to(ROOT)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(kernel, copy)
+    runs = json.dumps({project: f"{TINY} {flags}" for project, flags in RUNS.items()})
     environment = os.environ | {"PYTHONPATH": str(site), "OMP_NUM_THREADS": "1"}
-    output = subprocess.run(command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE).stdout
-    assert (tmp_path / "run/checkpoints/best.pt").is_file()
-    assert json.loads(output.splitlines()[-1])["success_rate"] > 0.5
+    command = [sys.executable, "-c", SMOKE, site, runs]
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    summaries = [json.loads(line) for line in output.splitlines() if line.startswith('{"episodes"')]
+    assert [summary["success_rate"] > 0.5 for summary in summaries] == [True] * len(RUNS)
+    assert all((tmp_path / f"runs/{project}/checkpoints/best.pt").is_file() for project in RUNS)
