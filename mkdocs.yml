@@ -37,25 +37,34 @@ plugins:
             filters: ["!^_", "^__call__$"]
 nav:
   - Overview: index.md
-  - Training and evaluating: runs.md
+  - Installing: install.md
+  - Tutorials:
+      - Reproduce a paper: tutorials/reproduce_a_paper.md
+      - Teach the arm a task: tutorials/arm.md
+      - Train a detector: tutorials/detector.md
+      - Identify a part with a CNC probe: tutorials/cnc_probe.md
+      - Train PPO on your own env: tutorials/own_env.md
+      - Add a task, an arrangement or a discriminator: tutorials/extend.md
   - The arm:
       - How it works: stack_cube.md
-      - A task of your own: own_task.md
+      - Other tasks and objects: own_task.md
       - A real SO-101: real_arm.md
   - Touch:
       - How it works: tactile_explorer.md
-      - A CNC probe: cnc_probe.md
+      - A real probe: real_probe.md
   - Cluttered scenes:
       - How it works: cluttergen.md
-      - Datasets: datasets.md
+      - Generating scenes: scenes.md
+      - Arrangements: arrangements.md
+      - Labelled image datasets: datasets.md
   - PPO:
       - On any env: agent.md
-      - The core: core.md
+      - The PPO core: core.md
   - Measurements:
-      - Reproducing the papers: papers.md
       - Results: results.md
-      - Speed: speed.md
+      - Reproducing the papers: papers.md
   - Reference:
+      - Training and evaluating: runs.md
       - Your files: files.md
       - Settings: settings.md
       - Python API: api.md

@@ -28,9 +28,12 @@ COMMANDS = {
 
 _HEAD = """# Settings
 
-This page lists every flag of every command, and is generated from the code. In Python, `--num-envs 8` is `num_envs=8`.
-A preset may change a default to suit your other flags, and then says so. Commands that open a checkpoint take its task,
-whatever the default here.
+This page lists every flag of every command, and is generated from the code. In Python, write `--num-envs 8` as
+`num_envs=8`.
+
+The `fast` and `paper` columns give each preset's default. A preset may change a default to suit your other flags, and
+then prints what it changed. A command that opens a checkpoint takes the task's settings from that checkpoint, and not
+from the defaults here.
 """
 
 

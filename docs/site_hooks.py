@@ -27,7 +27,8 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     # In the site, docs/ and the repository's root are one folder.
     if page.file.src_uri.startswith("examples/"):
         return markdown.replace("](../docs/", "](../")
-    return markdown.replace("](docs/", "](").replace("](../", "](")
+    one_up = "](" + "../" * page.file.src_uri.count("/")
+    return markdown.replace("](docs/", "](").replace(f"{one_up}../", one_up)
 
 
 def _with_documentation(table: re.Match[str]) -> str:

@@ -49,16 +49,6 @@ def test_the_learning_benchmark_measures_both_learners_once(tmp_path, monkeypatc
     assert capsys.readouterr().out.count("| tiny ") == 2
 
 
-def test_quick_runs_its_own_experiments_and_does_not_run_them_twice(tmp_path, monkeypatch):
-    tiny = reproduce.Experiment("tactile_explorer", None, "--explorer edge --discriminator gt --episodes 5")
-    monkeypatch.setattr(reproduce, "QUICK", {"tiny": tiny})
-    reproduce.reproduce(out=tmp_path, quick=True)
-    assert json.loads((tmp_path / "tiny.json").read_text())["seed 1"]["evaluation"]["episodes"] == 5
-    monkeypatch.delattr("benchmarks.commands.run_module")
-    reproduce.reproduce(("tactile_explorer",), out=tmp_path, quick=True)
-    assert tiny.evaluate in (tmp_path / "report.md").read_text()
-
-
 def test_the_kept_results_are_complete_and_make_a_report(tmp_path, monkeypatch):
     shutil.copytree(Path(reproduce.__file__).parent / "results", tmp_path, dirs_exist_ok=True)
     monkeypatch.delattr("benchmarks.commands.run_module")

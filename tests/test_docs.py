@@ -1,16 +1,24 @@
-"""The docs' Python examples run and do what they say, and their commands' flags are good."""
+"""The tutorials can be followed, the other Python examples do what they say, and all commands have valid flags."""
 
+import contextlib
 import importlib
+import io
+import os
 import pkgutil
 import re
 import runpy
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
 import pytest
+import trimesh
 
+from benchmarks.datasets.photos import detector
 from common import Agent
 from common.cli import commands
 from common.cli.flags import apply_flags
@@ -18,18 +26,111 @@ from tactile_explorer.task.grid import FINGER
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
-COMMANDS = [
-    command
-    for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("*/pretrained/README.md"))]
-    for command in re.findall(r"-m ((?:common|stack_cube|tactile_explorer|cluttergen)\.[^#`\n]*)", page.read_text())
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+COMMANDS = {
+    command.strip()
+    for page in [*PAGES, *ROOT.glob("*/pretrained/README.md")]
+    for command in re.findall(
+        r"-m ((?:common|stack_cube|tactile_explorer|cluttergen)\.[^#`\n]*)", page.read_text(encoding="utf-8")
+    )
     if "--resume" not in command and "--help" not in command
-]
+}
+
+ONE_VALIDATION = "--minutes None --eval-episodes 1 --eval-share 1 --log-interval 1"
+TINY_BUDGETS = {
+    "stack_cube.train": f"{ONE_VALIDATION} --total-timesteps 48 --num-envs 2 --num-steps 4 --teacher-num-steps 4 "
+    "--teacher-share 0.4 --image-size 36 --replay-size 100 --num-eval-steps 5 --num-workers 0",
+    "stack_cube.evaluate": "--episodes 1 --num-workers 0",
+    "tactile_explorer.train": f"{ONE_VALIDATION} --total-timesteps 96 --num-envs 4 --num-steps 8 --poses 64 "
+    "--buffer-size 10 --initial-batch-ep-len 5 --first-round-epochs 1 --max-ep-len 5 --no-multiprocess",
+    "tactile_explorer.evaluate": "--episodes 2",
+    "tactile_explorer.identify": "--grbl simulated",
+    "cluttergen.generate": "--count 1 --num-objects 3 --distractors 0 --num-workers 0",
+    "cluttergen.render": "--views 1 --width 160 --height 120 --num-workers 0",
+    "common.evaluate": "--episodes 2",
+    "examples/detector.py train": "--steps 2",
+}
+"""Flags that are added to a tutorial's commands, and so override those that it gives."""
 
 
 def run_example(page):
     (code,), names = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL), {}
     exec(code, names)
     return names
+
+
+def run_python(arguments):
+    """Run `python ARGUMENTS` with a tiny budget, in this process, which has already paid for the imports."""
+    command = os.path.expandvars(arguments.removeprefix("-m "))
+    tiny = next((flags for start, flags in TINY_BUDGETS.items() if command.startswith(start)), "")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", shlex.split(f"{command} {tiny}"))
+        (runpy.run_module if arguments.startswith("-m ") else runpy.run_path)(sys.argv[0], run_name="__main__")
+
+
+def run_module_for_a_benchmark(command):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        run_python(f"-m {command}")
+    return output.getvalue(), 1.0
+
+
+def run_shell_line(line, monkeypatch):
+    if line.startswith("./run python "):
+        run_python(line.removeprefix("./run python "))
+    elif line.startswith("export "):
+        monkeypatch.setenv(*line.removeprefix("export ").split("="))
+    elif line.startswith("git clone") and "tandem" in line:
+        meshes = Path(line.split()[-1], "assets/datasets/extruded_polygons_r_0.1_s_8_h_0.05/origin_shifted_meshes")
+        meshes.mkdir(parents=True)
+        for part, length_m in enumerate((0.08, 0.14)):
+            trimesh.creation.box((length_m, 0.08, 0.05)).export(meshes / f"{part}.obj")
+    else:
+        assert line.startswith(("mkdir ", "cp ")), f"say how the test should run: {line}"
+        subprocess.run(line, shell=True, check=True)
+
+
+def words(text):
+    """What a tiny budget leaves unchanged in a command's output."""
+    return " ".join(re.findall(r"\b[A-Za-z_]+\b", text))
+
+
+@pytest.fixture
+def short_learning(monkeypatch):
+    learn = Agent.learn
+    monkeypatch.setattr(Agent, "learn", lambda agent, steps, **kwargs: learn(agent, steps // 100, **kwargs))
+
+
+@pytest.fixture
+def fresh_clone(tmp_path, monkeypatch):
+    """An empty working folder with the examples, in which nothing is downloaded and no process is started."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    monkeypatch.setattr("benchmarks.commands.run_module", run_module_for_a_benchmark)
+    monkeypatch.setattr(detector.Detector, "load_pretrained", lambda network: None)
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
+@pytest.mark.parametrize("page", sorted(DOCS.glob("tutorials/*.md")), ids=lambda page: page.stem)
+def test_a_tutorial_can_be_followed(page, fresh_clone, short_learning, monkeypatch, capfd, caplog, request):
+    text, printed = page.read_text(encoding="utf-8"), ""
+    if "-m stack_cube" in text:
+        request.getfixturevalue("vulkan")
+    blocks = re.findall(r"(?:Save\sthis\sas\s`(\S+)`:\n\n)?^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert len(blocks) == text.count("```") / 2
+    for name, language, content in blocks:
+        if name:
+            Path(name).write_text(content, encoding="utf-8")
+            importlib.invalidate_caches()
+        elif language == "sh":
+            for line in content.splitlines():
+                run_shell_line(line, monkeypatch)
+            printed = "".join([*capfd.readouterr(), caplog.text])
+            caplog.clear()
+        else:
+            assert language == "text", "a program needs a file name"
+            assert words(content.splitlines()[-1]) in words(printed)
+    assert [path for path in re.findall(r"`((?:runs|samples)/[^`]*)`", text) if not Path(path).exists()] == []
 
 
 def test_the_settings_page_is_up_to_date():
@@ -44,7 +145,7 @@ def test_every_public_name_can_be_imported(vulkan):
         assert pkgutil.resolve_name(name).__doc__, name
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
         path = page.parent / target if target else page
@@ -53,13 +154,12 @@ def test_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
 
 
-def test_the_fourth_task_learns():
+def test_the_cores_training_loop_learns():
     assert run_example("core.md")["mean_return"] > 200
 
 
-def test_the_agents_example_acts_and_saves(tmp_path, monkeypatch):
+def test_the_agents_example_acts_and_saves(tmp_path, monkeypatch, short_learning):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Agent, "learn", lambda agent, steps, learn=Agent.learn: learn(agent, steps // 100))
     names = run_example("agent.md")
     assert Agent.load("pendulum.pt").act(names["observation"]) == names["action"]
 
@@ -80,11 +180,11 @@ def test_the_real_probes_example_names_a_simulated_part(tmp_path, monkeypatch):
         grids.append(env.step(move)[0])
         return ((grids[-1] == FINGER) == (grids[-2] == FINGER)).all()
 
-    status, name, pose = run_example("tactile_explorer.md")["identify"](SimpleNamespace(try_move=try_move))
+    status, name, pose = run_example("real_probe.md")["identify"](SimpleNamespace(try_move=try_move))
     assert (status, name, pose.flipped) == ("known", "polygon_3", False)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", sorted(COMMANDS))
 def test_a_commands_flags_are_accepted(command, monkeypatch):
     class AcceptedError(Exception):
         pass

@@ -15,9 +15,10 @@ EXPECTED = {
     "stack_shipped_policy.py": lambda stacked: stacked,
     "touch_own_parts.py": lambda name: name == "wedge",
 }
+RUN_BY_THE_TUTORIALS = {"detector.py", "sample_objects.py"}
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - RUN_BY_THE_TUTORIALS))
 def test_an_example(name, tmp_path, monkeypatch, request):
     if name.startswith("stack"):
         request.getfixturevalue("vulkan")

@@ -38,12 +38,16 @@ class Detector(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = _normalised_convolution(3, 64, 7, 2)
         self.layer1, self.layer2, self.layer3 = _stage(64, 64), _stage(64, 128), _stage(128, 256)
-        published = load_file(hf_hub_download(_WEIGHTS, "model.safetensors"))
-        self.load_state_dict({key: published[key] for key in self.state_dict()})
+        self.load_pretrained()
         self.top_down = nn.Sequential(*_normalised_convolution(256, 128, 3), nn.Upsample(scale_factor=2))
         self.hidden = nn.Sequential(*_normalised_convolution(128, 96, 3), nn.ReLU())
         self.output = nn.Conv2d(96, classes + 4, 1)
         self.output.bias = nn.Parameter(torch.cat([torch.full((classes,), -4.0), torch.ones(4)]))
+
+    def load_pretrained(self) -> None:
+        """Download the ImageNet weights of the layers that exist so far."""
+        published = load_file(hf_hub_download(_WEIGHTS, "model.safetensors"))
+        self.load_state_dict({key: published[key] for key in self.state_dict()})
 
     def parameter_groups(self) -> list[dict]:
         """The pretrained ones that are trained further, and then the new ones."""

@@ -30,7 +30,7 @@ def average_precision(detector: Detector, photos: Path) -> dict[str, float]:
         for photo in truth.imgs.values():
             peers = [each for each in truth.anns.values() if truth.imgs[each["image_id"]]["width"] == photo["width"]]
             scale = _OBJECT_PX / np.median([np.sqrt(each["bbox"][2] * each["bbox"][3]) for each in peers])
-            labels, scores, boxes = _detect(detector, read_rgb(photos / "images" / photo["file_name"], scale))
+            labels, scores, boxes = detect(detector, read_rgb(photos / "images" / photo["file_name"], scale))
             detections += [
                 {"image_id": photo["id"], "category_id": category_ids[label], "score": score, "bbox": box}
                 for label, score, box in zip(labels.tolist(), scores.tolist(), (boxes / scale).tolist(), strict=True)
@@ -43,7 +43,7 @@ def average_precision(detector: Detector, photos: Path) -> dict[str, float]:
 
 
 @torch.no_grad()
-def _detect(detector: Detector, image: np.ndarray) -> tuple[torch.Tensor, ...]:
+def detect(detector: Detector, image: np.ndarray) -> tuple[torch.Tensor, ...]:
     """The classes, scores and boxes (left, top, width, height) of the heat maps' highest peaks."""
     padding = [(0, -side % (2 * STRIDE)) for side in image.shape[:2]]
     (logits,), (distances,) = detector(torch.from_numpy(np.pad(image, [*padding, (0, 0)], constant_values=GREY))[None])
