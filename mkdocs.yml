@@ -16,7 +16,9 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
+extra_css: [site.css]
 markdown_extensions:
+  - pymdownx.highlight: {default_lang: sh, pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 plugins:
