@@ -1,12 +1,13 @@
-"""A rig's policy on the MuJoCo rehearsal: its towers, how near `--check` gets, and the controller's time and export."""
+"""Policies for a rig in the MuJoCo rehearsal: their success, how near `--check` gets, and the controller's time."""
 
 import json
+import os
 import shlex
 import statistics
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import onnxruntime
@@ -14,9 +15,11 @@ import tyro
 from PIL import Image
 
 from benchmarks import commands
+from benchmarks.objects.arm_objects import OBJECTS, TARGETS
 from common.checkpoint import load_checkpoint
-from common.errors import reporting_errors
+from common.errors import UserError, reporting_errors
 from common.run.seeds import Stream, derive_seed
+from common.storage.files import make_folder
 from stack_cube.config import PROJECT
 from stack_cube.config.deployment import DeployConfig, DeskKind, ExportConfig
 from stack_cube.deployment.attempt import Attempt
@@ -25,63 +28,85 @@ from stack_cube.deployment.onnx_export import export_onnx
 from stack_cube.deployment.rehearsal.robot import RehearsalRobot
 from stack_cube.deployment.rehearsal.trials import run_trial
 from stack_cube.deployment.session import UNCHECKED_ZEROS_DEG, deploy
-from stack_cube.policy import load_rig_policy
+from stack_cube.policy import load_rig_policy, task_of
 from stack_cube.task.rig import ATTEMPT_S
 
-_OTHER_RIG = "benchmarks/camera_on_the_right.toml"
+_MESHES = commands.OUT / "arm_objects"
+_SHIPPED = {
+    "stack": "",
+    "planner": "--planner",
+    **{desk: f"--desk {desk}" for desk in get_args(DeskKind)[1:]},
+    "official_meshes": f"--robot-urdf {commands.DATA}/so101/so101_new_calib.urdf",
+}
+"""The flags with which the shipped policy is rehearsed."""
+_PUSH = "--task examples.stack_push_task:push"
+_TRAINED = {
+    "lift": "--task lift",
+    "blue_on_yellow": "--object blue --target yellow",
+    "push": f"{_PUSH} --teacher ppo",
+    "mug": f"--task place --object {_MESHES}/mug.ply --target {_MESHES}/bowl.ply",
+    "banana": f"--task place --object {_MESHES}/banana.ply --target {_MESHES}/tray.ply",
+    "bracket": f"--task place --object {_MESHES}/bracket.ply --target {_MESHES}/bowl.ply",
+    "other_side": "--rig benchmarks/camera_on_the_right.toml",
+}
+"""The flags with which other policies are trained."""
+_COLOURS = {
+    "mug": (40, 90, 200),
+    "banana": (235, 200, 40),
+    "bracket": (240, 120, 30),
+    "bowl": (225, 225, 220),
+    "tray": (40, 140, 150),
+}
 
 
 def measure(
-    case: Literal[
-        "shipped",
-        "cluttered",
-        "missing",
-        "look-alikes",
-        "covered",
-        "official_meshes",
-        "other_side",
-        "check",
-        "controller",
-    ],
-    /,
-    episodes: int = 100,
-    seed: int = 0,
-    budget: str = "--minutes 30",
-    out: Path = commands.OUT,
+    case: str, /, episodes: int = 100, seed: int = 0, budget: str = "--minutes 45", out: Path = commands.OUT
 ) -> None:
     """Measure one case, and add it to real_arm.json.
 
     Args:
-        case: The shipped policy on the usual desks, on each other kind of desk, or with the official arm's shapes; a
-            policy trained with the fixed camera on the other side; the zeros and towers after --check; or the
-            controller's time and its ONNX file.
-        episodes: Attempts, or for check, desks.
+        case: For the shipped policy: stack, planner, cluttered, missing, look-alikes, covered, official_meshes, check
+            (the zeros and towers after --check) or controller (its time and its ONNX file). For one that is trained
+            first: lift, blue_on_yellow, push, mug, banana, bracket or other_side.
+        episodes: Attempts, or for check, desks. With 0, only train.
         seed: Of the attempts. Each seed has its own desks, and its own entry in the results.
-        budget: Of the training for other_side.
-        out: Where the results and that run go.
+        budget: Of the training.
+        out: Where the results and the runs go.
     """
-    rehearse, result = f"{PROJECT}.deploy --rehearse --episodes {episodes} --seed {seed} --json", commands.provenance()
+    result = commands.provenance()
     if case == "check":
         result |= _checked(episodes)
     elif case == "controller":
         result |= _controller()
+    elif case in _SHIPPED | _TRAINED:
+        flags, folder = _SHIPPED.get(case, _PUSH * (case == "push")), out / f"real_arm_{case}"
+        command = f"{PROJECT}.deploy --rehearse --episodes {episodes} --seed {seed} --json {flags}".strip()
+        result["rehearse"] = f"python -m {command}"
+        if case in _TRAINED:
+            result |= _trained(
+                f"{'' if '--rig' in _TRAINED[case] else '--rig standard '}{_TRAINED[case]} {budget}", folder
+            )
+            command += f" --checkpoint {shlex.quote(str(folder))}"
+        if not episodes:
+            return
+        result |= json.loads(commands.run_module(f"{command} --out {shlex.quote(f'{folder}_{seed}')}")[0])
     else:
-        if case == "official_meshes":
-            rehearse += f" --robot-urdf {commands.DATA}/so101/so101_new_calib.urdf"
-        if case in get_args(DeskKind):
-            rehearse += f" --desk {case}"
-        result["rehearse"] = f"python -m {rehearse}"
-        if case == "other_side":
-            flags, folder = f"--rig {_OTHER_RIG} {budget}", out / "real_arm_other_side"
-            commands.train(PROJECT, flags, folder)
-            steps = load_checkpoint(folder, PROJECT).run["global_step"]
-            result |= {"train": f"python -m {PROJECT}.train {flags}", "steps": steps}
-            rehearse += f" --checkpoint {shlex.quote(str(folder))}"
-        result |= json.loads(
-            commands.run_module(f"{rehearse} --out {shlex.quote(str(out / f'rehearsal_{case}_{seed}'))}")[0]
-        )
+        raise UserError(f"there is no case {case!r}; --help lists them")
     commands.keep_result(out / "real_arm.json", f"{case}, seed {seed}", result)
     print(json.dumps(result, indent=1))
+
+
+def _trained(flags: str, folder: Path) -> dict[str, Any]:
+    for name, colour in _COLOURS.items():
+        mesh = (OBJECTS | TARGETS)[name]()
+        mesh.visual.vertex_colors = colour
+        mesh.export(make_folder(_MESHES) / f"{name}.ply")
+    if not (record := folder / "training.json").exists():
+        before, seconds = sum(os.times()[2:4]), commands.train(PROJECT, flags, folder)
+        cost = {"steps": load_checkpoint(folder, PROJECT).run["global_step"], "minutes": seconds / 60}
+        cost |= {"cpu_minutes": (sum(os.times()[2:4]) - before) / 60, "commit": commands.provenance()["commit"]}
+        record.write_text(json.dumps({"command": f"python -m {PROJECT}.train {flags}"} | cost))
+    return {"training": json.loads(record.read_text())}
 
 
 def _checked(desks: int) -> dict[str, Any]:
@@ -92,7 +117,7 @@ def _checked(desks: int) -> dict[str, Any]:
             tables.append(deploy(DeployConfig(rehearse=True, check_rig=True, seed=seed, out=folder)))
             controller = Controller(load_rig_policy(None, f"{folder}/rig.toml"))
         desk = derive_seed(Stream.EVALUATION, seed)
-        with RehearsalRobot(given.rig, given.arm, desk, zero_error_deg=UNCHECKED_ZEROS_DEG) as robot:
+        with RehearsalRobot(given.rig, given.arm, task_of(given), desk, zero_error_deg=UNCHECKED_ZEROS_DEG) as robot:
             towers += run_trial(robot, Attempt(controller))["success"]
     _, fitted, true = np.array([[row.split()[1:] for row in table.splitlines()[2:8]] for table in tables], float).T
     errors = np.abs(fitted - true)
@@ -117,7 +142,7 @@ def _controller() -> dict[str, Any]:
     memory, done = np.zeros(session.get_inputs()[3].shape, np.float32), False
     torch_s: list[float] = []
     onnx_s, differences = [], []
-    with RehearsalRobot(policy.rig, policy.arm, 0) as robot:
+    with RehearsalRobot(policy.rig, policy.arm, task_of(policy), 0) as robot:
         while not done and len(torch_s) < ATTEMPT_S * controller.hz:
             observation = robot.get_observation()
             for key in ("front", "wrist"):
@@ -139,7 +164,7 @@ def _controller() -> dict[str, Any]:
         "controller_median_cpu_ms": 1000 * statistics.median(torch_s),
         "controller_95th_percentile_cpu_ms": 1000 * float(np.percentile(torch_s, 95)),
         "onnx_median_cpu_ms": 1000 * statistics.median(onnx_s),
-        "onnx_stacked": bool(done) and outcome["stands"] and outcome["hand_clear"],
+        "onnx_stacked": bool(done) and outcome["finished"],
         "median_difference_deg": statistics.median(differences),
     }
 

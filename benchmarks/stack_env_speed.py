@@ -25,7 +25,7 @@ from stack_cube.assets.from_urdf import load_arm, prepare_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config import ENV_ID
 from stack_cube.models.expert import Expert
-from stack_cube.training.cpu_vec_env import CpuVecEnv
+from stack_cube.vector.cpu_vec_env import CpuVecEnv
 
 _TURNS = 20
 

@@ -1,4 +1,4 @@
-"""Stack the cubes with a real SO-101 through LeRobot, or rehearse that in MuJoCo with no hardware."""
+"""Run a policy on a real SO-101 through LeRobot, or rehearse that in MuJoCo with no hardware."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = apply_flags(DeployConfig(), flags, f"python -m {PROJECT}.deploy", __doc__)
         if config.rehearse == (config.port is not None):
             raise UserError("give either --port for a real arm (lerobot-find-port names it), or --rehearse")
-        if not config.rehearse and (config.episodes > 1 or config.json or config.robot_urdf or config.desk != "cubes"):
+        if not config.rehearse and (config.episodes > 1 or config.json or config.robot_urdf or config.desk != "clear"):
             raise UserError(
                 "--episodes, --json, --desk and --robot-urdf are for the rehearsal; add --rehearse, or drop them"
             )

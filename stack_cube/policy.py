@@ -12,12 +12,14 @@ from common.errors import UserError
 from common.registry import bare_name
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.object_model import ObjectModel
-from stack_cube.config import FAST, PROJECT
+from stack_cube.config import FAST, PROJECT, TaskConfig
 from stack_cube.models.estimating_policy import make_policy
+from stack_cube.models.rig.motion_policy import MotionPolicy
 from stack_cube.models.rig.policy import RigPolicy
-from stack_cube.task.rig import Rig, load_rig, require_similar
+from stack_cube.task.base import TASKS, Task
+from stack_cube.task.rig import Rig, RigObjects, load_rig, require_similar
 
-_SHIPPED_FOR_RIG = Path(__file__).parent / "pretrained" / "rig_policy.pt"
+SHIPPED_FOR_RIG = Path(__file__).parent / "pretrained" / "rig_policy.pt"
 
 
 class Policy:
@@ -45,7 +47,7 @@ def saved_arm(checkpoint: Checkpoint) -> ArmModel:
 
 
 def saved_objects(checkpoint: Checkpoint) -> dict[str, ObjectModel]:
-    """Those of `object` and `target` that the user chose."""
+    """Those of `object` and `target` that the user chose or, for a rig, both."""
     return {role: ObjectModel(**checkpoint.policy[role]) for role in ("object", "target") if role in checkpoint.policy}
 
 
@@ -53,14 +55,36 @@ def is_for_rig(checkpoint: Checkpoint) -> bool:
     return "rig" in checkpoint.policy
 
 
-def load_rig_policy(source: str | Path | None, rig_file: str | Path | None = None) -> RigPolicy:
-    """The policy in a checkpoint or else the shipped one, on the rig of `rig_file` or else its own."""
-    checkpoint = load_checkpoint(_SHIPPED_FOR_RIG if source is None else source, PROJECT)
+def rig_objects(checkpoint: Checkpoint) -> RigObjects:
+    return RigObjects(**saved_objects(checkpoint), needs_target=checkpoint.policy.get("needs_target", True))  # type: ignore[arg-type]
+
+
+def load_rig_policy(source: str | Path | None, rig_file: str | Path | None = None, planner: bool = False) -> RigPolicy:
+    """The policy in a checkpoint or else the shipped one, on the rig of `rig_file` or else its own.
+
+    The scripted planner moves the arm if `planner` is set, or if the checkpoint has no network for that.
+    """
+    checkpoint = load_checkpoint(SHIPPED_FOR_RIG if source is None else source, PROJECT)
     if not is_for_rig(checkpoint):
         raise UserError(f"{source} was trained without --rig, so it suits no real arm; train with --rig standard")
+    config, objects, network = checkpoint.settings(FAST), rig_objects(checkpoint), None
     trained = Rig.model_validate(checkpoint.policy["rig"])
     rig = trained if rig_file is None else load_rig(rig_file)
-    require_similar(rig, trained)
-    policy = RigPolicy(rig, saved_arm(checkpoint), checkpoint.settings(FAST).task.image_size)
-    load_weights(policy, checkpoint.policy["rig_policy"])
+    require_similar(rig, trained, objects)
+    if planner and not (config.task.task == "stack" and objects.object.is_cube and objects.target.is_cube):
+        raise UserError("the planner can only stack two cubes, and this policy is for something else; drop --planner")
+    if "model" in checkpoint.policy and not planner:
+        load_weights(network := MotionPolicy(config), checkpoint.policy["model"])
+    policy = RigPolicy(rig, saved_arm(checkpoint), objects, config.task.image_size, network, config.task.task)
+    load_weights(policy.perception, checkpoint.policy["rig_policy"])
     return policy.eval()
+
+
+def task_of(policy: RigPolicy, reference: str | None = None) -> Task:
+    """The task that a rig's policy was trained for. A module is imported only if the user's `reference` names it."""
+    name = bare_name(policy.task)
+    if reference is not None and bare_name(reference) != name:
+        raise UserError(f"this policy was trained for --task {policy.task}; give that, or another --checkpoint")
+    if reference is None and name not in TASKS.names():
+        raise UserError(f"this policy is for a task in a module; to import that, add --task {policy.task}")
+    return TASKS[reference or name](TaskConfig(), *policy.objects.both)

@@ -7,17 +7,18 @@ from common.cli import commands
 from common.cli.settings import flag
 from common.config import Launch
 from common.errors import notice, reporting_errors
-from stack_cube.config import PRESETS, PROJECT, Config, adapt_defaults
+from stack_cube.config import PRESETS, PROJECT, Config, NetworkConfig, adapt_defaults
 from stack_cube.old_flags import OLD_FLAGS
 
-_ALSO_USED_WITH_A_RIG = ("robot_urdf", "image_size", "num_envs", "num_steps", "evaluate")
+_UNUSED_WITH_A_RIG = {*NetworkConfig().flat(), "randomize", "teacher_share", "teacher_lr", "teacher_num_steps"} - {
+    "initial_log_std"
+}
 
 
 def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
     flags = commands.arguments(argv, OLD_FLAGS)
     config, launch = commands.parse_train(PROJECT, PRESETS, flags, __doc__, lambda base: adapt_defaults(base, flags))
-    used_with_a_rig = {*config.run.flat(), *config.real_arm.flat(), *_ALSO_USED_WITH_A_RIG}
-    if config.real_arm.rig is not None and (unused := flags.keys() & config.flat().keys() - used_with_a_rig):
+    if config.real_arm.rig is not None and (unused := flags.keys() & _UNUSED_WITH_A_RIG):
         notice(f"With --rig, these have no effect: {' '.join(map(flag, sorted(unused)))}")
     return config, launch
 

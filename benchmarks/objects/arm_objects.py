@@ -20,7 +20,7 @@ from stack_cube.assets.kinematics import Kinematics
 from stack_cube.assets.object_files import load_objects
 from stack_cube.assets.object_model import ObjectModel
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.training.cpu_vec_env import CpuVecEnv
+from stack_cube.vector.cpu_vec_env import CpuVecEnv
 
 
 def _turned(*profile: tuple[float, float], sections: int = 32) -> trimesh.Trimesh:

@@ -110,7 +110,7 @@ def _stack(count: int) -> Problem:
     from stack_cube.task.control import ACTION_SIZES
     from stack_cube.task.episode_rules import EpisodeRules
     from stack_cube.task.rules import STATE_SIZE
-    from stack_cube.training.cpu_vec_env import CpuVecEnv
+    from stack_cube.vector.cpu_vec_env import CpuVecEnv
 
     class Cameras(Body):
         size = 256

@@ -12,6 +12,7 @@ from common.storage.files import cached_files
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 REST_POSE = (0.0, -0.8, 0.8, 0.9, 0.0, 0.6)
+FOLDED_POSE = (0.0, -1.68, 1.55, 0.85, 0.0, -0.1)
 TOOL_IN_GRIPPER_M = (0.011, 0.0, -0.093)
 """The middle of a grasp, in the frame of the link that `wrist_roll` turns. The fingers point along -z."""
 

@@ -53,7 +53,7 @@ def _load(source: str | Path | ObjectModel, role: str) -> ObjectModel:
             f"--{role} is {source}; give a colour such as blue or '#e0c020', "
             f"or a file that ends in {', '.join(MESH_SUFFIXES)} or .urdf"
         ) from None
-    return cube(role, tuple(map(float, colour)))
+    return cube(role, tuple(map(float, colour)), description=f"{source} cube")
 
 
 def _from_file(path: Path, role: str) -> ObjectModel:
@@ -81,6 +81,7 @@ def _from_file(path: Path, role: str) -> ObjectModel:
         radius_m=float(np.linalg.norm(points[:, :2], axis=1).max()),
         density_kg_m3=float(mass_kg / volume_m3),
         randomized=role == "object",
+        description=path.stem.replace("_", " "),
         **geometry,
     )
 

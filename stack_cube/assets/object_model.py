@@ -1,10 +1,12 @@
 """A rigid object as plain data, which any simulator can build and a checkpoint can hold."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import trimesh
 
 from stack_cube.assets.arm_model import Colour
 
@@ -47,6 +49,21 @@ class ObjectModel:
     """Static and dynamic."""
     randomized: bool = False
     """Whether `--randomize` varies its size, density and friction."""
+    description: str = ""
+    """What messages call it, if not its `name`."""
+
+    @property
+    def label(self) -> str:
+        return self.description or self.name.replace("_", " ")
+
+    @property
+    def colour(self) -> Colour:
+        """That of its largest part."""
+        return self.visuals[0][0]
+
+    @property
+    def is_cube(self) -> bool:
+        return len(self.collisions) == 1 and not self.is_mesh and len(set(self.size_m)) == 1
 
     @property
     def height_m(self) -> float:
@@ -62,9 +79,15 @@ class ObjectModel:
 
     def looks_like(self, other: "ObjectModel") -> bool:
         """Whether the two have about the same main colour and size. In a small image, finer shapes are lost."""
-        colours, sizes = np.sqrt([self.visuals[0][0], other.visuals[0][0]]), np.sort([self.size_m, other.size_m])
+        colours, sizes = np.sqrt([self.colour, other.colour]), np.sort([self.size_m, other.size_m])
         same_colour = np.linalg.norm(colours[0] - colours[1]) < _ALIKE_COLOURS
         return bool(same_colour and (sizes.max(0) < _ALIKE_SIZES * sizes.min(0)).all())
+
+
+def as_mesh(shape: Shape) -> trimesh.Trimesh:
+    if isinstance(shape, bytes):
+        return trimesh.load_mesh(io.BytesIO(shape), "obj", process=False)
+    return trimesh.creation.box(2 * np.array(shape[1])).apply_translation(shape[0])
 
 
 def from_boxes(name: str, colour: Colour, boxes: Sequence[Box], thickness_m: float, **fields: Any) -> ObjectModel:
@@ -82,8 +105,9 @@ def from_boxes(name: str, colour: Colour, boxes: Sequence[Box], thickness_m: flo
     )
 
 
-def cube(name: str, colour: Colour) -> ObjectModel:
-    return from_boxes(name, colour, [((0, 0, 0), (CUBE_M / 2,) * 3)], CUBE_M, randomized=True)
+def cube(name: str, colour: Colour, side_m: float = CUBE_M, **fields: Any) -> ObjectModel:
+    box = (0, 0, 0), (side_m / 2,) * 3
+    return from_boxes(name, colour, [box], side_m, support_radius_m=side_m / 2, randomized=True, **fields)
 
 
 def mark(colour: Colour, side_m: float) -> ObjectModel:

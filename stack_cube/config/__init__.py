@@ -139,14 +139,16 @@ class WarmStartConfig(Settings):
 
 @dataclass(frozen=True)
 class RealArmConfig(Settings):
-    """Training for a real arm: perception is learned on simulated desks, and a scripted planner moves the arm."""
+    """Training for a real arm: with its servos, delays and webcams, on estimates of where the objects are."""
 
     rig: str | None = None
     """A rig file that describes the arm's cameras, cubes, delays and joint offsets, or `standard`."""
-    perception_lr: Positive = 4e-3
-    """The highest learning rate with a --rig."""
-    perception_batch_size: Annotated[int, Field(ge=2)] = 24
+    perception_lr: Positive = 3e-3
+    """The highest learning rate of perception, which makes those estimates."""
+    perception_batch_size: Annotated[int, Field(ge=2)] = 32
     """Pairs of images in each of its minibatches."""
+    perception_frames: Annotated[float, Field(gt=0, le=10)] = 0.15
+    """Pairs of images that are drawn for it, for each step of the envs."""
 
 
 @dataclass(frozen=True)
@@ -161,10 +163,16 @@ class Config(TrainConfig):
 
     def check(self) -> None:
         super().check()
-        if self.real_arm.rig is not None and (self.task.task, self.task.env_id) != ("stack", ENV_ID):
-            raise UserError("a --rig's planner can only stack; drop --task and --env-id, or --rig")
-        if self.real_arm.rig is not None and (self.task.object or self.task.target):
-            raise UserError("a --rig works with a red and a green cube only; drop --object and --target, or --rig")
+        if self.real_arm.rig is not None:
+            conflicts = {
+                "--env-id; write a Task for --task instead": self.task.env_id != ENV_ID,
+                "--control-mode; a real arm is moved in top_down, so drop it": self.task.control_mode != "top_down",
+                "--gpu-sim or --preset paper; its servos are simulated on the CPU": self.simulation.gpu_sim,
+                "--near-goal-share; drop it": self.warm_start.near_goal_share > 0,
+                "--act-on-estimate, since it always does; drop that": self.network.act_on_estimate,
+            }
+            if conflict := next((text for text, applies in conflicts.items() if applies), None):
+                raise UserError(f"--rig does not go with {conflict}")
         if self.network.act_on_estimate and (self.warm_start.teacher != "none" or self.network.architecture != "small"):
             raise UserError("--act-on-estimate needs --teacher none and --architecture small; add those, or drop it")
 
@@ -252,7 +260,7 @@ _CPU_MINIBATCH = 256
 def adapt_defaults(config: Config, given: Collection[str] = ()) -> dict[str, Any]:
     """The defaults that go with the teacher, the budget and the rollout. `given` names the user's flags."""
     defaults, minibatches = _for_the_teacher(config, given), config.ppo.batch_size // _CPU_MINIBATCH
-    on_a_cpu = not config.simulation.gpu_sim and config.network.architecture != "nature"
+    on_a_cpu = not (config.simulation.gpu_sim or config.network.architecture == "nature" or config.real_arm.rig)
     if on_a_cpu and minibatches > defaults.get("num_minibatches", config.ppo.num_minibatches):
         return defaults | {"num_minibatches": minibatches}
     return defaults
@@ -261,9 +269,7 @@ def adapt_defaults(config: Config, given: Collection[str] = ()) -> dict[str, Any
 def _for_the_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if config.real_arm.rig is not None:
-        # The learning rate falls to nothing, so the last policy is the best, and one validation is enough.
-        rollouts = {"num_envs": 40, "num_steps": 8, "total_timesteps": 100_000}
-        return rollouts | {"image_size": 96, "eval_share": 1.0, "eval_episodes": 32}
+        return _for_a_rig(config)
     if teacher == "ppo":
         # The state teacher renders nothing, so use more envs, and give it a larger share of steps than of minutes.
         in_steps = {"total_timesteps": 1_000_000, "teacher_share": 0.85} if minutes is None else {}
@@ -278,6 +284,19 @@ def _for_the_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
         larger_updates = {"learning_rate": 5e-5, "initial_log_std": -1.2, "gae_lambda": 0.8, "num_minibatches": 4}
         return larger_updates | {"imitation_share": 0.65, "eval_episodes": 150, "eval_share": 0.6}
     return {}
+
+
+def _for_a_rig(config: Config) -> dict[str, Any]:
+    """The motion's network is small and sees no images. Commands are late, so rewards must reach further back."""
+    defaults: dict[str, Any] = {"image_size": 96, "total_timesteps": 1_000_000, "train_ep_len": EPISODE_STEPS}
+    # The learning rates fall to nothing, so the last policy is the best, and one validation is enough.
+    defaults |= {"eval_share": 1.0, "eval_episodes": 16, "num_eval_envs": 2, "use_bf16": False}
+    defaults |= {"num_envs": 48, "num_steps": 64, "minibatch_size": 512, "update_epochs": 4}
+    defaults |= {"gamma": 0.96, "gae_lambda": 0.9, "optimizer": "soap"}
+    if config.warm_start.teacher != "scripted":
+        return defaults | {"learning_rate": 6e-4, "initial_log_std": -0.4, "perception_frames": 0.05}
+    defaults |= {"imitation_share": 0.4, "imitation_batch_size": 512, "imitation_reuse": 16.0, "replay_size": 200_000}
+    return defaults | {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "imitation_loss": 0.1}
 
 
 def _without_a_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:

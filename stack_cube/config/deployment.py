@@ -5,7 +5,7 @@ from typing import Literal
 
 from common.cli.settings import Count, PositiveCount, Settings
 
-DeskKind = Literal["cubes", "cluttered", "missing", "look-alikes", "covered"]
+DeskKind = Literal["clear", "cluttered", "missing", "look-alikes", "covered"]
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,23 @@ class DeployConfig(Settings):
     rehearse: bool = False
     """Use a MuJoCo model of the rig, with a real one's errors, and no hardware."""
     check_rig: bool = False
-    """Or --check. Stack nothing: overlay the real and the simulated views, and fit the joints and the cameras."""
+    """Or --check. Overlay the real and the simulated views, and fit the joints and the cameras."""
     park: bool = False
-    """Stack nothing: fold the arm slowly, and turn its torque off. It needs no cameras."""
+    """Only fold the arm slowly, and turn its torque off. It needs no cameras."""
     checkpoint: str | None = None
     """A checkpoint file or a run folder that was trained with --rig. Default: the shipped one for the standard rig."""
     rig: str | None = None
     """A rig file, or `standard`. Default: the checkpoint's."""
+    planner: bool = False
+    """Stack two cubes with the scripted planner and the checkpoint's perception, as a baseline."""
+    task: str | None = None
+    """MODULE:NAME, to rehearse a policy whose task is in a module of yours."""
     out: str | None = None
     """A folder for videos and the rehearsal's table, or for what --check writes (rig_check, or rehearsed_check)."""
     episodes: PositiveCount = 1
     """Attempts to rehearse, each on another desk."""
-    desk: DeskKind = "cubes"
-    """The rehearsal's desk: two cubes, those among four other things, one missing, neither, or a camera covered."""
+    desk: DeskKind = "clear"
+    """The rehearsal's desk: the objects alone or among four things, one missing, neither, or a camera covered."""
     seed: Count = 0
     """The rehearsal's random seed."""
     robot_urdf: str | None = None
@@ -58,6 +62,8 @@ class RecordConfig(Settings):
     """A checkpoint file or a run folder that was trained with --rig. Default: the shipped one for the standard rig."""
     rig: str | None = None
     """A rig file, or `standard`. It gives the cameras' keys and sizes, and the units. Default: the checkpoint's."""
+    task: str | None = None
+    """MODULE:NAME, if the policy's task is in a module of yours."""
     episodes: PositiveCount = 50
     """The successful episodes that the dataset should have. A run that was stopped carries on up to this number."""
     out: str = "lerobot_dataset"
@@ -65,9 +71,9 @@ class RecordConfig(Settings):
     fps: PositiveCount | None = None
     """Frames a second. Default: the fixed camera's, since LeRobot only merges datasets of one rate."""
     sentence: str | None = None
-    """The task in words, for policies that read it. Default: the policy's own."""
-    desk: Literal["cubes", "cluttered"] = "cubes"
-    """The two cubes alone, or among four other things."""
+    """The task in words, for policies that read it. Default: the task's own."""
+    desk: Literal["clear", "cluttered"] = "clear"
+    """The task's objects alone, or among four other things."""
     seed: Count = 0
     """The desks' random seed."""
     robot_urdf: str | None = None

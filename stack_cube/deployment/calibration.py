@@ -86,8 +86,9 @@ class RigCheck:
 
 
 def see(policy: RigPolicy, positions: Tensor, images: list[Tensor]) -> Capture:
+    small = torch.stack([middle_square(image, policy.image_size) for image in images])
     with torch.no_grad():
-        detections = policy.detect(torch.stack([middle_square(image, policy.image_size) for image in images])[None])[0]
+        detections = policy.perception.detect(small[None])[0]
     squares = [middle_square(image, _OUTLINE_PIXELS).numpy() for image in images]
     silhouettes = [
         [seen_silhouette(square, cube) for cube in cubes]
@@ -101,8 +102,8 @@ def draw_overlay(policy: RigPolicy, rigs: dict[str, Rig], capture: Capture, path
     real = [middle_square(image, _TILE).numpy() for image in capture.images]
     columns = {"camera": np.vstack(real)}
     for name, rig in rigs.items():
-        webcams, side_m = Webcams(rig, policy.arm, _TILE), rig.cubes.side_m
-        cubes = [(*mark, side_m / 2, 1, 0, 0, 0, side_m) for mark in MARKS_M]
+        webcams, side_m = Webcams(rig, policy.arm, policy.objects, _TILE), rig.cubes.side_m
+        cubes = [(*mark, side_m / 2, 1, 0, 0, 0, 1) for mark in MARKS_M]
         scene = np.concatenate([Units(rig).to_angles(capture.positions).numpy(), *cubes])[None]
         simulated = webcams.images(scene, webcams.nominal_desk(), np.random.default_rng(0))[0].flatten(0, 1).numpy()
         columns[name] = columns["camera"] // 2 + simulated // 2

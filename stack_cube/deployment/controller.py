@@ -15,8 +15,8 @@ from common.errors import UserError
 from common.parallel.hardware import torch_threads
 from stack_cube.assets.arm_model import JOINTS
 from stack_cube.assets.chain import register_constants
-from stack_cube.models.rig.planner import PHASES
 from stack_cube.models.rig.policy import OUTLINE_PIXELS, RigPolicy
+from stack_cube.models.rig.supervisor import PHASES
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import RECALIBRATE_ROLL, Rig, require_real
 from stack_cube.task.rules import CONTROL_HZ
@@ -29,10 +29,11 @@ _WRAPPED_ROLL_RAD = math.radians(185)
 
 
 class Controller:
-    """Stacks the red cube on the green one with a real SO-101. Call it once every `1 / hz` seconds until it is `done`.
+    """Does a policy's task with a real SO-101. Call it once every `1 / hz` seconds until it is `done`.
 
-    The default `checkpoint` is the shipped policy for the standard rig. A `rig` file replaces the one that the policy
-    was trained on; its cameras must be about the same. It keeps no clock, so a simulator can drive it too.
+    The default `checkpoint` is the shipped policy, which stacks a red cube on a green one on the standard rig. A `rig`
+    file replaces the one that the policy was trained on; its cameras must be about the same. It keeps no clock, so a
+    simulator can drive it too.
     """
 
     hz = CONTROL_HZ
@@ -63,7 +64,7 @@ class Controller:
 
     @property
     def phase(self) -> str:
-        """What it is doing, such as `hover` or `carry`."""
+        """What it is doing, such as `look`, `act` or `retreat`."""
         return PHASES[int(self.policy.unpack(self._memory)[0].phase)]
 
     @property
@@ -73,7 +74,7 @@ class Controller:
 
     @property
     def done(self) -> bool:
-        """Whether it has let go, backed away and seen the tower stand."""
+        """Whether it has seen that the task is done, after backing away if the task allows that."""
         return self.phase == "done"
 
     def __call__(self, observation: Mapping[str, Any]) -> dict[str, float]:

@@ -21,7 +21,7 @@ from stack_cube.deployment.attempt import Attempt
 from stack_cube.deployment.controller import Controller
 from stack_cube.deployment.follower import require_lerobot
 from stack_cube.deployment.safety import sigterm_as_ctrl_c
-from stack_cube.policy import load_rig_policy
+from stack_cube.policy import load_rig_policy, task_of
 
 _SOURCE = "source.json"
 _MOST_FAILURES_IN_A_ROW = 20
@@ -30,13 +30,15 @@ _MOST_FAILURES_IN_A_ROW = 20
 def record(config: RecordConfig) -> str:
     """Bring the dataset up to `config.episodes`, and return what to print."""
     policy = load_rig_policy(config.checkpoint, config.rig)
+    task = task_of(policy, config.task)
     require_lerobot("recording")
     from stack_cube.deployment.lerobot_dataset import INFO, add_episode
     from stack_cube.deployment.rehearsal.robot import RehearsalRobot
     from stack_cube.deployment.rehearsal.trials import run_trial
 
     rig, arm = policy.rig, policy.arm if config.robot_urdf is None else load_arm(config.robot_urdf)
-    folder, fps, sentence = make_folder(config.out), config.fps or rig.cameras.base.fps, config.sentence or policy.task
+    folder, fps = make_folder(config.out), config.fps or rig.cameras.base.fps
+    sentence = config.sentence or task.sentence.format(object=task.object.label, target=task.target.label)
     weights = b"".join(tensor.numpy().tobytes() for tensor in policy.state_dict().values())
     settings = {"rig": rig.model_dump(mode="json"), "fps": fps, "seed": config.seed, "desk": config.desk}
     settings |= {"sentence": sentence, "checkpoint": _digest(weights), "robot_urdf": _digest(*arm.files.values())}
@@ -59,7 +61,7 @@ def record(config: RecordConfig) -> str:
                     raise RunError(
                         f"{_MOST_FAILURES_IN_A_ROW} attempts in a row failed; try the policy with deploy --rehearse"
                     )
-                with RehearsalRobot(rig, arm, first_seed + desk, desk=config.desk) as robot:
+                with RehearsalRobot(rig, arm, task, first_seed + desk, desk=config.desk) as robot:
                     if run_trial(robot, Attempt(controller))["success"]:
                         _write_source(folder, settings, [*desks, desk])
                         add_episode(folder, rig, fps, sentence, robot.replay(fps))

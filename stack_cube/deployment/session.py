@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from common.errors import RunError, notice
+from common.errors import RunError, UserError, notice
 from common.parallel.hardware import torch_threads
 from common.run.seeds import Stream, derive_seed
 from common.storage.files import make_folder
@@ -24,7 +24,7 @@ from stack_cube.deployment.follower import Follower
 from stack_cube.deployment.rig_fit import MARKS_M
 from stack_cube.deployment.safety import Robot, SafeRobot, sigterm_as_ctrl_c
 from stack_cube.models.rig.policy import RigPolicy
-from stack_cube.policy import load_rig_policy
+from stack_cube.policy import load_rig_policy, task_of
 from stack_cube.task.rig import ATTEMPT_S, Rig, require_real
 
 UNCHECKED_ZEROS_DEG = (7, 7, 7, 7, 12, 2)
@@ -33,7 +33,9 @@ UNCHECKED_ZEROS_DEG = (7, 7, 7, 7, 12, 2)
 
 def deploy(config: DeployConfig) -> str:
     """Do what `config` says, and return what to print."""
-    policy = load_rig_policy(config.checkpoint, config.rig)
+    policy = load_rig_policy(config.checkpoint, config.rig, config.planner)
+    if config.check_rig and not (policy.objects.object.is_cube and policy.objects.target.is_cube):
+        raise UserError("--check measures two cubes; drop --checkpoint, or give one that was trained on cubes")
     # The tensors are too small to gain from more threads, and the cameras' threads need the other cores.
     with torch_threads(1):
         if config.rehearse or config.port is None:
@@ -47,14 +49,15 @@ def deploy(config: DeployConfig) -> str:
             return "The arm is folded, and its torque is off."
         policy = policy.on_rig(_with_gripper_travel(policy.rig, follower.gripper_travel_deg, config.check_rig))
         if config.check_rig:
-            red, green = (
-                f"{100 * x:g} cm ahead and {100 * abs(y):g} cm {'left' if y > 0 else 'right'}" for x, y in MARKS_M
+            first, second = (
+                f"the {cube.label}'s centre {100 * x:g} cm ahead and {100 * abs(y):g} cm {'left' if y > 0 else 'right'}"
+                for cube, (x, y) in zip(policy.objects.both, MARKS_M, strict=True)
             )
             folder = make_folder(config.out or "rig_check")
-            with _started(follower, f"Put the red cube's centre {red}, and the green one's {green}."):
+            with _started(follower, f"Put {first}, and {second}."):
                 offsets = _check(follower, policy, folder)
             return f"{_table(offsets)}\n\nFrom now on, pass --rig {folder / 'rig.toml'}"
-        return _stack(follower, Controller(policy), config)
+        return _attempt(follower, Controller(policy), config)
 
 
 def _with_gripper_travel(rig: Rig, travel_deg: float, refitting: bool) -> Rig:
@@ -64,19 +67,21 @@ def _with_gripper_travel(rig: Rig, travel_deg: float, refitting: bool) -> Rig:
     return rig.changed(joints={"gripper_travel_deg": travel_deg, "offsets_deg": {"gripper": 0}}) if refitting else rig
 
 
-def _stack(follower: Follower, controller: Controller, config: DeployConfig) -> str:
+def _attempt(follower: Follower, controller: Controller, config: DeployConfig) -> str:
     folder = config.out and make_folder(config.out)
     attempt = Attempt(controller, with_video=bool(folder))
+    objects = controller.policy.objects
+    needed = " and the ".join(model.label for model in objects.both[: 1 + objects.needs_target])
     try:
-        with _started(follower, "Lay the two cubes in front of the arm."):
+        with _started(follower, f"Lay the {needed} in front of the arm."):
             attempt.run(follower)
     finally:
         if folder and attempt.seconds:
             with output_folder(folder) as new:
                 attempt.write_video(new / "attempt_0.mp4")
     if not controller.done:
-        raise RunError(f"no tower after {ATTEMPT_S} s, in the phase `{controller.phase}`; check the rig with --check")
-    return f"The tower stands, as far as the cameras show, after {attempt.seconds:.1f} s. --park folds the arm."
+        raise RunError(f"not done after {ATTEMPT_S} s, in the phase `{controller.phase}`; check the rig with --check")
+    return f"The task is done, as far as the cameras show, after {attempt.seconds:.1f} s. --park folds the arm."
 
 
 def _check(robot: Robot, policy: RigPolicy, folder: Path) -> dict[str, np.ndarray]:
@@ -101,11 +106,12 @@ def _rehearse(config: DeployConfig, policy: RigPolicy) -> str:
     from stack_cube.deployment.rehearsal.trials import rehearse
 
     arm = policy.arm if config.robot_urdf is None else load_arm(config.robot_urdf)
+    task = task_of(policy, config.task)
     if not config.check_rig:
-        return rehearse(config, Controller(policy), arm).text(config.json)
+        return rehearse(config, Controller(policy), arm, task).text(config.json)
     folder, rig = make_folder(config.out or "rehearsed_check"), policy.rig.changed(rehearsed=True)
     seed = derive_seed(Stream.EVALUATION, config.seed)
-    with RehearsalRobot(rig, arm, seed, MARKS_M, UNCHECKED_ZEROS_DEG) as robot:
+    with RehearsalRobot(rig, arm, task, seed, MARKS_M, UNCHECKED_ZEROS_DEG) as robot:
         offsets = _check(robot, policy.on_rig(rig), folder)
     offsets["true offset, °"] = np.degrees(rig.joints.offsets_rad) + robot.zero_errors_deg
     return f"{_table(offsets)}\n\n{folder / 'rig.toml'} describes this simulated desk, so a real arm refuses it."

@@ -24,11 +24,12 @@ from stack_cube.evaluation.failure_map import draw_failure_map
 from stack_cube.evaluation.recording import record_episodes
 from stack_cube.evaluation.video import cameras_in
 from stack_cube.models.rig.policy import Actor
-from stack_cube.policy import Policy, is_for_rig, load_rig_policy, saved_objects
+from stack_cube.policy import Policy, is_for_rig, load_rig_policy, saved_objects, task_of
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.base import TASKS, env_kwargs
+from stack_cube.vector.rig_vec_env import ATTEMPTS, RigVecEnv
 
-_ENVS, _RIG_ENVS = 4, 10
+_ENVS = 4
 """Independent of the number of cores, so that a seed gives the same episodes everywhere."""
 
 
@@ -86,15 +87,18 @@ def _task_to_evaluate(trained: TaskConfig, given: dict[str, Any]) -> dict[str, s
 def _evaluate_on_rig(config: EvaluateConfig, given: set[str]) -> Report:
     """Attempts on the simulated desks of training. `deploy --rehearse` has an independent model, and videos."""
     options = config.evaluation
-    if foreign := sorted(given & config.task.flat().keys()):
+    if foreign := sorted(given & config.task.flat().keys() - {"task"}):
         raise UserError(f"{flag(foreign[0])} does not apply to a policy for a rig; drop it")
     policy = load_rig_policy(options.checkpoint, config.inspection.rig)
+    task = type(task_of(policy, config.task.task if "task" in given else None))
     folder = None if options.out is None else make_folder(options.out)
-    from stack_cube.sim.desk.env import DeskEnv  # It loads the simulator.
-
-    count, seed = min(_RIG_ENVS, options.episodes), derive_seed(Stream.EVALUATION, options.seed)
-    env = DeskEnv(policy.rig, policy.arm, policy.image_size, count, 0 if config.inspection.blank_images else count)
-    result = report(run_episodes(env, Actor(policy), options.episodes, seed, show_progress=True))
+    require_vulkan()
+    kwargs, act = {"task": task, "robot_urdf": policy.arm, "image_size": policy.image_size}, Actor(policy)
+    with RigVecEnv(policy.rig, policy.objects, kwargs, 0.0, min(_ENVS, options.episodes)) as env:
+        env.configure(ATTEMPTS)
+        shown = functools.partial(_with_blank_images, act) if config.inspection.blank_images else act
+        seed = derive_seed(Stream.EVALUATION, options.seed)
+        result = report(run_episodes(env, shown, options.episodes, seed, show_progress=True))
     if folder is not None:
         with output_folder(folder) as new:
             result.write(new)

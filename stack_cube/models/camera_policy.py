@@ -1,17 +1,16 @@
 """The camera policy."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from common.distributions import Distribution, SquashedGaussian
 from common.envs.base import Observation
-from common.model import ActorCritic, Prediction, mlp, orthogonal
+from common.model import Prediction, mlp, orthogonal
 from common.normalizer import Normalizer
 from stack_cube.config import Config
 from stack_cube.models.encoders import NatureCNN, SmallEncoder
+from stack_cube.models.student import Student
 from stack_cube.task.camera_views import POLICY_VIEWS, Cameras, described
 from stack_cube.task.control import ACTION_SIZES
 from stack_cube.task.rules import OFFSETS, STATE_SIZE, TRUTH_SIZE
@@ -19,23 +18,19 @@ from stack_cube.task.rules import OFFSETS, STATE_SIZE, TRUTH_SIZE
 CAMERAS = ("base_rgb", "wrist_rgb")
 """The built-in tasks' images."""
 _RELU_GAIN = 2**0.5
-_LARGEST_LABEL = 0.98
-"""Scales the teacher's actions, since ±1 would be infinite before the tanh."""
 
 
-class CameraPolicy(ActorCritic):
+class CameraPolicy(Student):
     """The actor reads the cameras and, by default, `state`. `inputs` names those groups.
 
-    The original's critic shares its features. Ours, which only training uses, reads `truth` instead of images. While
-    the policy has a `teacher`, PPO also minimises the loss of imitating that.
+    The original's critic shares its features. Ours, which only training uses, reads `truth` instead of images.
     """
 
     def __init__(self, config: Config, cameras: Cameras | None = None) -> None:
-        super().__init__()
+        super().__init__(config)
         self.cameras = cameras or described(POLICY_VIEWS, config.task.image_size)
-        self._offset_loss, self._imitation_loss = config.network.offset_loss, config.warm_start.imitation_loss
+        self._offset_loss = config.network.offset_loss
         self._is_original, actions = config.network.architecture == "nature", ACTION_SIZES[config.task.control_mode]
-        self.teacher: Callable[[Observation], Tensor] | None = None
         encoder = NatureCNN if self._is_original else SmallEncoder
         self.encoders = nn.ModuleList(encoder(camera["size"]) for camera in self.cameras.values())
         self.normalizer = Normalizer("state", STATE_SIZE, min_std=1e-3)
@@ -65,25 +60,14 @@ class CameraPolicy(ActorCritic):
         features, extra_loss = self._encode(obs), None
         mean = self.actor(features).float()
         if torch.is_grad_enabled():
-            extra_loss = self._offset_loss * self._offset_error(features, obs)
-            if self.teacher is not None:
-                extra_loss = extra_loss + self._imitation_loss * _action_error(mean, self.label(obs))
+            extra_loss = self._offset_loss * self._offset_error(features, obs) + self.imitation_term(mean, obs)
         return Prediction(SquashedGaussian(mean, self.log_std), self._value(features, obs), extra_loss)
 
-    def label(self, obs: Observation) -> Tensor:
-        """The teacher's actions, before the tanh."""
-        assert self.teacher is not None
-        with torch.autocast(obs["state"].device.type, enabled=False):
-            return torch.atanh(_LARGEST_LABEL * self.teacher(obs))
-
     def imitation_losses(self, frames: Observation) -> dict[str, Tensor]:
-        """The losses on frames with a `label` and a `return`. The critic learns too, so PPO starts with a good one."""
         features = self._encode(frames)
-        action_loss = _action_error(self.actor(features).float(), frames["label"])
+        losses = self.student_losses(self.actor(features), self._value(features, frames), frames)
         offset_loss = self._offset_error(features, frames)
-        value_loss = functional.smooth_l1_loss(self._value(features, frames).float(), frames["return"])
-        loss = action_loss + self._offset_loss * offset_loss + 0.1 * value_loss
-        return {"loss": loss, "action_loss": action_loss, "offset_loss": offset_loss, "value_loss": value_loss}
+        return losses | {"loss": losses["loss"] + self._offset_loss * offset_loss, "offset_loss": offset_loss}
 
     def _encode(self, obs: Observation) -> Tensor:
         seen = [encoder(obs[camera]) for encoder, camera in zip(self.encoders, self.cameras, strict=True)]
@@ -99,8 +83,3 @@ class CameraPolicy(ActorCritic):
     def _offset_error(self, features: Tensor, obs: Observation) -> Tensor:
         """The auxiliary loss for predicting the objects' offsets from the tool."""
         return functional.smooth_l1_loss(self.offsets(features).float(), obs["truth"][:, OFFSETS], beta=0.2)
-
-
-def _action_error(mean: Tensor, label: Tensor) -> Tensor:
-    """An L1 loss: where the expert could go either way, the policy then picks one and not their mean."""
-    return functional.smooth_l1_loss(mean, label, beta=0.2)

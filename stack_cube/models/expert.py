@@ -35,6 +35,9 @@ _PASSING_M = 0.0156
 class Expert:
     """Sets the object on the target, from `state` and `truth`. Another task's expert overrides `plan`."""
 
+    caution_m = 0.0
+    """More room for the fingers and for what they carry, which a student needs if its estimates are that far off."""
+
     def __init__(self, kinematics: Kinematics, mode: ControlMode, task: Task | None = None) -> None:
         """`task` has the shapes of the object and the target. Default: the two cubes."""
         self._kinematics, self._mode = kinematics, mode
@@ -65,11 +68,12 @@ class Expert:
         lag = tool.position - self._kinematics.forward(state[:, JOINT_ANGLES]).position
         height = position[:, 2] - target[:, 2] - truth[:, RISE]
         # Hysteresis: once the gripper is opening, keep opening even if the object slips a little.
-        tolerance_m = torch.where(self.is_opening(state), 0.013, 0.007)
-        placed = (height.abs() < 0.0015) & ((position - target)[:, :2].norm(dim=1) < tolerance_m)
+        tolerance_m = torch.where(self.is_opening(state), 0.013, 0.007 + self.caution_m)
+        placed = (height.abs() < 0.0015 + self.caution_m) & ((position - target)[:, :2].norm(dim=1) < tolerance_m)
         held = (truth[:, GRASPING] > 0)[:, None]
         apart_m = self.object.radius_m + self.target.radius_m + _PASSING_M
-        plan = torch.where(held, _carry(position, lag, target, height, apart_m), self.fetch(tool, state, truth))
+        carry = _carry(position, lag, target, height, apart_m, self.caution_m)
+        plan = torch.where(held, carry, self.fetch(tool, state, truth))
         return torch.where(placed[:, None], self.release(state), plan)
 
     def is_opening(self, state: Tensor) -> Tensor:
@@ -90,17 +94,21 @@ class Expert:
         to_target, roll = truth[:, TARGET_POSITION] - position, state[:, TARGETS][:, 4]
         turn = _best_turn(heading(tool.rotation), roll, truth[:, OBJECT_YAW], self.object.symmetry or 4, to_target)
         # A little towards the fixed finger, which has less room than the open jaw.
-        across = position[:, :2] - (0.002 + grasp.across_m) * tool.rotation[:, :2, 0] - tool.position[:, :2]
+        across = (
+            position[:, :2] - (0.002 + self.caution_m + grasp.across_m) * tool.rotation[:, :2, 0] - tool.position[:, :2]
+        )
         misalignment_m = (across.norm(dim=1) - 0.004).clamp(min=0) + 0.03 * (turn.abs() - 0.15).clamp(min=0)
-        hover_m = max(self.object.height_m, self.target.height_m) - half_height_m + _HOVER_M
+        hover_m = max(self.object.height_m, self.target.height_m) - half_height_m + _HOVER_M + 2 * self.caution_m
         above_m = tool.position[:, 2] - position[:, 2]
-        around = (misalignment_m < 0.004) & (above_m < grasp.up_m + 0.008)
+        around = (misalignment_m < 0.004 + self.caution_m) & (above_m < grasp.up_m + 0.008)
         down = grasp.up_m + 0.001 + ~around * (6 * misalignment_m).clamp(max=hover_m) - above_m
         if self.object.is_mesh:
             # The jaw slides a cube over to the fixed finger, but tips other shapes or wedges them against the table.
             # So that finger comes nearer as the jaw closes, and the hand eases upwards if the jaw is blocked.
             across = across + _CLOSING_M * around[:, None] * tool.rotation[:, :2, 0]
+            # A real servo's jaw is slow, and always trails its target.
             is_blocked = around & (state[:, JOINT_ANGLES][:, 5] - state[:, TARGETS][:, 5] > _BLOCKED_RAD)
+            is_blocked = is_blocked & (not self.caution_m)
             down = torch.where(is_blocked, _EASING_M, down)
         # Below the object's top, a long move sideways would knock it away.
         room_m = 0.003 + 2 * (above_m - half_height_m - 0.009).clamp(min=0)
@@ -123,12 +131,14 @@ def _best_turn(jaw_yaw: Tensor, roll: Tensor, yaw: Tensor, symmetry: int, to_tar
     return turns.gather(1, cost.argmin(1, keepdim=True))[:, 0]
 
 
-def _carry(position: Tensor, lag: Tensor, target: Tensor, height: Tensor, apart_m: float) -> Tensor:
+def _carry(position: Tensor, lag: Tensor, target: Tensor, height: Tensor, apart_m: float, caution_m: float) -> Tensor:
     """Plan as `fetch` does, with the object in the hand and `height` above its goal: up, across and down."""
     across, gap_m = (target - position - lag)[:, :2], height + lag[:, 2]
     distance_m = (target - position)[:, :2].norm(dim=1)
-    wanted_gap_m = (2 * (distance_m - 0.004)).clamp(-0.002, _CARRY_M)
-    room_m = (distance_m - apart_m).clamp(min=0) + 2 * (gap_m + 0.003).clamp(min=0)
+    wanted_gap_m = (2 * (distance_m - 0.004 - caution_m)).clamp(-0.002 - caution_m, _CARRY_M + 2 * caution_m)
+    room_m = (distance_m - apart_m).clamp(min=0) + 2 * (gap_m + 0.003 + 2 * caution_m * (distance_m < 0.015)).clamp(
+        min=0
+    )
     rest = across.new_tensor([0, SQUEEZE_RAD]).expand(len(position), 2)
     return torch.column_stack([_at_most(0.7 * across, room_m), wanted_gap_m - gap_m, rest])
 

@@ -21,7 +21,7 @@ class CpuScene:
         self.env, agent = env, env.agent
         self._physics, self._scene = env.scene.px, env.scene.sub_scenes[0]
         self._robot, self._order = agent.robot._objs[0], agent.controller.active_joint_indices.numpy()
-        self._joints = [joint._objs[0] for joint in agent.controller.joints]
+        self.joints = [joint._objs[0] for joint in agent.controller.joints]
         self._cameras = {name: sensor.camera._render_cameras[0] for name, sensor in env.scene.sensors.items()}
         self._object, self._target = env.red_cube._bodies[0], env.green_cube._bodies[0]
         self._thicknesses = env.thicknesses_m[0].numpy()
@@ -30,18 +30,29 @@ class CpuScene:
         self._force_rows = {pair: row for row, pair in enumerate(pairs)}
 
     def drive(self, targets: list[float]) -> None:
-        for joint, target in zip(self._joints, targets, strict=True):
+        for joint, target in zip(self.joints, targets, strict=True):
             joint.set_drive_target(target)
 
     def advance(self, control_steps: int) -> None:
-        for _ in range(control_steps * PHYSICS_HZ // CONTROL_HZ):
+        self.step_physics(control_steps * PHYSICS_HZ // CONTROL_HZ)
+
+    def step_physics(self, steps: int) -> None:
+        for _ in range(steps):
             self._physics.step()
+
+    @property
+    def target_quaternion(self) -> np.ndarray:
+        return self._target.entity_pose.q
+
+    def place(self, angles: np.ndarray, target_yaw: float) -> None:
+        """Put the arm at `angles`, and turn the target where it lies."""
+        self._robot.qpos = angles[self._order.argsort()]
+        _move(self._target, self._target.entity_pose.p, target_yaw)
 
     def start_from(self, start: Start) -> bool:
         """Go to a start state. Returns False if the hand disturbed something, or does not hold what it should."""
         self._robot.qpos = start.joints.numpy()[self._order.argsort()]
-        quaternion = Rotation.from_euler("z", start.object_yaw).as_quat(scalar_first=True)
-        self._object.entity_pose = type(self._object.entity_pose)(start.object_position, quaternion)
+        _move(self._object, start.object_position, start.object_yaw)
         self.env.agent.controller.set_state({"targets": start.targets[None]})
         wanted = np.array([start.object_position, self._target.entity_pose.p])
         self._object.disable_gravity = True
@@ -72,6 +83,10 @@ class CpuScene:
             f"{name}_rgb": self.env.as_sensed(torch.from_numpy(camera.get_picture("Color")[None, ..., :3].copy()))
             for name, camera in self._cameras.items()
         }
+
+
+def _move(body: Any, position: np.ndarray, yaw: float) -> None:
+    body.entity_pose = type(body.entity_pose)(position, Rotation.from_euler("z", yaw).as_quat(scalar_first=True))
 
 
 def read_scenes(scenes: Sequence[CpuScene], targets: Tensor) -> Snapshot:

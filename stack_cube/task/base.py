@@ -12,6 +12,7 @@ from common.errors import UserError
 from common.registry import Registry
 from stack_cube.assets.object_model import COLOURS, ObjectModel, cube
 from stack_cube.config import TaskConfig
+from stack_cube.task.rig import RigObjects
 from stack_cube.task.rules import SPAWN_GAP_M, WIDEST_SPAWN_GAP_M, Snapshot
 from stack_cube.task.start_states import StartState
 
@@ -31,6 +32,10 @@ class Task(abc.ABC):
     """Where the object goes, unless `--target` replaces it."""
     spawn_gap_m = SPAWN_GAP_M
     """The least distance between the two at the start. It grows to suit a mesh."""
+    needs_target = True
+    """Whether a real arm waits until it has seen the target."""
+    sentence = "Move the {object} to the {target}."
+    """The task in words, for recorded datasets."""
     expert: ClassVar[Any] = None
     """What `--teacher scripted` imitates: a subclass of `stack_cube.models.expert.Expert`."""
     start_states: ClassVar[Mapping[str, StartState]] = {}
@@ -72,6 +77,13 @@ class Task(abc.ABC):
     def lasting_success(self, state: Snapshot) -> Tensor:
         """What must hold after the arm has been still for a second, for a success to count. Default: `success`."""
         return self.success(state)
+
+    def is_finished(self, state: Snapshot) -> Tensor:
+        """Whether a real arm was right, a second ago, to say that it was done. If it can let go, it must have."""
+        return self.lasting_success(state) & (state.hand_is_clear | ~self.lasting_success(state.hands_off()))
+
+    def for_rig(self) -> RigObjects:
+        return RigObjects(self.object, self.target, self.needs_target)
 
     def failure(self, state: Snapshot) -> Tensor:
         """Whether the episode ends without success. Default: never."""

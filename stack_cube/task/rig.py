@@ -1,8 +1,9 @@
 """The rig file, which describes a real arm's cameras, cubes, delays and calibration."""
 
+import dataclasses
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import charset_normalizer
 import numpy as np
@@ -12,11 +13,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from common.errors import UserError
 from common.storage.files import user_path
 from stack_cube.assets.arm_model import JOINTS
+from stack_cube.assets.object_model import COLOURS, ObjectModel, cube
 from stack_cube.task.camera_views import View
 
 STANDARD = "standard"
 ATTEMPT_S = 30
-"""An attempt counts if the policy says within this time that it is done, and a second later the tower stands."""
+"""An attempt counts if the policy says within this time that it is done, and a second later it still is."""
 
 RECALIBRATE_ROLL = "run lerobot-calibrate again, with the wrist turned as the picture in docs/real_arm.md shows"
 
@@ -159,6 +161,38 @@ class Rig(_Table):
         return tomli_w.dumps(self.model_dump(exclude_none=True))
 
 
+class RigObjects(NamedTuple):
+    """All that a policy for a rig must know of its task."""
+
+    object: ObjectModel = cube("red_cube", COLOURS["red"])
+    target: ObjectModel = cube("green_cube", COLOURS["green"])
+    needs_target: bool = True
+
+    @property
+    def both(self) -> tuple[ObjectModel, ObjectModel]:
+        return self.object, self.target
+
+    @property
+    def tallest_m(self) -> float:
+        return max(model.height_m for model in self.both)
+
+    @property
+    def rise_m(self) -> float:
+        """How much higher the object's origin is than the target's, when it rests on that."""
+        return (self.object.thickness_m + self.target.thickness_m) / 2
+
+    def on(self, rig: Rig) -> "RigObjects":
+        """With the size and the mass of the rig's cubes, and no more friction than real things have."""
+
+        def real(model: ObjectModel) -> ObjectModel:
+            if model.is_cube:
+                side_m, kept = rig.cubes.side_m, {"description": model.description, "friction": model.friction}
+                model = cube(model.name, model.colour, side_m, density_kg_m3=rig.cubes.mass_kg / side_m**3, **kept)
+            return dataclasses.replace(model, friction=(min(model.friction[1], 1.0),) * 2)
+
+        return self._replace(object=real(self.object), target=real(self.target))
+
+
 def require_real(rig: Rig) -> None:
     if rig.rehearsed:
         raise UserError(
@@ -167,7 +201,7 @@ def require_real(rig: Rig) -> None:
         )
 
 
-def require_similar(rig: Rig, trained: Rig) -> None:
+def require_similar(rig: Rig, trained: Rig, objects: RigObjects) -> None:
     """Refuse a rig whose images would be unlike those that a policy has learned from."""
     cure = "so train one for this rig with `python -m stack_cube.train --rig FILE`"
     pairs = zip(("base", "wrist"), (0.06, 0.02), rig.cameras.views, trained.cameras.views, strict=True)
@@ -180,7 +214,7 @@ def require_similar(rig: Rig, trained: Rig) -> None:
                 f"the {name} camera is {100 * shift_m:.1f} cm, {turn_deg:.0f}° and {wider_deg:.0f}° of field of view "
                 f"from the one that this policy knows, {cure}"
             )
-    if abs(rig.cubes.side_m / trained.cubes.side_m - 1) > 0.15:
+    if any(model.is_cube for model in objects.both) and abs(rig.cubes.side_m / trained.cubes.side_m - 1) > 0.15:
         raise UserError(f"this policy knows cubes of about {100 * trained.cubes.side_m:g} cm, {cure}")
 
 

@@ -1,13 +1,14 @@
 """What all tasks share, in batched tensors and with no simulator: the start, and what is known of a scene."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.assets.chain import heading
 from stack_cube.assets.kinematics import Kinematics, Tool
 from stack_cube.assets.object_model import CUBE_M as CUBE_M
@@ -16,7 +17,7 @@ from stack_cube.assets.object_model import ObjectModel
 PHYSICS_HZ, CONTROL_HZ = 100, 20
 CONFIRM_STEPS = CONTROL_HZ
 """A success counts if it still holds after this many steps with the arm held still."""
-OPEN_RAD = 0.6
+OPEN_RAD, _WIDE_OPEN_RAD = 0.6, 1.2
 SPAWN_GAP_M, WIDEST_SPAWN_GAP_M = 0.05, 0.155
 """The second is nearly the diagonal of the square in which objects start."""
 
@@ -89,6 +90,15 @@ def is_grasp(finger_forces: Tensor) -> Tensor:
     """Whether the fingers' forces [B, 2, 3] on an object are both firm, and against each other."""
     opposed = (finger_forces[:, 0] * finger_forces[:, 1]).sum(1) < 0
     return (finger_forces.norm(dim=2) > _GRASP_N).all(1) & opposed
+
+
+def grasp_yaw(quaternions: Tensor, symmetry: int) -> Tensor:
+    """The direction of one of the equivalent grasps of objects whose wxyz `quaternions` are [B, 4]."""
+    w, x, y, z = quaternions.unbind(1)
+    # Their x and y axes from above, as complex numbers. If one has rolled onto its side, an axis is still level.
+    first = torch.complex(1 - 2 * (y * y + z * z), 2 * (x * y + w * z))
+    second = torch.complex(2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
+    return (first**symmetry + (-1) ** (symmetry // 2) * second**symmetry).angle() / symmetry
 
 
 @dataclass(frozen=True)
@@ -169,6 +179,17 @@ class Snapshot:
         is_open = self.joints[:, 5] >= OPEN_RAD + GraspOffsets.of(self.object_model).release_rad
         return (self.object_velocity.norm(dim=1) < _STILL_M_S) & is_open
 
+    @property
+    def hand_is_clear(self) -> Tensor:
+        """No finger touches the object or the target."""
+        return (self.finger_forces.norm(dim=2) + self.target_finger_forces.norm(dim=2) <= TOUCH_N).all(1)
+
+    def hands_off(self) -> "Snapshot":
+        """The same objects, with the hand open and the arm back at rest."""
+        joints = self.joints.new_tensor([*REST_POSE[:5], _WIDE_OPEN_RAD]).expand_as(self.joints)
+        forces = dict.fromkeys(("finger_forces", "target_finger_forces"), torch.zeros_like(self.finger_forces))
+        return replace(self, joints=joints, targets=joints, speeds=torch.zeros_like(joints), **forces)  # type: ignore[arg-type]
+
     # The same in stacking's words, as subclasses of `StackCubeEnv` use them.
     red = object_position
     green = property(lambda self: self.target_position)
@@ -195,8 +216,4 @@ class Snapshot:
         """The direction of one of its equivalent grasps. A round object can be grasped as the tool stands."""
         if not (order := self.object_model.symmetry):
             return heading(self.tool.rotation)
-        w, x, y, z = self.object_pose[:, 3:].unbind(1)
-        # Its x and y axes from above, as complex numbers. If it has rolled onto its side, one of them is still level.
-        first = torch.complex(1 - 2 * (y * y + z * z), 2 * (x * y + w * z))
-        second = torch.complex(2 * (x * y - w * z), 1 - 2 * (x * x + z * z))
-        return (first**order + (-1) ** (order // 2) * second**order).angle() / order
+        return grasp_yaw(self.object_pose[:, 3:], order)

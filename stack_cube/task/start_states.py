@@ -13,6 +13,7 @@ from torch import Tensor
 
 from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.assets.chain import heading
+from stack_cube.assets.kinematics import Kinematics
 from stack_cube.task.control import top_down_turn
 from stack_cube.task.rules import GraspOffsets, Snapshot
 
@@ -56,6 +57,18 @@ def placing(state: Snapshot, rng: np.random.Generator) -> Start:
     """The hand holds the object on its goal, or just above it."""
     offset = np.array([*rng.normal(0, 0.003, 2), max(rng.uniform(-_DROP_M / 2, _DROP_M), 0)])
     return _holding(state, state.goal[0].numpy() + offset, rng)
+
+
+def hovering_poses(kinematics: Kinematics, tallest_m: float, count: int) -> Tensor:
+    """Joint angles [count, 6] with the hand above the objects, as it is after a look at them or before another try."""
+    rng, joints = np.random.default_rng(0), torch.tensor([REST_POSE]).repeat(count, 1)
+    joints[:, 4:] = torch.tensor(rng.uniform((-1.6, 0.0), (1.6, 1.0), (count, 2)))
+    points = torch.tensor(rng.uniform((0.165, -0.07, tallest_m + 0.035), (0.3, 0.07, tallest_m + 0.075), (count, 3)))
+    for _ in range(_IK_STEPS):
+        tool = kinematics.forward(joints)
+        shift = (points.float() - tool.position).clamp(-_IK_SHIFT_M, _IK_SHIFT_M)
+        joints[:, :5] = kinematics.move(joints, tool, shift, top_down_turn(tool.rotation, torch.zeros(count)))
+    return joints
 
 
 def _holding(state: Snapshot, point: np.ndarray, rng: np.random.Generator) -> Start:

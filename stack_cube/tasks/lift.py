@@ -22,6 +22,8 @@ class LiftExpert(Expert):
 class Lift(Task):
     """It succeeds with the object in the hand, 4 cm above the table. The target is only in the way."""
 
+    needs_target = False
+    sentence = "Lift the {object}."
     expert = LiftExpert
 
     def success(self, state: Snapshot) -> Tensor:

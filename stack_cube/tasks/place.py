@@ -18,13 +18,13 @@ class PlaceExpert(Expert):
     def plan(self, tool: Tool, state: Tensor, truth: Tensor) -> Tensor:
         position, held = truth[:, OBJECT_POSITION] + state[:, LAG], truth[:, GRASPING] > 0
         across = (truth[:, TARGET_POSITION] - position)[:, :2]
-        gap_m = position[:, 2] - self.object.height_m / 2 - self.target.height_m
+        gap_m = position[:, 2] - self.object.height_m / 2 - self.target.height_m - 2 * self.caution_m
         # Rise above the rim before going far sideways.
         carry = truth.new_tensor([0, 0, 0, 0, SQUEEZE_RAD]).repeat(len(truth), 1)
         carry[:, :2], carry[:, 2] = 0.7 * across * ((gap_m + 0.008) / 0.1).clamp(0, 1)[:, None], 0.008 - gap_m
         carry[:, :2] = torch.where(gap_m[:, None] > 0, 0.7 * across, carry[:, :2])
         letting_go = ~held | self.is_opening(state)
-        arrived = across.norm(dim=1) < torch.where(letting_go, self.target.support_radius_m, 0.008)
+        arrived = across.norm(dim=1) < torch.where(letting_go, self.target.support_radius_m, 0.008 + self.caution_m)
         plan = torch.where(held[:, None], carry, self.fetch(tool, state, truth))
         return torch.where(arrived[:, None], self.release(state), plan)
 
@@ -44,6 +44,7 @@ class Place(Task):
 
     target = _bin()
     spawn_gap_m = 0.09
+    sentence = "Put the {object} in the {target}."
     expert = PlaceExpert
 
     def check_objects(self) -> None:

@@ -9,7 +9,7 @@ from stack_cube.models.expert import Expert
 from stack_cube.task.base import TASKS, Task, nearness
 from stack_cube.task.control import MAX_TARGET_ERROR_M
 from stack_cube.task.progress_reward import ProgressReward
-from stack_cube.task.rules import CUBE_M, OPEN_RAD, TOUCH_N, GraspOffsets, Snapshot
+from stack_cube.task.rules import CUBE_M, OPEN_RAD, GraspOffsets, Snapshot
 from stack_cube.task.start_states import carrying, placing, reaching
 
 _SHUT_RAD, _WIDE_RAD = -0.2, OPEN_RAD + 0.2
@@ -18,6 +18,7 @@ _EASING_RAD = 0.1
 
 @TASKS.register("stack")
 class Stack(Task):
+    sentence = "Stack the {object} on the {target}."
     expert = Expert
     start_states: ClassVar = {"reaching": reaching, "carrying": carrying, "placing": placing}
     shaping = ProgressReward
@@ -34,10 +35,9 @@ class Stack(Task):
         return state.stacked
 
     def measures(self, state: Snapshot) -> dict[str, Tensor]:
-        forces = state.finger_forces.norm(dim=2) + state.target_finger_forces.norm(dim=2)
         scale = state.thicknesses[:, 1] / self.target.thickness_m
         centred = state.off_centre < scale * self.target.support_radius_m
-        return {"off_centre_m": state.off_centre, "strict_success": centred & (forces <= TOUCH_N).all(1)}
+        return {"off_centre_m": state.off_centre, "strict_success": centred & state.hand_is_clear}
 
     def reward_terms(self, state: Snapshot) -> dict[str, Tensor]:
         return {"staged": staged, "original": original}[self.settings.reward](state, self.success(state))

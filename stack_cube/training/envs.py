@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 import gymnasium
@@ -17,11 +17,13 @@ from common.errors import UserError, notice
 from common.parallel.hardware import usable_cores
 from stack_cube import make_env
 from stack_cube.config import ENV_ID, EPISODE_STEPS, Config
+from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rules import CONFIRM_STEPS
-from stack_cube.training.cpu_vec_env import CpuVecEnv
-from stack_cube.training.subclass_vec_env import SubclassVecEnv
 from stack_cube.training.video_recorder import VideoRecorder
+from stack_cube.vector.cpu_vec_env import CpuVecEnv
+from stack_cube.vector.rig_vec_env import RigVecEnv
+from stack_cube.vector.subclass_vec_env import SubclassVecEnv
 
 _VALIDATION_ENVS = 8
 # Measured, and rounded up.
@@ -36,7 +38,9 @@ class TrainingEnvs(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_envs(config: Config, env_kwargs: dict[str, Any], device: torch.device) -> Iterator[TrainingEnvs]:
+def open_envs(
+    config: Config, env_kwargs: dict[str, Any], device: torch.device, on_rig: RigPolicy | None = None
+) -> Iterator[TrainingEnvs]:
     # If success ends the episode, reward it as if it lasted for ever, or hovering just short of it would earn more.
     gamma, lasts = config.ppo.gamma, config.ppo.bootstrap_terminal or not config.simulation.partial_reset
     bonus = 0.0 if lasts else gamma / max(1 - gamma, 1 / EPISODE_STEPS)
@@ -44,7 +48,9 @@ def open_envs(config: Config, env_kwargs: dict[str, Any], device: torch.device) 
     # also has the progress reward, and with a larger bonus it drops the cube from a height to save time.
     bonus *= {"scripted": 1, "ppo": 1.2, "none": 3}[config.warm_start.teacher]
     stepper = CpuVecEnv if config.task.env_id == ENV_ID else SubclassVecEnv
-    build = functools.partial(stepper, env_kwargs, bonus, env_id=config.task.env_id)
+    build: Callable[[int], VecEnv] = functools.partial(stepper, env_kwargs, bonus, env_id=config.task.env_id)
+    if on_rig is not None:
+        build = functools.partial(RigVecEnv, on_rig.rig, on_rig.objects, env_kwargs, bonus)
     settings, workers = config.validation, config.workers.num_workers
     count = settings.num_eval_envs or min(_VALIDATION_ENVS, config.run.eval_episodes)
     with contextlib.ExitStack() as stack:

@@ -13,7 +13,7 @@ from common.ppo import PPO
 from common.rollout import Collector, Rollout
 from common.supervised import Losses, Replay, Schedule, SupervisedStage
 from stack_cube.config import Config
-from stack_cube.models.camera_policy import CameraPolicy
+from stack_cube.models.student import Student
 
 _HANDOVER = 0.3
 """The share of the stage over which the student takes over from the expert."""
@@ -22,10 +22,10 @@ _EXPERT_LOG_STD = -0.7
 _QUIET_LOG_STD = -5.0
 
 
-def supervised_stage(model: CameraPolicy, losses: Losses, schedule: Schedule, config: Config) -> SupervisedStage:
+def supervised_stage(model: Student, losses: Losses, schedule: Schedule, config: Config) -> SupervisedStage:
     """A stage with the `--imitation-` settings."""
     settings = config.warm_start
-    optimizer = Optimizer(model.parameters(), settings.imitation_lr, 1.0, use_bf16=config.ppo.use_bf16)
+    optimizer = Optimizer(model.parameters(), settings.imitation_lr, 1.0, (), config.ppo.use_bf16, config.ppo.optimizer)
     sampling = Replay(settings.replay_size), settings.imitation_batch_size, settings.imitation_reuse
     return SupervisedStage(optimizer, losses, schedule, *sampling, model.device)
 
@@ -33,7 +33,7 @@ def supervised_stage(model: CameraPolicy, losses: Losses, schedule: Schedule, co
 class Imitation:
     """The imitation stage."""
 
-    def __init__(self, model: CameraPolicy, ppo: PPO, config: Config) -> None:
+    def __init__(self, model: Student, ppo: PPO, config: Config) -> None:
         self._model, self._ppo = model, ppo
         self.learner = supervised_stage(model, model.imitation_losses, Schedule(warm_up=0.02), config)
         self.optimizer = self.learner.optimizer
@@ -54,7 +54,7 @@ class Imitation:
 class _MixedPolicy(ActorCritic):
     """The expert in some of the envs, and the student in the others."""
 
-    def __init__(self, student: CameraPolicy, expert_share: float) -> None:
+    def __init__(self, student: Student, expert_share: float) -> None:
         super().__init__()
         self.student, self.expert_share = student, expert_share
 

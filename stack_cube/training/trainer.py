@@ -1,6 +1,7 @@
-"""The training loop: a teacher if one must be trained, imitation of it, and then PPO on the cameras."""
+"""The training loop: a teacher if one must be trained, imitation of it, and then PPO."""
 
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +31,17 @@ from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, Config, ControlMod
 from stack_cube.evaluation.episodes import report
 from stack_cube.models.estimating_policy import ESTIMATE, EstimatingPolicy, make_policy
 from stack_cube.models.state_teacher import StateTeacher, teacher_ppo
+from stack_cube.models.student import Student
 from stack_cube.policy import saved_arm, saved_objects
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.base import env_kwargs
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.task.rig import Rig, load_rig
-from stack_cube.training.cpu_vec_env import REAL_START, TaskTraits
 from stack_cube.training.envs import TrainingEnvs, open_envs
 from stack_cube.training.imitation import Imitation, supervised_stage
+from stack_cube.training.perception import PerceptionStage
+from stack_cube.training.rig_conditions import OnEstimates, RigConditions
+from stack_cube.vector.cpu_vec_env import REAL_START, TaskTraits
+from stack_cube.vector.rig_vec_env import ATTEMPTS
 
 _EXPERT_TRIALS = 8
 
@@ -46,42 +50,51 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     """Train as `config` says, and return the run folder."""
     run = Run(PROJECT, config, launch)
     arm = saved_arm(run.resumed) if run.resumed else load_arm(config.task.robot_urdf)
-    if config.real_arm.rig is not None:
-        from stack_cube.training.rig_trainer import RigTrainer  # It loads the simulator.
-
-        rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(config.real_arm.rig)
-        return RigTrainer(config, rig, arm, run).train()
-    if config.network.act_on_estimate or (config.warm_start.teacher != "none" and config.warm_start.imitation_share):
+    has_replay = config.warm_start.teacher != "none" and config.warm_start.imitation_share
+    if config.real_arm.rig is None and (config.network.act_on_estimate or has_replay):
         require_memory(
             config.warm_start.replay_size * 6 * config.task.image_size**2, "the replay", "lower --replay-size"
         )
     sources = {"object": config.task.object, "target": config.task.target}
     objects = saved_objects(run.resumed) if run.resumed else load_objects(**sources)
     kwargs = env_kwargs(config.task, objects) | {"robot_urdf": arm}
+    conditions = RigConditions(config, run, arm, objects) if config.real_arm.rig is not None else None
     require_vulkan()
-    with open_envs(config, kwargs, run.device) as envs:
-        return StackTrainer(config, arm, objects, envs, run).train()
+    with open_envs(config, kwargs, run.device, conditions and conditions.policy) as envs:
+        return StackTrainer(config, arm, objects, envs, run, conditions).train()
 
 
 class StackTrainer(Trainer):
     saved_attributes = ("stage", "began", "iterations")
 
     def __init__(
-        self, config: Config, arm: ArmModel, objects: dict[str, ObjectModel], envs: TrainingEnvs, run: Run
+        self,
+        config: Config,
+        arm: ArmModel,
+        objects: dict[str, ObjectModel],
+        envs: TrainingEnvs,
+        run: Run,
+        rig: RigConditions | None = None,
     ) -> None:
         self._config, self._simulation, self._validation = config.warm_start, config.simulation, config.validation
         traits: TaskTraits = envs.validation.call("traits")[0]
-        self._envs, self._traits, self._model = envs, traits, make_policy(config, traits.cameras)
+        self._envs, self._traits, self._rig = envs, traits, rig
+        self._model: Student = rig.network if rig else make_policy(config, traits.cameras)
         cameras = {} if config.task.env_id == ENV_ID else {"cameras": traits.cameras}
         assets = {"arm": arm.files} | {role: vars(model) for role, model in objects.items()}
-        super().__init__(run, {"model": self._model}, assets | cameras)
+        super().__init__(
+            run, rig.networks if rig else {"model": self._model}, assets | (rig.assets if rig else cameras)
+        )
         if self._config.near_goal_share and not traits.start_states:
             notice("This task has no start states, so --near-goal-share has no effect.")
         if self._config.progress_reward and traits.shaping is None:
             notice("This task has no reward shaping, so --progress-reward has no effect.")
         self._collector: Collector | None = None
-        self._teacher = StateTeacher(config).to(run.device) if self._config.teacher == "ppo" else None
-        self._estimation: SupervisedStage | None = None
+        # A rig's policy sees no images, so it can learn by PPO as quickly as such a teacher would.
+        self._teacher = StateTeacher(config).to(run.device) if self._config.teacher == "ppo" and not rig else None
+        self._estimation: SupervisedStage | PerceptionStage | None = None
+        if rig:
+            self._estimation = PerceptionStage(rig.policy.perception, envs.training, config, run.env_seed)
         if isinstance(model := self._model, EstimatingPolicy):
             self._estimation = supervised_stage(model, model.estimation_losses, Schedule(final_share=0.02), config)
         ppo = PPO(self._model, config.ppo)
@@ -95,9 +108,11 @@ class StackTrainer(Trainer):
             self._stages["teacher"] = PPO(self._teacher, teacher_ppo(config))
             self._model.teacher = functools.partial(self._teacher.act, deterministic=True)
             self._ends["teacher"] = self._config.teacher_share
-        if self._config.teacher != "none" and self._config.imitation_share:
+        if self._model.teacher is not None and self._config.imitation_share:
             self._stages["imitation"] = Imitation(self._model, ppo, config)
             self._ends["imitation"] = self._ends["teacher"] + self._config.imitation_share * (1 - self._ends["teacher"])
+        if rig and not rig.learns_motion:
+            self._ends["imitation"] = math.inf
         self._stages["ppo"] = ppo
         self.stage, self.began, self.iterations = next(iter(self._stages)), 0.0, 0
 
@@ -114,7 +129,7 @@ class StackTrainer(Trainer):
         ):
             rollout, metrics = self._stages[self.stage].iterate(self._collector, schedule)
         if self._estimation is not None:
-            metrics |= self._estimation.learn(rollout.size, schedule)
+            metrics |= self._estimation.learn(rollout.size, progress if self._rig else schedule)
         self.iterations += 1
         self._record_episodes(rollout.episodes)
         terms = {name: values.mean().item() for name, values in rollout.info.items() if name.startswith("reward/")}
@@ -123,14 +138,15 @@ class StackTrainer(Trainer):
     def evaluate(self, episodes: int, seed: int) -> Metrics:
         settings = self._validation
         rules = settings.num_eval_steps, True, settings.eval_partial_reset, settings.eval_reconfiguration_freq or 0
-        self._envs.validation.call("configure", EpisodeRules(*rules))
+        self._envs.validation.call("configure", ATTEMPTS if self._rig else EpisodeRules(*rules))
         with self._envs.validation.recording(self._video("validation", settings.capture_video)):
-            act = functools.partial(self._model.act, deterministic=True)
+            act = self._rig.actor() if self._rig else functools.partial(self._model.act, deterministic=True)
             return report(run_episodes(self._envs.validation, act, episodes, seed)).scalars()
 
     def stateful(self) -> dict[str, Any]:
         estimation = {"estimation": self._estimation.optimizer} if self._estimation else {}
-        return {"optimizer": self._stages[self.stage].optimizer, "teacher": self._teacher} | estimation
+        optimizer = self._stages[self.stage].optimizer if not self._rig or self._rig.learns_motion else None
+        return {"optimizer": optimizer, "teacher": self._teacher} | estimation
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state | {"began": state["began"] * self.run.budget_ratio})
@@ -139,7 +155,7 @@ class StackTrainer(Trainer):
         cure = "add --teacher ppo to learn from the reward, or give the task an `expert` that can do it"
         if self._traits.expert is None:
             raise UserError(f"this task has no expert to imitate; {cure}")
-        envs, expert = self._envs.validation, self._traits.expert(kinematics, mode)
+        envs, expert = self._under_conditions(self._envs.validation), self._traits.expert(kinematics, mode)
         envs.call("configure", EpisodeRules(images=False))
         trials = (run_episodes(envs, expert, envs.num_envs, seed) for seed in range(0, _EXPERT_TRIALS, envs.num_envs))
         if not any(outcomes["success"].any() for outcomes in trials):
@@ -149,18 +165,23 @@ class StackTrainer(Trainer):
         config, simulation, on_cameras = self._config, self._simulation, self.stage != "teacher"
         steps, rebuilds = min(config.train_ep_len, EPISODE_STEPS), simulation.reconfiguration_freq or 0
         share, shaping = config.near_goal_share if self._traits.start_states else 0.0, self._traits.shaping
-        env: VecEnv = self._envs.training
-        env.call("configure", EpisodeRules(steps, on_cameras, simulation.partial_reset, rebuilds, share))
+        env = self._under_conditions(self._envs.training)
+        env.call(
+            "configure", EpisodeRules(steps, on_cameras and not self._rig, simulation.partial_reset, rebuilds, share)
+        )
         if shaping is not None and (config.progress_reward or not on_cameras):
             env = shaping(env)
-        if self._estimation is not None:
+        if isinstance(self._model, EstimatingPolicy):
             env = MappedObservations(env, self._estimate)
         return Collector(env, self.run.env_seed)
+
+    def _under_conditions(self, env: VecEnv) -> VecEnv:
+        return OnEstimates(env, self._rig) if self._rig else env
 
     @torch.no_grad()
     def _estimate(self, obs: Observation) -> Observation:
         """Keep the frames for the estimate to learn from, and put the estimate in place of the images."""
-        assert self._estimation is not None and isinstance(self._model, EstimatingPolicy)
+        assert isinstance(self._estimation, SupervisedStage) and isinstance(self._model, EstimatingPolicy)
         self._estimation.replay.add(obs)
         with self._estimation.optimizer.autocast():
             estimate = self._model.estimate(to_device(obs, self._model.device))
@@ -188,4 +209,4 @@ class StackTrainer(Trainer):
             self._collector = None
             self.window.clear()
         self.stage, self.began, self.iterations = names[names.index(self.stage) + 1], progress, 0
-        notice(f"On to {'PPO on the cameras' if self.stage == 'ppo' else self.stage}.")
+        notice(f"On to {'PPO' if self.stage == 'ppo' else self.stage}.")

@@ -21,9 +21,10 @@ from stack_cube.deployment.controller import KEYS, Units, middle_square
 from stack_cube.deployment.rig_fit import MARKS_M
 from stack_cube.deployment.safety import SafeRobot
 from stack_cube.deployment.silhouettes import CORNERS, expected_silhouettes, seen_silhouette
+from stack_cube.models.rig.servoing import MEMORY_SIZE, Memory
 from stack_cube.sim import vulkan
 from stack_cube.sim.desk.webcams import Webcams
-from stack_cube.task.rig import Joints, Rig
+from stack_cube.task.rig import Joints, Rig, RigObjects
 
 RAISED, FOLDED = (0, -46, 46, 52, 0, 36), (10, -104, 96, 55, -30, 1)
 
@@ -53,14 +54,14 @@ class MarkedDesk(IdealRobot):
     def __init__(self, offsets_deg):
         super().__init__(np.add(RAISED, offsets_deg).tolist())
         self.units = Units(Rig().changed(joints={"offsets_deg": dict(zip(JOINTS, offsets_deg, strict=True))}))
-        self._webcams = Webcams(Rig(), built_in_arm(), 128)
-        self._desk = self._webcams.random_desks(self._rng, 1)
+        self._webcams = Webcams(Rig(), built_in_arm(), RigObjects(), 128)
+        self._desk = self._webcams.bare_desks(self._rng, 1)
 
     def get_observation(self):
         # Only the images of an arm that stands still are used, so the others are not drawn.
         if len(self.sent) < 12 or self.sent[-12] != self.sent[-1]:
             return super().get_observation()
-        cubes = [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in MARKS_M]
+        cubes = [(*mark, 0.015, 1, 0, 0, 0, 1) for mark in MARKS_M]
         scene = np.concatenate([self.units.to_angles(torch.tensor(self.sent[-1])).numpy(), *cubes])
         front, wrist = self._webcams.images(scene[None], self._desk, self._rng)[0].numpy()
         return self.positions | {"front": front, "wrist": wrist}
@@ -133,6 +134,23 @@ def test_a_jump_is_slowed_and_stopped_at_the_workspace():
     pans = np.array(robot.sent)[:, 0]
     assert np.diff(pans).max() == pytest.approx(4.5, abs=1e-3)
     assert 30 < pans[-1] < 80
+
+
+@pytest.mark.parametrize("action", [(0, 0, -1, 1, -1), (1, 1, 1, -1, 1), (-1, -1, -1, 0, -1)])
+@pytest.mark.parametrize("stuck", [False, True])
+def test_no_action_leaves_the_workspace_or_strains_a_blocked_arm(controller, action, stuck):
+    motion, limits = controller.policy.motion, Rig().limits
+    servoing, angles = motion.servoing, torch.tensor([[0, -0.2, 0.3, 1.3, 0, 0.2]])
+    memory = Memory.unpack(torch.zeros(1, MEMORY_SIZE))
+    for _ in range(80):
+        memory = servoing.remember(memory, angles)._replace(phase=torch.ones(1))
+        arm = servoing.locate(memory)
+        memory = servoing.follow(memory, arm, motion.move_by(memory, arm, torch.tensor([action]).float()))
+        angles = angles if stuck else memory.plans[:, 2]
+    assert (arm.planned[0] - arm.planned[0].clamp(*torch.tensor([limits.lower_m, limits.upper_m]))).norm() < 0.002
+    if stuck:
+        assert (arm.planned - arm.measured).abs().max() < 0.035
+        assert angles[0, 5] - memory.command[0, 5] < 0.061
 
 
 def test_a_blocked_joint_is_relieved():
@@ -221,9 +239,9 @@ def test_the_onnx_file_acts_as_the_controller_does(controller, tmp_path):
     export.main(["--rig", "standard", "--out", str(tmp_path / "controller.onnx")])
     session, robot = onnxruntime.InferenceSession(tmp_path / "controller.onnx"), IdealRobot()
     assert json.loads(session.get_modelmeta().custom_metadata_map["position_keys"]) == list(KEYS)
-    webcams, rng = Webcams(Rig(), built_in_arm(), 96), np.random.default_rng(0)
+    webcams, rng = Webcams(Rig(), built_in_arm(), RigObjects(), 96), np.random.default_rng(0)
     memory = np.zeros(session.get_inputs()[3].shape, np.float32)
-    cubes = [(*mark, 0.015, 1, 0, 0, 0, 0.03) for mark in MARKS_M]
+    cubes = [(*mark, 0.015, 1, 0, 0, 0, 1) for mark in MARKS_M]
     controller.reset()
     for _ in range(30):
         positions = np.array(list(robot.positions.values()), np.float32)
@@ -244,7 +262,7 @@ def test_a_rehearsal_stacks():
     if "MuJoCo cannot render" in finished.stderr:
         pytest.skip(finished.stderr)
     summary = json.loads(finished.stdout)
-    assert (summary["success_rate"], summary["longest_at_torque_limit_s"]) == (1, 0)
+    assert (summary["success_rate"], summary["safety_stops"]) == (1, 0)
 
 
 def test_mistakes(mistake):

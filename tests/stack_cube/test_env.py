@@ -13,8 +13,8 @@ from stack_cube.models.expert import Expert
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.progress_reward import ProgressReward
 from stack_cube.task.rules import CONFIRM_STEPS
-from stack_cube.training.cpu_vec_env import CpuVecEnv
 from stack_cube.training.envs import BatchedEnvs
+from stack_cube.vector.cpu_vec_env import CpuVecEnv
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 

@@ -19,7 +19,7 @@ from stack_cube.evaluation.episodes import evaluation_envs
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.expert import Expert
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.training.cpu_vec_env import CpuVecEnv
+from stack_cube.vector.cpu_vec_env import CpuVecEnv
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 

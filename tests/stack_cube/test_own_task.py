@@ -22,8 +22,8 @@ from stack_cube.evaluation import evaluate
 from stack_cube.evaluation.episodes import evaluation_envs
 from stack_cube.task.base import TASKS
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.training.cpu_vec_env import CpuVecEnv
-from stack_cube.training.subclass_vec_env import SubclassVecEnv
+from stack_cube.vector.cpu_vec_env import CpuVecEnv
+from stack_cube.vector.subclass_vec_env import SubclassVecEnv
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 

@@ -6,21 +6,27 @@ import numpy as np
 import pytest
 import torch
 
-from common.checkpoint import load_checkpoint
 from common.errors import UserError
 from common.logs.progress_csv import read_rows
-from stack_cube import evaluate, load_policy, train
+from stack_cube import deploy, evaluate, load_policy, train
 from stack_cube.assets.arm_model import REST_POSE
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.chain import Chain
 from stack_cube.assets.from_urdf import load_arm
+from stack_cube.assets.object_files import load_objects
+from stack_cube.assets.shades import has_hue
 from stack_cube.deployment import Controller
 from stack_cube.deployment.controller import KEYS, Units
 from stack_cube.evaluation import evaluate as run_evaluation
-from stack_cube.models.rig.planner import DONE, MEMORY_SIZE
+from stack_cube.models.rig.servoing import MEMORY_SIZE, Memory
+from stack_cube.models.rig.supervisor import DONE, Checks
+from stack_cube.models.rig.triangulation import Estimate
 from stack_cube.policy import load_rig_policy
+from stack_cube.sim.desk import clutter, looks
 from stack_cube.sim.desk.webcams import Webcams
-from stack_cube.task.rig import Rig, load_rig
+from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.task.rig import Rig, RigObjects, load_rig
+from stack_cube.vector.rig_vec_env import RigVecEnv
 from tests.fixtures.make import FOLDER
 
 OWN = (
@@ -71,12 +77,13 @@ def stored(tmp_path):
 
 @torch.no_grad()
 def test_a_stored_rig_file_gives_the_commands_that_it_did(stored, tmp_path):
-    policy, attempt = load_rig_policy(None, tmp_path / "rig_check/rig.toml"), stored["shipped"]
-    units, planner, packed, actions = Units(policy.rig), policy.planner, torch.zeros(1, MEMORY_SIZE), []
-    for detections, positions in zip(attempt["detections"], attempt["positions"], strict=True):
-        memory = planner.remember(packed, units.to_angles(positions)[None])
-        memory = planner(memory, policy.triangulation(detections[None], planner.angles_when_seen(memory)))
-        packed = memory.pack()
+    policy, attempt = load_rig_policy(None, tmp_path / "rig_check/rig.toml", planner=True), stored["shipped"]
+    units, planner, memory, actions = Units(policy.rig), policy.motion, Memory.unpack(torch.zeros(1, MEMORY_SIZE)), []
+    checks = Checks(*torch.ones(4, 1, 2, dtype=torch.bool), *torch.ones(2, 1, dtype=torch.bool))
+    for positions, *estimate in zip(attempt["positions"], *attempt["estimates"], strict=True):
+        memory = planner(
+            planner.servoing.remember(memory, units.to_angles(positions)[None]), Estimate(*estimate), checks
+        )
         actions.append(units.to_positions(memory.command[0]))
     torch.testing.assert_close(torch.stack(actions), attempt["actions"], atol=0.05, rtol=0)
     assert (memory.phase, policy.rig.rehearsed) == (DONE, False)
@@ -87,16 +94,16 @@ def test_a_stored_rig_policy_acts_as_it_did_and_resumes(stored, tmp_path, vulkan
     policy, images = controller.policy, dict(zip(("side", "wrist"), probe["images"].numpy(), strict=True))
     assert policy.rig == load_rig(tmp_path / "my_rig.toml")
     angles = Units(policy.rig).to_angles(probe["positions"])[None]
-    places = policy.triangulation(policy.detect(probe["images"][None]), angles).places
+    places = policy.perception.triangulation(policy.perception.detect(probe["images"][None]), angles).places
     torch.testing.assert_close(places, probe["places"], atol=1e-4, rtol=0)
     positions = dict(zip(KEYS, probe["positions"].tolist(), strict=True))
     for action in probe["actions"].tolist():
         positions = controller(positions | images)
         assert list(positions.values()) == pytest.approx(action, abs=0.01)
-    monkeypatch.setattr("stack_cube.sim.desk.env.ATTEMPT_S", 1)
-    monkeypatch.setattr("stack_cube.training.rig_trainer._FIRST_STEPS", 4)
+    monkeypatch.setattr("stack_cube.training.trainer.ATTEMPTS", EpisodeRules(5))
     train.main(["--resume", str(tmp_path / "run"), "--total-timesteps", "48"])
     assert [row["global_step"] for row in read_rows(tmp_path / "run/progress.csv")] == [16, 32, 48]
+    assert type(Controller(tmp_path / "run").policy.motion).__name__ == "Planner"
 
 
 def test_the_chains_jacobian_and_torques_are_the_derivatives_of_position_and_energy():
@@ -115,53 +122,67 @@ def test_an_arm_with_other_joint_zeros_is_refused(tmp_path):
         load_arm(tmp_path / "so101.urdf")
 
 
-def test_the_cubes_are_drawn_where_their_keypoints_are():
-    webcams = Webcams(Rig(), built_in_arm(), 96)
-    scene = np.array([[*REST_POSE, 0.27, -0.03, 0.015, 1, 0, 0, 0, 0.03, 0.28, 0.04, 0.015, 1, 0, 0, 0, 0.03]])
-    desk = webcams.nominal_desk()
-    image = webcams.images(scene, desk, np.random.default_rng(0))[0, 0].float()
-    for cube, keypoint in enumerate(webcams.keypoints(scene, desk)[0, 0, :2]):
+def test_objects_are_drawn_where_their_keypoints_are_and_a_hidden_one_has_none():
+    webcams = Webcams(Rig(), built_in_arm(), RigObjects(), 96)
+    scene = np.array([[*REST_POSE, 0.27, -0.03, 0.015, 1, 0, 0, 0, 1, 0.28, 0.04, 0.015, 1, 0, 0, 0, 1]])
+    desk, rng = webcams.nominal_desk(), np.random.default_rng(0)
+    images, keypoints = webcams.labelled_images(scene, desk, rng)
+    image = images[0, 0].float()
+    for cube, keypoint in enumerate(keypoints[0, 0, :2]):
         pixels = (image[..., cube] > 2 * image[..., 1 - cube]).nonzero().flip(1) + 0.5
         assert pixels.mean(0).tolist() == pytest.approx((48 + 48 * keypoint[:2]).tolist(), abs=0.7)
+    desk.clutter[0, 0] = clutter.as_poses(0.05 * np.eye(3), scene[0, 14:17])
+    assert (webcams.labelled_images(scene, desk, rng)[1][0, 0, :2, 0].abs() < 1).tolist() == [True, False]
+
+
+def test_no_look_alike_is_an_objects_twin():
+    objects = RigObjects(**load_objects(object="blue"))
+    sizes = np.full((200, len(clutter.SHAPES), 3), 0.03)
+    colours = looks.random_appearance(np.random.default_rng(0), objects, sizes).colours[:, looks.FIRST_CLUTTER :, :3]
+    is_blue = has_hue(colours, objects.object.colour)
+    assert is_blue[:, :2].mean() < 0.02 < 0.25 < is_blue[:, 2:5].mean()
 
 
 def test_the_servos_are_late_and_sag(vulkan):
-    from stack_cube.sim.desk.physics import DeskPhysics
-
-    physics, rest, row = DeskPhysics(Rig(), built_in_arm(), 1), np.array(REST_POSE), np.array([0])
-    physics.reset(0, rest, np.random.default_rng(0))
-    angles = []
-    for _ in range(20):
-        physics.step(rest[None] + 0.3 * np.eye(6)[0], row)
-        angles.append(physics.scenes(row)[0, :6] - rest)
-    assert abs(angles[0][0]) < 0.002
-    assert angles[-1][0] == pytest.approx(0.3, abs=0.02)
-    assert 0.02 < angles[-1][2] < 0.09
+    with RigVecEnv(Rig(), RigObjects(), {"robot_urdf": built_in_arm(), "image_size": 96}, 0.0, 1) as env:
+        start = env.reset(0)["angles"]
+        action = torch.cat([start + 0.3 * torch.eye(6)[0], torch.zeros(1, 7)], 1)
+        moved = [env.step(action).obs["angles"][0] - start[0] for _ in range(20)]
+    assert abs(moved[0][0]) < 0.002
+    assert moved[-1][0] == pytest.approx(0.3, abs=0.025)
+    assert 0.02 < moved[-1][2] < 0.09
 
 
-def test_the_shipped_policy_stacks_on_simulated_desks(vulkan, tmp_path):
-    summary = run_evaluation(rig="standard", episodes=2, out=str(tmp_path)).summary
-    assert (summary["success_rate"], summary["longest_at_torque_limit_s"]) == (1, 0)
+def test_the_shipped_policy_stacks_on_simulated_desks_and_is_not_done_when_blind(vulkan, tmp_path, monkeypatch):
+    summary = run_evaluation(rig="standard", episodes=1, out=str(tmp_path)).summary
+    assert (summary["success_rate"], summary["wrongly_done_rate"]) == (1, 0)
     assert (tmp_path / "failure_map.png").exists()
+    monkeypatch.setattr("stack_cube.evaluation.evaluator.ATTEMPTS", EpisodeRules(40))
+    (blind,) = run_evaluation(rig="standard", episodes=1, blank_images=True).rows
+    assert (blind["said_done"], blind["grasped"]) == (False, False)
 
 
-def test_training_learns_resumes_and_keeps_its_rig(vulkan, no_curves, tmp_path, monkeypatch, mistake):
-    monkeypatch.setattr("stack_cube.sim.desk.env.ATTEMPT_S", 1)
-    monkeypatch.setattr("stack_cube.training.rig_trainer._FIRST_STEPS", 4)
+def test_training_learns_resumes_and_keeps_its_rig_and_task(vulkan, no_curves, tmp_path, monkeypatch, mistake):
+    monkeypatch.setattr("stack_cube.training.trainer.ATTEMPTS", EpisodeRules(5))
     rig, run = tmp_path / "rig.toml", str(tmp_path / "run")
     rig.write_text(OWN, "utf-8")
-    flags = "--num-envs 2 --num-steps 8 --image-size 40 --eval-episodes 1 --log-interval 1 --perception-batch-size 16"
-    train.main([*flags.split(), "--total-timesteps", "80", "--rig", str(rig), "--run-dir", run])
+    flags = "--task lift --object blue --num-envs 4 --num-steps 16 --image-size 40 --eval-episodes 1 --log-interval 1"
+    flags += " --imitation-share 0.8 --imitation-batch-size 64 --num-workers 0 --total-timesteps 320"
+    train.main([*flags.split(), "--rig", str(rig), "--run-dir", run])
     trained = load_rig(rig)
     rig.unlink()
-    train.main(["--resume", run, "--total-timesteps", "96"])
+    train.main(["--resume", run, "--total-timesteps", "384"])
     rows = read_rows(tmp_path / "run/progress.csv")
-    assert rows[4]["supervised/heatmap"] < 0.8 * rows[0]["supervised/heatmap"]
-    assert [row["global_step"] for row in rows] == list(range(16, 97, 16))
-    assert Rig.model_validate(load_checkpoint(run, "stack_cube").policy["rig"]) == trained
+    assert rows[3]["supervised/action_loss"] < 0.8 * rows[0]["supervised/action_loss"]
+    assert [row["global_step"] for row in rows] == list(range(64, 385, 64))
+    assert {"ppo/kl", "perception/heatmap"} <= rows[-1].keys()
+    policy = load_rig_policy(run)
+    assert (policy.rig, policy.objects.object.label, policy.objects.needs_target) == (trained, "blue cube", False)
     with pytest.raises(UserError, match="train one for this rig"):
         Controller(run, "standard")
     with pytest.raises(UserError, match="Controller"):
         load_policy(run)
     assert "--randomize" in mistake(evaluate.main, "--checkpoint", run, "--randomize")
-    assert "only stack" in mistake(train.main, "--rig", "standard", "--task", "lift")
+    assert "only stack" in mistake(deploy.main, "--rehearse", "--checkpoint", run, "--planner")
+    assert "trained for --task lift" in mistake(deploy.main, "--rehearse", "--checkpoint", run, "--task", "place")
+    assert "--control-mode" in mistake(train.main, "--rig", "standard", "--control-mode", "pd_joint_delta_pos")

@@ -31,7 +31,7 @@ class Desk:
 
     def __init__(self, policy, red, green, boxes=()):
         self._webcams, self._units, self._rng = (
-            Webcams(policy.rig, policy.arm, 96),
+            Webcams(policy.rig, policy.arm, policy.objects, 96),
             Units(policy.rig),
             np.random.default_rng(0),
         )
@@ -44,7 +44,7 @@ class Desk:
     def get_observation(self):
         angles, chain = self._units.to_angles(torch.tensor(list(self.positions.values()))), self._webcams.chain
         self.tool_path.append(chain.tool(chain(angles[None]))[0].tolist())
-        scene = np.concatenate([angles.numpy(), *((*cube, 1, 0, 0, 0, 0.03) for cube in self.cubes)])
+        scene = np.concatenate([angles.numpy(), *((*cube, 1, 0, 0, 0, 1) for cube in self.cubes)])
         images = dict(
             zip(("front", "wrist"), self._webcams.images(scene[None], self._desk, self._rng)[0].numpy(), strict=True)
         )
@@ -60,10 +60,10 @@ class Desk:
         pass
 
 
-def run_until(controller, desk, phase):
+def run_until(controller, desk, condition):
     for _ in range(100):
         desk.send_action(controller(desk.get_observation()))
-        if controller.phase == phase:
+        if condition():
             return
     pytest.fail(f"it is still in the phase {controller.phase}: {controller.problem}")
 
@@ -72,7 +72,13 @@ def run_until(controller, desk, phase):
     ("red", "green", "boxes", "covered", "message"),
     [
         (RED, AWAY, [], None, "^the camera 'front' sees no green cube;"),
-        (AWAY, AWAY, [(looks.RED, RED[:2], NOTE), (looks.GREEN, GREEN[:2], BLOCK)], None, "no red cube.*no green cube"),
+        (
+            AWAY,
+            AWAY,
+            [(looks.FIRST_PART, RED[:2], NOTE), (looks.FIRST_PART + 1, GREEN[:2], BLOCK)],
+            None,
+            "no red cube.*no green cube",
+        ),
         (RED, GREEN, [], "wrist", "'wrist' shows a blank image"),
     ],
 )
@@ -87,13 +93,15 @@ def test_it_stays_high_and_says_what_it_cannot_see(controller, red, green, boxes
 
 
 def test_it_goes_for_the_cube_among_look_alikes_and_backs_off_when_a_camera_is_covered(controller):
-    desk = Desk(controller.policy, RED, GREEN, [(looks.RED, (0.21, 0), ERASER), (looks.RED, (0.32, 0), NOTE)])
+    desk = Desk(
+        controller.policy, RED, GREEN, [(looks.FIRST_PART, (0.21, 0), ERASER), (looks.FIRST_PART, (0.32, 0), NOTE)]
+    )
     controller.reset()
-    run_until(controller, desk, "descend")
+    run_until(controller, desk, lambda: desk.tool_path[-1][2] < 0.03)
     assert desk.tool_path[-1][:2] == pytest.approx(RED[:2], abs=0.015)
     assert controller.problem is None
     desk.covered = "front"
-    run_until(controller, desk, "home")
+    run_until(controller, desk, lambda: controller.phase == "home")
     assert "'front'" in controller.problem
 
 
@@ -104,11 +112,11 @@ def test_a_cube_behind_the_other_is_no_tower_although_the_fixed_camera_sees_it_s
     policy, green = controller.policy, np.array([0.25, 0, 0.015])
     tracker, webcams, angles = (
         policy.tracker,
-        Webcams(policy.rig, policy.arm, 96),
+        Webcams(policy.rig, policy.arm, policy.objects, 96),
         np.array([0, -0.4, 0.3, 1.35, 0, 0.5]),
     )
-    scene = np.concatenate([angles, *((*cube, 1, 0, 0, 0, 0.03) for cube in (green + offset_m, green))])
-    detections = webcams.keypoints(scene[None], webcams.nominal_desk())[0]
+    scene = np.concatenate([angles, *((*cube, 1, 0, 0, 0, 1) for cube in (green + offset_m, green))])
+    detections = webcams.labelled_images(scene[None], webcams.nominal_desk(), np.random.default_rng(0))[1][0]
     cameras = tracker.cameras(webcams.chain(torch.tensor(angles).float()[None])[0, HAND])
     tracks = Tracks(*packing.unpack(torch.zeros(packing.packed_size(tracker.shapes)), tracker.shapes))
     claimed = torch.tensor(np.array([green + np.array([0, 0, 0.03]), green])).float()
@@ -123,7 +131,7 @@ def test_an_outline_fits_its_own_shape_at_any_yaw_and_no_other():
     images = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float()
     from_above = torch.tensor([[1.0, 0, 0], [0, -1, 0], [0, 0, -0.2], [0, 0, 0.08]]).expand(2, 4, 3)
     hulls = trimesh.creation.box((0.04, 0.04, 0.001)), trimesh.creation.cylinder(0.02, 0.001)
-    fitter = OutlineFitter([KnownObject("blue thing", hull, 4, (210, 260)) for hull in hulls])
+    fitter = OutlineFitter([KnownObject(hull, 4, (210, 260)) for hull in hulls])
     fit = fitter(images, from_above, torch.zeros(2, 2, 1, 3), torch.zeros(2, 2, 1, 1, 3))
     errors = fit.error[..., 0]
     assert errors.diag().max() < 0.03 < 0.07 < errors.flip(0).diag().min()

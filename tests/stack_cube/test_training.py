@@ -18,7 +18,7 @@ from stack_cube.config import PAPER
 from stack_cube.models.camera_policy import CameraPolicy
 from stack_cube.models.estimating_policy import ESTIMATE, EstimatingPolicy
 from stack_cube.task.rules import STATE_SIZE, TRUTH_SIZE
-from stack_cube.training.cpu_vec_env import StartSampler
+from stack_cube.vector.cpu_vec_env import StartSampler
 
 pytestmark = pytest.mark.usefixtures("vulkan", "no_curves")
 

@@ -1,20 +1,25 @@
-"""What lies on a rehearsal's desk: the cubes or not, and everyday things that a camera could take for them."""
+"""What lies on a rehearsal's desk: the task's objects or not, and everyday things that could be taken for them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stack_cube.assets.arm_model import Colour
+from stack_cube.assets.object_model import COLOURS, ObjectModel
+from stack_cube.assets.shades import has_hue, shades_of
 from stack_cube.config.deployment import DeskKind
+from stack_cube.task.rig import RigObjects
 
-CUBES = ("red", "green")
-_OTHER_COLOURS = ("blue", "yellow")
+ROLES = ("object", "target")
+_OTHER_COLOURS = (*COLOURS.values(), (0.01, 0.05, 0.7), (0.85, 0.7, 0.01))
+_ALIKE_SIZES = 1.35
 _SHAPES = ("bottle cap", "roll of tape", "ball", "marker", "note", "eraser", "tin", "big block", "die")
 
 
 class Prop(NamedTuple):
     name: str
-    colour: str
+    colour: Colour
     geoms: list[dict[str, Any]]
     """MuJoCo's attributes, about the prop's centre."""
     radius_m: float
@@ -23,31 +28,52 @@ class Prop(NamedTuple):
 
 
 class Desk(NamedTuple):
-    cubes: tuple[str, ...] = CUBES
+    present: tuple[str, ...] = ROLES
     props: Sequence[Prop] = ()
     covered_camera: int | None = None
 
 
-def random_desk(kind: DeskKind, rng: np.random.Generator) -> Desk:
-    def props(*colours: str) -> list[Prop]:
-        return [_random_prop(str(rng.choice(_SHAPES)), colour, rng) for colour in colours]
+def random_desk(kind: DeskKind, objects: RigObjects, rng: np.random.Generator) -> Desk:
+    own = [model.colour for model in objects.both]
+    middle = np.full(3, 0.5)
+    others = [colour for colour in _OTHER_COLOURS if not any(has_hue(shades_of(colour, middle), its) for its in own)]
 
-    present, absent = rng.permutation(CUBES).tolist()
+    def props(*colours: Colour) -> list[Prop]:
+        return [_look_alike(colour, objects, rng) for colour in colours]
+
+    def any_of(colours: list[Colour], count: int) -> list[Colour]:
+        return [colours[index] for index in rng.integers(len(colours), size=count)]
+
     match kind:
-        case "cubes":
+        case "clear":
             return Desk()
         case "cluttered":
-            return Desk(props=props(*CUBES, *rng.choice(CUBES + _OTHER_COLOURS, 2).tolist()))
+            return Desk(props=props(*own, *any_of(own + others, 2)))
         case "missing":
-            look_alike, other_cube = props(absent), _random_prop("cube", str(rng.choice(_OTHER_COLOURS)), rng)
-            return Desk((present,), [(), look_alike, [other_cube]][rng.integers(3)])
+            absent = int(rng.integers(1 + objects.needs_target))
+            in_its_place = (), props(own[absent]), [_random_prop("cube", *any_of(others, 1), rng)]
+            return Desk((ROLES[1 - absent],), in_its_place[rng.integers(3)])
         case "look-alikes":
-            return Desk((), props(*CUBES, *CUBES[: rng.integers(3)]))
+            return Desk((), props(*own, *own[: rng.integers(3)]))
         case "covered":
             return Desk(covered_camera=int(rng.integers(2)))
 
 
-def _random_prop(kind: str, colour: str, rng: np.random.Generator) -> Prop:
+def _look_alike(colour: Colour, objects: RigObjects, rng: np.random.Generator) -> Prop:
+    """A prop of that colour. One that is about the size of a mesh of that colour might be the very thing."""
+    while True:
+        prop = _random_prop(str(rng.choice(_SHAPES)), colour, rng)
+        if not any(model.colour == colour and _has_its_size(prop, model) for model in objects.both):
+            return prop
+
+
+def _has_its_size(prop: Prop, model: ObjectModel) -> bool:
+    size = prop.geoms[0]["size"] if len(prop.geoms) == 1 and prop.geoms[0]["type"] == "box" else None
+    sides = 2 * np.sort((prop.radius_m, prop.radius_m, prop.half_height_m) if size is None else size)
+    return not model.is_cube and bool(np.abs(np.log(sides / np.sort(model.size_m))).max() < np.log(_ALIKE_SIZES))
+
+
+def _random_prop(kind: str, colour: Colour, rng: np.random.Generator) -> Prop:
     def half_sizes(lowest_mm: Any, highest_mm: Any) -> np.ndarray:
         return np.atleast_1d(rng.uniform(lowest_mm, highest_mm)) / 2000
 

@@ -1,6 +1,5 @@
 """One random desk as a MuJoCo model, with the errors that owners of the arm have measured."""
 
-import colorsys
 from typing import Any
 from xml.etree import ElementTree
 
@@ -9,26 +8,32 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from stack_cube.assets.arm_model import URDF_NAME, ArmModel
+from stack_cube.assets.object_model import ObjectModel, Shape
+from stack_cube.assets.shades import has_hue, shades_of
 from stack_cube.deployment.rehearsal import textures
-from stack_cube.deployment.rehearsal.desks import Desk
-from stack_cube.task.rig import Rig, Webcam
+from stack_cube.deployment.rehearsal.desks import ROLES, Desk
+from stack_cube.task.rig import Rig, RigObjects, Webcam
 
 TIMESTEP_S = 0.0025
-_HUES = {"red": (-0.035, 0.03), "green": (0.26, 0.44), "blue": (0.57, 0.67), "yellow": (0.13, 0.16)}
+_SHADES = 0.08, 0.92
 _ARM_COLOURS = (
-    "0.92 0.92 0.9",
-    "0.08 0.08 0.08",
-    "1 0.82 0.12",
-    "0.1 0.3 0.8",
-    "1 0.5 0.08",
-    "0.5 0.5 0.52",
-    "0.5 0.2 0.7",
+    (0.92, 0.92, 0.9),
+    (0.08, 0.08, 0.08),
+    (0.5, 0.5, 0.52),
+    (1, 0.82, 0.12),
+    (1, 0.5, 0.08),
+    (0.8, 0.1, 0.1),
+    (0.5, 0.2, 0.7),
+    (0.1, 0.3, 0.8),
+    (0.1, 0.6, 0.2),
 )
 _HAND, _PROP, _GROUND = ({"contype": own, "conaffinity": others} for own, others in ((1, 6), (2, 7), (4, 3)))
 _VISUAL = {"contype": 0, "conaffinity": 0, "mass": 0}
 
 
-def build_model(rig: Rig, arm: ArmModel, table: str, desk: Desk, rng: np.random.Generator) -> Any:
+def build_model(
+    rig: Rig, arm: ArmModel, objects: RigObjects, scales: np.ndarray, table: str, desk: Desk, rng: np.random.Generator
+) -> Any:
     root = ElementTree.Element("mujoco")
     _add(root, "compiler", angle="radian", eulerseq="XYZ")
     _add(root, "option", timestep=TIMESTEP_S, integrator="implicitfast", cone="elliptic", impratio=10)
@@ -41,30 +46,68 @@ def build_model(rig: Rig, arm: ArmModel, table: str, desk: Desk, rng: np.random.
     )
     _add(_add(root, "default"), "geom", solref=(0.006, 1), solimp=(0.95, 0.99, 0.001), friction=(0.6, 0.002, 0.0001))
     _add_room(assets, world, rng)
-    hand = _add_arm(root, assets, world, arm, rng)
+    hand = _add_arm(root, assets, world, arm, _arm_colour(objects, rng), rng)
     _add_camera(world, "base", rig.cameras.base, 0.015, rng)
     board, eye = _add_camera(hand, "wrist", rig.cameras.wrist, 0.005, rng), np.array(rig.cameras.wrist.eye_m)
     _add(board, "geom", type="box", size=(0.019, 0.019, 0.005), pos=(0, 0, 0.009), material="printed", **_VISUAL)
     bracket = (0, 0, 0, *eye[:2], eye[2] + 0.014)
     _add(hand, "geom", type="box", size=(0.008, 0.008), fromto=bracket, material="printed", **_VISUAL)
-    for name in desk.cubes:
-        colour = _random_colour(name, rng)
-        half_m, mass = rig.cubes.side_m / 2 * rng.uniform(0.9, 1.1), rig.cubes.mass_kg * rng.uniform(0.5, 1.5)
-        cube, physics = _add(world, "body", name=name), {"mass": mass, "friction": rng.uniform(0.6, 1.2), "condim": 4}
-        _add(cube, "freejoint", name=name)
-        _add(cube, "geom", name=name, type="box", size=[half_m] * 3, rgba=colour, **physics, **_PROP)
+    files: dict[str, bytes] = {}
+    for role, own, scale in zip(ROLES, objects.both, scales, strict=True):
+        if role in desk.present:
+            _add_object(assets, _add(world, "body", name=role), own, scale, files, rng)
     for index, prop in enumerate(desk.props):
-        body, colour = _add(world, "body", name=f"prop_{index}"), _random_colour(prop.colour, rng)
+        body, colour = _add(world, "body", name=f"prop_{index}"), (*shades_of(prop.colour, rng.uniform(*_SHADES, 3)), 1)
         _add(body, "freejoint")
         for geom in prop.geoms:
             _add(body, "geom", rgba=colour, density=500, **geom, **_PROP)
-    model = mujoco.MjModel.from_xml_string(ElementTree.tostring(root, "unicode"), arm.files)
+    model = mujoco.MjModel.from_xml_string(ElementTree.tostring(root, "unicode"), arm.files | files)
     model.tex_data[:] = np.concatenate([textures.table(table, rng), textures.wall(rng)], None)
     return model
 
 
-def _random_colour(name: str, rng: np.random.Generator) -> tuple[float, ...]:
-    return *colorsys.hsv_to_rgb(rng.uniform(*_HUES[name]) % 1, rng.uniform(0.65, 1), rng.uniform(0.45, 0.95)), 1
+def _arm_colour(objects: RigObjects, rng: np.random.Generator) -> np.ndarray:
+    """Any, but for that of a cube, whose outline would run into the fingers'."""
+    colours = np.array(_ARM_COLOURS)
+    for own in objects.both:
+        colours = colours[~(has_hue(colours, own.colour) & own.is_cube)]
+    return rng.choice(colours)
+
+
+def _add_object(
+    assets: ElementTree.Element,
+    body: ElementTree.Element,
+    own: ObjectModel,
+    scale: float,
+    files: dict[str, bytes],
+    rng: np.random.Generator,
+) -> None:
+    """Its meshes are added to `files`."""
+
+    def geometry(shape: Shape) -> dict[str, Any]:
+        if not isinstance(shape, bytes):
+            return {"type": "box", "pos": scale * np.array(shape[0]), "size": scale * np.array(shape[1])}
+        files[name := f"part_{len(files)}.obj"] = shape
+        _add(
+            assets,
+            "mesh",
+            name=name,
+            file=name,
+            scale=[scale] * 3,
+            inertia="convex" if shape in own.collisions else "shell",
+        )
+        return {"type": "mesh", "mesh": name}
+
+    draws, density = rng.uniform(*_SHADES, 3), own.density_kg_m3 * rng.uniform(0.5, 1.5) / scale**3
+    physics = {"density": density, "friction": own.friction[0] * rng.uniform(0.6, 1.2), "condim": 4, "group": 4}
+    if own.collisions:
+        _add(body, "freejoint", name=body.get("name"))
+    for shape in own.collisions:
+        _add(body, "geom", **geometry(shape), **physics, **_PROP)
+    for colour, shape in own.visuals:
+        # MuJoCo refuses a mesh of one triangle.
+        if not isinstance(shape, bytes) or shape.count(b"v ") > 3:
+            _add(body, "geom", rgba=(*shades_of(colour, draws), 1), **geometry(shape), **_VISUAL)
 
 
 def _add(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:
@@ -98,11 +141,12 @@ def _add_arm(
     assets: ElementTree.Element,
     world: ElementTree.Element,
     arm: ArmModel,
+    colour: np.ndarray,
     rng: np.random.Generator,
 ) -> ElementTree.Element:
     """Add the links, each joint with a second one in series for its gears' backlash. Returns the hand."""
     urdf: Any = ElementTree.fromstring(arm.files[URDF_NAME])
-    _add(assets, "material", name="printed", rgba=f"{rng.choice(_ARM_COLOURS)} 1", specular=0.3)
+    _add(assets, "material", name="printed", rgba=(*colour, 1), specular=0.3)
     _add(assets, "material", name="servo", rgba=(0.1, 0.1, 0.1, 1))
     actuators, gain, hands = _add(root, "actuator"), rng.uniform(8.9, 17.8), []
     joints = {joint.find("child").get("link"): joint for joint in urdf.findall("joint")}

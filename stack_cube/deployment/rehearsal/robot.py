@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+import torch
 from PIL import Image, ImageFilter
 
 from common.errors import UserError
@@ -25,23 +26,25 @@ except ModuleNotFoundError:
 except Exception as error:  # Each OpenGL backend raises its own kinds.
     raise UserError(f"MuJoCo cannot render ({str(error)[:120]}); {_RENDERING_CURE}") from error
 
-from stack_cube.assets.arm_model import JOINTS, REST_POSE, ArmModel
+from stack_cube.assets.arm_model import FOLDED_POSE, JOINTS, REST_POSE, ArmModel
+from stack_cube.assets.kinematics import Kinematics
 from stack_cube.config.deployment import DeskKind
-from stack_cube.deployment.rehearsal.desks import CUBES, random_desk
+from stack_cube.deployment.rehearsal.desks import ROLES, random_desk
 from stack_cube.deployment.rehearsal.model import TIMESTEP_S, build_model
+from stack_cube.deployment.rehearsal.snapshot import read_snapshot
 from stack_cube.deployment.rehearsal.textures import TABLES
+from stack_cube.task.base import Task
 from stack_cube.task.rig import Rig
-from stack_cube.task.rules import CONTROL_HZ
+from stack_cube.task.rules import CONTROL_HZ, Snapshot, spawn_cubes
 
-_CUBES_AREA_M, _PROP_GAP_M = ((0.175, -0.06), (0.295, 0.06)), 0.02
-_FOLDED_POSE = (0.0, -1.68, 1.55, 0.85, 0.0, -0.1)
+_AREA_M, _PROP_GAP_M = ((0.175, -0.06), (0.295, 0.06)), 0.02
 _START_SPREAD_RAD = (0.4, 0.05, 0.05, 0.1, 0.6, 0.05)
 _IMAGE_SIZE, _REPLAY_SHADOW_PIXELS = (128, 128), 2048
 _COUNT_DEG = 360 / 4096
 
 
 class RehearsalRobot:
-    """One attempt's desk. `cubes_m` places the cubes, square to the base; by default they lie as in the task.
+    """One attempt's desk. `places_m` places the objects, square to the base; by default they lie as in the task.
 
     Each joint's zero is off by up to `zero_error_deg`, on top of the rig's offsets; `zero_errors_deg` has the values.
     `touched` says whether the hand has met anything that lies on the desk.
@@ -51,16 +54,20 @@ class RehearsalRobot:
         self,
         rig: Rig,
         arm: ArmModel,
+        task: Task,
         seed: int,
-        cubes_m: np.ndarray | None = None,
+        places_m: np.ndarray | None = None,
         zero_error_deg: Any = 2.0,
-        desk: DeskKind = "cubes",
+        desk: DeskKind = "clear",
     ) -> None:
         self._rig, rng = rig, np.random.default_rng(seed)
         self._rng, self.table = rng, TABLES[seed % len(TABLES)]
-        self.desk = random_desk(desk, rng.spawn(1)[0])
-        self._model = model = build_model(rig, arm, self.table, self.desk, rng)
+        self._task, self._kinematics, objects = task, Kinematics(arm), task.for_rig()
+        self._scales = np.where([own.randomized for own in objects.both], rng.uniform(0.9, 1.1, 2), 1)
+        self.desk = random_desk(desk, objects, rng.spawn(1)[0])
+        self._model = model = build_model(rig, arm, objects, self._scales, self.table, self.desk, rng)
         self._is_hand, self._is_loose = model.geom_group == 3, model.body_dofnum[model.geom_bodyid] == 6
+        self._is_loose &= model.geom_contype > 0
         self._data, self._past = mujoco.MjData(model), mujoco.MjData(model)
         self._motors = np.array([model.joint(joint).qposadr[0] for joint in JOINTS])
         self._servos = [model.actuator(joint).id for joint in JOINTS]
@@ -71,11 +78,11 @@ class RehearsalRobot:
             for seconds in (rig.delays.command_s, rig.delays.image_s)
         )
         self._webcams = rng.uniform((0.8, 0.88, 0.88, 0.88, 0.2, 1), (1.25, 1.12, 1.12, 1.12, 1.3, 6), (2, 6))
-        self._command = self._place_everything(cubes_m)
+        self._command = self._place_everything(places_m)
         self._on_the_way = collections.deque([self._command] * delay)
         self._poses = [self._data.qpos.copy()]
         self._actions: list[tuple[int, dict[str, float]]] = []
-        self.at_torque_limit_s, self.touched = 0.0, False
+        self.at_torque_limit_s, self.touched, self._failed = 0.0, False, False
         self._renderers: dict[tuple[int, int], Any] = {}
         for _ in range(CONTROL_HZ // 2):
             self.wait()
@@ -108,24 +115,29 @@ class RehearsalRobot:
         )
 
     def wait(self) -> None:
-        for _ in range(round(1 / CONTROL_HZ / TIMESTEP_S)):
+        for substep in range(round(1 / CONTROL_HZ / TIMESTEP_S)):
             self._on_the_way.append(self._command)
             self._data.ctrl[self._servos] = self._on_the_way.popleft()
             mujoco.mj_step(self._model, self._data)
             self._poses.append(self._data.qpos.copy())
-            self.touched = self.touched or not self._hand_is_clear()
+            self.touched = self.touched or (substep % 2 == 0 and not self._hand_is_clear())
+        if self.desk.present == ROLES and type(self._task).failure is not Task.failure:
+            self._failed |= bool(self._task.failure(self._snapshot()))
         strained = np.abs(self._data.actuator_force) >= 0.999 * self._model.actuator_forcerange[:, 1]
         self.at_torque_limit_s += float(strained.any()) / CONTROL_HZ
 
     def outcome(self) -> dict[str, Any]:
-        """Whether red stands on green, and the hand touches nothing."""
-        stands, off_centre_m = False, None
-        if self.desk.cubes == CUBES:
-            red, green = (self._data.geom(name) for name in CUBES)
-            apart, rise_m = red.xpos - green.xpos, sum(self._model.geom(name).size[0] for name in CUBES)
-            in_contact = {red.id, green.id} in map(set, self._data.contact.geom.tolist())
-            stands, off_centre_m = bool(abs(apart[2] - rise_m) < 0.003 and in_contact), float(np.hypot(*apart[:2]))
-        return {"stands": stands, "hand_clear": self._hand_is_clear(), "off_centre_m": off_centre_m}
+        """Whether the task is finished by its own rule."""
+        if self.desk.present != ROLES:
+            return {"finished": False, "off_centre_m": None}
+        state = self._snapshot()
+        return {
+            "finished": bool(self._task.is_finished(state)) and not self._failed,
+            "off_centre_m": float(state.off_centre),
+        }
+
+    def _snapshot(self) -> Snapshot:
+        return read_snapshot(self._model, self._data, self._kinematics, self._task.for_rig(), self._scales)
 
     def _hand_is_clear(self) -> bool:
         pairs = self._data.contact.geom
@@ -134,7 +146,8 @@ class RehearsalRobot:
     def _hand_has_room(self) -> bool:
         """Whether no prop is wedged under the hand, which sags a little once the physics starts."""
         hand, loose = np.flatnonzero(self._is_hand), np.flatnonzero(self._is_loose)
-        pairs = itertools.product(hand, loose[len(self.desk.cubes) :])
+        props = [geom for geom in loose if self._model.body(self._model.geom_bodyid[geom]).name not in ROLES]
+        pairs = itertools.product(hand, props)
         return all(mujoco.mj_geomDistance(self._model, self._data, *pair, 1, None) > _PROP_GAP_M for pair in pairs)
 
     def _observation(self, moment: int, sizes: list[tuple[int, int]]) -> dict[str, Any]:
@@ -153,28 +166,31 @@ class RehearsalRobot:
         """The whole turns that each encoder drops, to read from -180° to 180°."""
         return 360 * np.round((np.degrees(pose[self._motors]) + self._zeros_deg) / 360)
 
-    def _place_everything(self, cubes_m: np.ndarray | None) -> np.ndarray:
+    def _place_everything(self, places_m: np.ndarray | None) -> np.ndarray:
         """Put the arm anywhere from folded to raised, and the things on the table. Returns the arm's angles."""
-        rng, data = self._rng, self._data
+        rng, data, task = self._rng, self._data, self._task
+        generator = torch.Generator().manual_seed(int(rng.integers(2**31)))
+        places = (
+            spawn_cubes(torch.ones(1, 2), generator, task.spawn_gap_m)[0, :, :2].numpy()
+            if places_m is None
+            else places_m
+        )
+        circles = []
+        for role, own, scale, place in zip(ROLES, task.for_rig().both, self._scales, places, strict=True):
+            if role in self.desk.present:
+                self._put(role, place, scale * own.thickness_m / 2, rng.uniform(0, 2 * np.pi) * (places_m is None))
+                circles.append((*place, scale * own.radius_m))
         while True:
-            places = rng.uniform(*_CUBES_AREA_M, (2, 2)) if cubes_m is None else cubes_m
-            yaws = 2 * rng.uniform(0, np.pi) * (cubes_m is None), 0
-            circles = []
-            for name, place, yaw in zip(CUBES, places, yaws, strict=True):
-                if name in self.desk.cubes:
-                    half_m = self._model.geom(name).size[0]
-                    self._put(name, place, half_m, yaw)
-                    circles.append((*place, np.sqrt(2) * half_m))
-            angles = _FOLDED_POSE + rng.random() * np.subtract(REST_POSE, _FOLDED_POSE)
+            angles = FOLDED_POSE + rng.random() * np.subtract(REST_POSE, FOLDED_POSE)
             data.qpos[self._motors] = angles = angles + rng.uniform(-1, 1, 6) * _START_SPREAD_RAD
-            self._place_props(circles)
+            self._place_props(circles.copy())
             mujoco.mj_forward(self._model, data)
-            if np.linalg.norm(places[0] - places[1]) >= 0.05 and self._hand_is_clear() and self._hand_has_room():
+            if self._hand_is_clear() and self._hand_has_room():
                 return angles
 
     def _place_props(self, circles: list[tuple[float, ...]]) -> None:
-        """Each lies among the cubes' places, or as near to them as there is room. `circles` are x, y and radius."""
-        lowest, highest = np.array(_CUBES_AREA_M)
+        """Each lies among the objects' places, or as near to them as there is room. `circles` are x, y and radius."""
+        lowest, highest = np.array(_AREA_M)
         for index, prop in enumerate(self.desk.props):
             for widening_m in itertools.count(0, 0.002):
                 place = self._rng.uniform(lowest - widening_m, highest + widening_m, 2)
@@ -184,8 +200,11 @@ class RehearsalRobot:
             circles.append((*place, prop.radius_m))
 
     def _put(self, body: str, place: np.ndarray, height_m: float, yaw: float) -> None:
-        joint = self._data.joint(self._model.body(body).jntadr[0])
-        joint.qpos = (*place, height_m, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))
+        own, pose = self._model.body(body), (*place, height_m, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))
+        if own.jntnum[0]:
+            self._data.joint(own.jntadr[0]).qpos = pose
+        else:
+            own.pos, own.quat = pose[:3], pose[3:]
 
     def _image(self, view: int, size: tuple[int, int]) -> np.ndarray:
         if size not in self._renderers:

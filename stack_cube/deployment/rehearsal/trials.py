@@ -15,16 +15,17 @@ from stack_cube.config.deployment import DeployConfig
 from stack_cube.deployment.attempt import Attempt
 from stack_cube.deployment.controller import Controller
 from stack_cube.deployment.rehearsal.robot import RehearsalRobot
+from stack_cube.task.base import Task
 
 _VIDEOS = 3
 
 
-def rehearse(config: DeployConfig, controller: Controller, arm: ArmModel) -> Report:
+def rehearse(config: DeployConfig, controller: Controller, arm: ArmModel, task: Task) -> Report:
     folder, first_seed = config.out and make_folder(config.out), derive_seed(Stream.EVALUATION, config.seed)
     attempts = [Attempt(controller, bool(folder) and index < _VIDEOS) for index in range(config.episodes)]
     rows, progress = [], Progress("rehearsing")
     for index, attempt in enumerate(attempts):
-        with RehearsalRobot(controller.policy.rig, arm, first_seed + index, desk=config.desk) as robot:
+        with RehearsalRobot(controller.policy.rig, arm, task, first_seed + index, desk=config.desk) as robot:
             rows.append(run_trial(robot, attempt))
         progress.show(len(rows) / config.episodes)
     progress.close()
@@ -38,7 +39,7 @@ def rehearse(config: DeployConfig, controller: Controller, arm: ArmModel) -> Rep
 
 
 def run_trial(robot: RehearsalRobot, attempt: Attempt) -> dict[str, Any]:
-    """The attempt's outcome. It counts if the tower stands clear of the hand a second after `done`."""
+    """The attempt's outcome. It counts if the task is finished a second after `done`."""
     controller, stop = attempt.controller, ""
     try:
         attempt.run(robot)
@@ -47,17 +48,17 @@ def run_trial(robot: RehearsalRobot, attempt: Attempt) -> dict[str, Any]:
     for _ in range(controller.hz):
         robot.wait()
     outcome = robot.outcome()
-    row = {"success": controller.done and outcome["stands"] and outcome["hand_clear"], "phase": controller.phase}
+    row = {"success": controller.done and outcome["finished"], "phase": controller.phase}
     row |= {"seconds": attempt.seconds, "table": robot.table, "at_torque_limit_s": robot.at_torque_limit_s}
     return row | outcome | {"touched": robot.touched, "safety_stop": stop}
 
 
 def _figures(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    towers = [row for row in rows if row["success"]]
+    successes = [row for row in rows if row["success"]]
     return {
-        "mean_seconds": float(np.mean([row["seconds"] for row in towers])) if towers else None,
-        "mean_off_centre_mm": 1000 * float(np.mean([row["off_centre_m"] for row in towers])) if towers else None,
-        "wrongly_done": sum(row["phase"] == "done" for row in rows) - len(towers),
+        "mean_seconds": float(np.mean([row["seconds"] for row in successes])) if successes else None,
+        "mean_off_centre_mm": 1000 * float(np.mean([row["off_centre_m"] for row in successes])) if successes else None,
+        "wrongly_done": sum(row["phase"] == "done" for row in rows) - len(successes),
         "touched_anything": sum(row["touched"] for row in rows),
         "safety_stops": sum(bool(row["safety_stop"]) for row in rows),
         "latest_stop_s": max((row["seconds"] for row in rows if row["safety_stop"]), default=None),

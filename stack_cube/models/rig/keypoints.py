@@ -1,4 +1,4 @@
-"""A network that finds the cubes and the fingertips in one camera's image."""
+"""A network that finds the objects and the fingertips in one camera's image."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from common.model import channels_last
 from stack_cube.assets.chain import register_constants
 
 KEYPOINTS = 4
-"""The red cube's centre, the green one's, the fixed fingertip and the moving one."""
+"""The object's origin, the target's, the fixed fingertip and the moving one."""
 PLACE, SIZE, YAW, SPREAD, CONFIDENCE, DETECTION_SIZE = slice(0, 2), 2, slice(3, 5), 5, 6, 7
 """A detection is a label's five values, then the log of the expected error of its place, and its probability."""
 
@@ -38,7 +38,7 @@ class KeypointDetector(nn.Module):
         self.blocks = nn.ModuleList(_convolution(_WIDTH, _WIDTH, 3, padding=gap, dilation=gap) for gap in (1, 2))
         self.head = nn.Sequential(nn.Linear(_WIDTH, 64), nn.ReLU(), nn.Linear(64, KEYPOINTS * DETECTION_SIZE))
         self.absent = nn.Parameter(torch.full((KEYPOINTS, 1), 3.0))
-        """The score against which a keypoint is taken to be outside the image."""
+        """The score against which a keypoint is taken to be hidden, absent or outside the image."""
 
     def forward(self, images: Tensor) -> Tensor:
         """Detections [B, 4, 7] in uint8 images [B, side, side, 3]."""
@@ -83,7 +83,7 @@ class KeypointDetector(nn.Module):
     def _grids(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Log-probabilities [B, 4, cells + 1], of which the last is for outside, and values [B, 4, cells, 6]."""
         side = 2 * self._cells
-        # In logarithms, exposure and white balance only add constants, and a cube keeps its colour in a shadow.
+        # In logarithms, exposure and white balance only add constants, and a thing keeps its colour in a shadow.
         colours = images.float().add_(16).div_(110).log_() @ self.opponents
         patches = colours.reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
         grid = self.reduce(self.patches(patches).relu().permute(0, 3, 1, 2))

@@ -24,7 +24,6 @@ _OPPONENTS = ((0.816, 0.0), (-0.408, 0.707), (-0.408, -0.707))
 
 
 class KnownObject(NamedTuple):
-    name: str
     hull: trimesh.Trimesh
     """As it rests on the table, about its centre."""
     symmetry: int

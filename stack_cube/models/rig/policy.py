@@ -1,9 +1,6 @@
 """From two images and six angles to six joint commands."""
 
-from typing import Any
-
 import torch
-import trimesh
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -11,41 +8,46 @@ from common.envs.base import Observation
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.chain import HAND, Chain, register_constants
 from stack_cube.models.rig import packing
-from stack_cube.models.rig.keypoints import KeypointDetector
-from stack_cube.models.rig.outlines import KnownObject
-from stack_cube.models.rig.planner import DONE, HOME, LOOK, MEMORY_SIZE, Checks, Planner, PlannerState
+from stack_cube.models.rig.learned_motion import LearnedMotion
+from stack_cube.models.rig.motion_policy import MotionPolicy
+from stack_cube.models.rig.perception import Perception
+from stack_cube.models.rig.planner import Planner
+from stack_cube.models.rig.servoing import MEMORY_SIZE, Memory
+from stack_cube.models.rig.supervisor import DONE, HOME, LOOK, Checks, Supervisor
 from stack_cube.models.rig.tracking import CANDIDATES, Tracker, Tracks
-from stack_cube.models.rig.triangulation import CubeEstimate, Triangulation
-from stack_cube.task.rig import Rig
+from stack_cube.models.rig.triangulation import Estimate
+from stack_cube.task.rig import Rig, RigObjects
 
 OUTLINE_PIXELS = 160
 _LOOK_STEPS = 24
 """After this long a look, a thing that still does not fit gives way to the next candidate."""
-_HUES_DEG = {"red cube": (-32, 22), "green cube": (75, 176)}
-"""Those that the detector is trained on, widened by a webcam's error of white balance."""
+_ASIDE_M = 0.1
 
 
 class RigPolicy(nn.Module):
-    """Its weights are the detectors' and the triangulation's. The rig's figures are not among them."""
+    """Without a `network` for the motion, the scripted planner stacks."""
 
-    task = "Stack the red cube on the green cube."
     seats_m: Tensor
-    """From each cube's centre to its place in a `CubeEstimate`."""
+    """From each object's origin to its place in an `Estimate`."""
 
-    def __init__(self, rig: Rig, arm: ArmModel, image_size: int) -> None:
+    def __init__(
+        self, rig: Rig, arm: ArmModel, objects: RigObjects, image_size: int, network: MotionPolicy | None, task: str
+    ) -> None:
         super().__init__()
-        self.rig, self.arm, self.image_size, chain = rig, arm, image_size, Chain(arm)
-        self.detectors = nn.ModuleList(KeypointDetector(image_size) for _ in rig.cameras.both)
-        self.triangulation, self.planner = Triangulation(rig, chain), Planner(rig, chain)
-        cube = trimesh.creation.box([rig.cubes.side_m] * 3)
-        self.tracker = Tracker(rig, [KnownObject(name, cube, 4, hues) for name, hues in _HUES_DEG.items()])
+        self.rig, self.arm, self.image_size, self.task, chain = rig, arm, image_size, task, Chain(arm)
+        self.objects = objects = objects.on(rig)
+        self.perception, self.tracker = Perception(rig, chain, objects, image_size), Tracker(rig, objects)
+        self.motion: Supervisor = (
+            Planner(rig, chain, objects) if network is None else LearnedMotion(rig, chain, objects, network)
+        )
         self.memory_size = MEMORY_SIZE + packing.packed_size(self.tracker.shapes)
-        register_constants(self, seats_m=((0, 0, 0), (0, 0, rig.cubes.side_m)))
+        register_constants(self, seats_m=((0, 0, 0), (0, 0, objects.rise_m)))
 
     def on_rig(self, rig: Rig) -> "RigPolicy":
         """The same weights, for another rig."""
-        policy = RigPolicy(rig, self.arm, self.image_size)
-        policy.load_state_dict(self.state_dict())
+        network = self.motion.policy if isinstance(self.motion, LearnedMotion) else None
+        policy = RigPolicy(rig, self.arm, self.objects, self.image_size, network, self.task)
+        policy.perception.load_state_dict(self.perception.state_dict())
         return policy.eval()
 
     def forward(self, images: Tensor, sharp_images: Tensor, angles: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
@@ -53,56 +55,55 @@ class RigPolicy(nn.Module):
 
         `images` are bytes [2, side, side, 3], and `sharp_images` the same at `OUTLINE_PIXELS`.
         """
-        planner, tracker, tracks = self.planner, self.tracker, self.unpack(memory)[1]
-        before = planner.remember(memory[None, :MEMORY_SIZE], angles[None])
-        angles = planner.angles_when_seen(before)
-        cameras = tracker.cameras(planner.chain(angles)[0, HAND])
+        servoing, tracker, tracks = self.motion.servoing, self.tracker, self.unpack(memory)[1]
+        before = servoing.remember(Memory.unpack(memory[None, :MEMORY_SIZE]), angles[None])
+        angles, detectors = servoing.angles_when_seen(before), self.perception.detectors
+        cameras = tracker.cameras(servoing.chain(angles)[0, HAND])
         middles, radii = tracker.search_areas(tracks, cameras)
-        detectors: Any = self.detectors
         # The fingertips may be anywhere.
         middles, radii = functional.pad(middles, (0, 0, 0, 2)), functional.pad(radii, (0, 2), value=9.0)
         found = torch.cat(
             [detectors[n].candidates(images[n, None], middles[n, None], radii[n, None], CANDIDATES) for n in range(2)]
         )
-        tracks, cubes = tracker(tracks, sharp_images, cameras, found[:, :2])
-        estimate = self.triangulation(torch.cat([cubes, found[:, 2:, 0]], 1)[None], angles)
-        tracks = tracker.locate(tracks, cameras, cubes, estimate.places[0] - self.seats_m)
+        tracks, chosen = tracker(tracks, sharp_images, cameras, found[:, :2])
+        estimate = self.perception.triangulation(torch.cat([chosen, found[:, 2:, 0]], 1)[None], angles)
+        tracks = tracker.locate(tracks, cameras, chosen, estimate.places[0] - self.seats_m)
         has_looked = (before.phase[0] == LOOK) & (before.clock[0] % _LOOK_STEPS == _LOOK_STEPS - 1)
         tracks = tracker.pass_over(tracks, cameras, has_looked)
-        identified, has_tower = tracks.identified > 0, tracker.confirms(tracks, cameras, cubes, self.seats_m[1])
-        checks = tracks.plausible, identified, tracks.in_view, ~tracks.covered.any(), has_tower
-        after = planner(before, estimate, Checks(*(check[None] for check in checks)))
-        # Back at home, or when a cube has gone from view there, the search begins afresh.
-        restarts = (after.phase[0] == HOME) & ((before.phase[0] != HOME) | (identified & ~tracks.in_view).any())
+        offset_m = before.places[0, 0] - before.places[0, 1] + self.seats_m[1]
+        known = tracker.known(tracks)
+        checks = *known, ~tracks.covered.any(), tracker.confirms(tracks, cameras, chosen, offset_m)
+        if not self.objects.needs_target:
+            estimate = _with_a_target(estimate, tracks)
+        after = self.motion(before, estimate, Checks(*(check[None] for check in checks)))
+        # Back at home, or when an object has gone from view there, the search begins afresh.
+        restarts = (after.phase[0] == HOME) & ((before.phase[0] != HOME) | (known.identified & ~known.in_view).any())
         return after.command[0], after.phase[0] == DONE, torch.cat([after.pack()[0], packing.pack(tracks) * ~restarts])
 
-    def unpack(self, memory: Tensor) -> tuple[PlannerState, Tracks]:
-        tracks = Tracks(*packing.unpack(memory[MEMORY_SIZE:], self.tracker.shapes))
-        return PlannerState.unpack(memory[:MEMORY_SIZE]), tracks
-
-    def detect(self, images: Tensor) -> Tensor:
-        return torch.stack([detector(images[:, view]) for view, detector in enumerate(self.detectors)], 1)
-
-    def estimate(self, images: Tensor, memory: PlannerState) -> CubeEstimate:
-        return self.triangulation(self.detect(images), self.planner.angles_when_seen(memory))
+    def unpack(self, memory: Tensor) -> tuple[Memory, Tracks]:
+        return Memory.unpack(memory[:MEMORY_SIZE]), Tracks(*packing.unpack(memory[MEMORY_SIZE:], self.tracker.shapes))
 
 
 class Actor:
-    """Runs a policy in a `DeskEnv`, and keeps each env's memory. Those desks have no look-alikes to track."""
+    """Runs a policy in each env of a `RigVecEnv`, and keeps their memories."""
 
     def __init__(self, policy: RigPolicy) -> None:
-        self._policy, self._device = policy, next(policy.parameters()).device
-        self._memory = torch.zeros(1, MEMORY_SIZE, device=self._device)
+        self._policy, self._memories = policy, dict[int, Tensor]()
 
     @torch.no_grad()
     def __call__(self, obs: Observation) -> Tensor:
-        planner = self._policy.eval().planner
-        memory = planner.remember(
-            self._memory * ~obs["first"][:, None].to(self._device), obs["angles"].to(self._device)
-        )
-        memory = planner(memory, self._estimate(obs, memory))
-        self._memory = memory.pack()
-        return torch.column_stack([memory.command, memory.phase == DONE])
+        policy, device = self._policy.eval(), self._policy.seats_m.device
+        images, actions = torch.stack([obs["base_rgb"], obs["wrist_rgb"]], 1).to(device), []
+        for row, (angles, first) in enumerate(zip(obs["angles"].to(device), obs["first"], strict=True)):
+            memory = angles.new_zeros(policy.memory_size) if first else self._memories[row]
+            command, done, self._memories[row] = policy(images[row], images[row], angles, memory)
+            actions.append(torch.cat([command, command.new_zeros(5), command[5:], done[None]]))
+        return torch.stack(actions).cpu()
 
-    def _estimate(self, obs: Observation, memory: PlannerState) -> CubeEstimate:
-        return self._policy.estimate(obs["images"].to(self._device), memory)
+
+def _with_a_target(estimate: Estimate, tracks: Tracks) -> Estimate:
+    """For a task that needs none. Unless one has been identified, it is taken to lie out of the way."""
+    place, goal = estimate.places.unbind(1)
+    aside = torch.stack([place[:, 0], place[:, 1] - _ASIDE_M * place[:, 1].sign(), 0 * place[:, 2] + 0.045], 1)
+    places = torch.stack([place, torch.where(tracks.identified[1] > 0, goal, aside)], 1)
+    return estimate._replace(places=places, confidence=functional.pad(estimate.confidence[:, :1], (0, 1), value=1.0))

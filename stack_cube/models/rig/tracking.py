@@ -1,22 +1,25 @@
 """Which of the things in view are the task's objects, and whether they have ended where the task wants them.
 
-The detector proposes anything of about the right colour. A proposal is identified as the object once its outline has
-fitted the object's known shape and size, and both cameras have seen it. From then on each camera searches only near
-where the object was, so a look-alike elsewhere cannot take its place. Objects are given by their hulls and hues, but
-the limits below were chosen on cubes.
+The detector proposes candidates, and has learned to pass over most look-alikes. A vividly coloured cube must also show
+a cube's outline and size. An object is identified once both cameras have seen it so, or for other shapes the wrist's
+alone if it is hidden from the fixed one. From then on each camera searches only near where the object was, so a
+look-alike elsewhere cannot take its place.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+import trimesh
 from torch import Tensor, nn
 from torch.nn import functional
 
 from stack_cube.assets.chain import register_constants
-from stack_cube.models.rig.keypoints import CONFIDENCE, PLACE
+from stack_cube.assets.object_model import ObjectModel
+from stack_cube.assets.shades import hue_range_deg, is_vivid
+from stack_cube.models.rig.keypoints import CONFIDENCE, PLACE, SIZE
 from stack_cube.models.rig.outlines import KnownObject, OutlineFitter
-from stack_cube.task.rig import Rig
+from stack_cube.task.rig import Rig, RigObjects
 
 BASE, WRIST = 0, 1
 CANDIDATES = 3
@@ -26,7 +29,9 @@ CANDIDATES = 3
 _CERTAIN, _PLAUSIBLE, _GOOD_FROM_WRIST, _BOTH_TOGETHER, _UNCLEAR = 0.034, 0.1, 0.045, 0.1, 0.07
 _SCALES, _CERTAIN_SCALES = (0.62, 1.55), (0.75, 1.25)
 """A lens that is 8° off makes a thing seem a fifth too large or small, so a doubtful size needs both cameras."""
-_LOST_STEPS = 10
+_SURE_FROM_WRIST = 0.85
+"""The confidence with which the detector must find an object whose outline is not checked."""
+_HUE_ERROR_DEG, _LOST_STEPS = 12, 10
 _BLANK_LEVELS = 8
 _SEARCH_RADII, _FIRST_SEARCH_RADII = 1.5, 2.4
 """How far from where an object should be it is looked for, in radii of its bounding sphere."""
@@ -37,6 +42,17 @@ class CameraFrames(NamedTuple):
     """`base_from_camera` [camera, 4, 4]."""
     projections: Tensor
     """[camera, 4, 3]: from a point in the base's frame to its u and v times its depth, and its depth."""
+
+
+class Known(NamedTuple):
+    """Each is [object]. An object that the task does not need passes every check."""
+
+    plausible: Tensor
+    """Whether it is worth a look from the wrist."""
+    located: Tensor
+    """Whether a camera has seen something that could be it."""
+    identified: Tensor
+    in_view: Tensor
 
 
 class Tracks(NamedTuple):
@@ -85,17 +101,26 @@ class Tracker(nn.Module):
     is_base: Tensor
     others: Tensor
     ranks: Tensor
+    radii_m: Tensor
+    sides_m: Tensor
+    has_outline: Tensor
+    is_needed: Tensor
 
-    def __init__(self, rig: Rig, objects: Sequence[KnownObject]) -> None:
+    def __init__(self, rig: Rig, objects: RigObjects) -> None:
         super().__init__()
-        self.objects, self._keys, count = objects, [camera.key for camera in rig.cameras.both], len(objects)
+        self._objects, self._keys, count = objects, [camera.key for camera in rig.cameras.both], len(objects.both)
+        self._outlined = [model.is_cube and is_vivid(model.colour) for model in objects.both]
         self.shapes = (count,), (count, 3), (count, 2), (count, 3), (count,), *[(2, count)] * 4, (2,)
-        self.fitter = OutlineFitter(objects)
+        self.fitter = OutlineFitter([_as_cube(model) for model in objects.both])
         register_constants(
             self,
             mounts=[view.pose for view in rig.cameras.views],
             lenses=[(view.half_height, view.half_height, 1) for view in rig.cameras.views],
-            resting_m=[-known.hull.bounds[0, 2] for known in objects],
+            resting_m=[model.thickness_m / 2 for model in objects.both],
+            radii_m=[np.hypot(model.radius_m, model.height_m / 2) for model in objects.both],
+            sides_m=[np.sqrt(2) * model.radius_m for model in objects.both],
+            has_outline=self._outlined,
+            is_needed=(True, objects.needs_target),
             reach_m=(rig.limits.lower_m[:2], rig.limits.upper_m[:2]),
             is_base=(1, 0),
             others=(1 - torch.eye(count)).repeat_interleave(CANDIDATES, 1).tolist(),
@@ -111,7 +136,7 @@ class Tracker(nn.Module):
         """The middles [camera, object, 2] and radii of the circles in each image where the objects can be."""
         middles, radii = self._expected(tracks, cameras)
         # The fixed camera searches its whole image at first, and the wrist's near what that has found.
-        first_search = radii * _FIRST_SEARCH_RADII + 9 * self.is_base[:, None]
+        first_search = radii * _FIRST_SEARCH_RADII + 9 * (self.is_base[:, None] + self._may_be_hidden(tracks))
         return middles, torch.where(tracks.identified > 0, radii * _SEARCH_RADII, first_search)
 
     def forward(
@@ -127,6 +152,7 @@ class Tracker(nn.Module):
         detections = candidates.gather(2, chosen[..., None].expand(-1, -1, -1, candidates.shape[3]))[:, :, 0]
         identified, is_base = tracks.identified > 0, self.is_base[:, None] > 0
         is_likely = is_base & (error < _PLAUSIBLE) | ~is_base & ((error < _UNCLEAR) | (distance < 1.2))
+        by_base = torch.where(self._may_be_hidden(tracks), _UNCLEAR, 1.0)
         is_trusted = identified | (is_seen > 0) & is_likely
         confidence = detections[..., CONFIDENCE] * is_trusted
 
@@ -135,10 +161,11 @@ class Tracker(nn.Module):
         fits = (1 - error) * is_trusted
         best_fits = (tracks.best_fits * kept).maximum(fits.minimum(tracks.last_fits * kept))
         seen = (tracks.seen * kept).maximum(is_seen * (is_base | is_trusted))
+        has_shape = _has_shape((1 - best_fits[BASE]).minimum(by_base), 1 - best_fits[WRIST])
         coarse = functional.avg_pool2d(images, 10).flatten(2)
         tracks = tracks._replace(
-            identified=(identified | _has_shape(*(1 - best_fits)) & (seen[WRIST] > 0)).float(),
-            misfit_steps=(tracks.misfit_steps + 1) * (1 - fits.amax(0) >= _PLAUSIBLE),
+            identified=(identified | has_shape & (seen[WRIST] > 0)).float(),
+            misfit_steps=(tracks.misfit_steps + 1) * (1 - fits.amax(0) >= _PLAUSIBLE) * self.has_outline,
             last_fits=fits,
             best_fits=best_fits,
             seen=seen,
@@ -159,6 +186,11 @@ class Tracker(nn.Module):
         gains = (1 - 0.7 * tracks.identified[:, None]) * is_found[BASE]
         return tracks._replace(offsets=tracks.offsets + gains * misses)
 
+    def known(self, tracks: Tracks) -> Known:
+        located = tracks.plausible | (tracks.seen[WRIST] > 0)
+        checks = tracks.plausible | (self.has_outline == 0), located, tracks.identified > 0, tracks.in_view
+        return Known(*(check | (self.is_needed == 0) for check in checks))
+
     def pass_over(self, tracks: Tracks, cameras: CameraFrames, now: Tensor) -> Tracks:
         """If `now`, prefer another candidate for the first object that is not identified."""
         middles, radii = self._expected(tracks, cameras)
@@ -172,27 +204,29 @@ class Tracker(nn.Module):
         misses = detections[:, :2, PLACE] - places
         # The fixed camera's own error is the same for both objects. The wrist's may not see the lower one.
         by_base, by_wrist = (misses[BASE, 0] - misses[BASE, 1]).norm(), misses[WRIST, 0].norm()
-        in_line = (by_base < 0.6 * radii[BASE, 0]) & (by_wrist < radii[WRIST, 0])
-        is_found = tracks.unseen_steps == 0
-        has_shape = tracks.misfit_steps[0] < _LOST_STEPS
-        return (tracks.identified > 0).all() & is_found[:, 0].all() & is_found[BASE, 1] & in_line & has_shape
+        is_found, has_shape = tracks.unseen_steps == 0, tracks.misfit_steps[0] < _LOST_STEPS
+        confirmed = self.known(tracks).identified.all() & has_shape & is_found[WRIST, 0] & (by_wrist < radii[WRIST, 0])
+        # Other targets can hide the object from the fixed camera, as a bowl does, or be hidden by it, as a mark is.
+        if self._outlined[1] and self._objects.needs_target:
+            confirmed = confirmed & is_found[BASE].all() & (by_base < 0.6 * radii[BASE, 0])
+        return confirmed
 
     def problem(self, tracks: Tracks) -> str | None:
         """What the cameras do not show, and its cure."""
         for key, covered in zip(self._keys, tracks.covered.tolist(), strict=True):
             if covered:
                 return f"the camera {key!r} shows a blank image; uncover it, and light the desk"
-        problems = []
-        for index, known in enumerate(self.objects):
+        problems, known = [], self.known(tracks)
+        for index, name in enumerate(model.label for model in self._objects.both):
             (by_base, by_wrist), (base, wrist) = tracks.seen[:, index].tolist(), self._keys
-            if tracks.identified[index]:
+            if known.identified[index]:
                 continue
             if not by_base:
-                problems.append(f"the camera {base!r} sees no {known.name}")
+                problems.append(f"the camera {base!r} sees no {name}")
             elif not tracks.plausible[index] or by_wrist:
-                problems.append(f"the cameras see no {known.name}, only its colour in another size, shape or place")
-            elif tracks.plausible.all():
-                problems.append(f"the camera {wrist!r} sees no {known.name}")
+                problems.append(f"the cameras see no {name}, only its colour in another size, shape or place")
+            elif known.plausible.all():
+                problems.append(f"the camera {wrist!r} sees no {name}")
         cure = "lay each object in front of the arm, in view of both cameras and clear of other things"
         return f"{', and '.join(problems)}; {cure}" if problems else None
 
@@ -207,6 +241,10 @@ class Tracker(nn.Module):
         following = distances.clamp(max=2.0) + 0.3 * self.ranks + 3 * (candidates[..., CONFIDENCE] < 0.5)
         return torch.where(tracks.identified[:, None] > 0, following, searching)
 
+    def _may_be_hidden(self, tracks: Tracks) -> Tensor:
+        """[object]. A cube must be seen from the side too, since from above a square of paper has its outline."""
+        return ~tracks.plausible & (self.has_outline == 0)
+
     def _beyond_reach_m(self, centres_m: Tensor) -> Tensor:
         return (centres_m[..., :2] - centres_m[..., :2].clamp(*self.reach_m)).abs().amax(-1)
 
@@ -214,7 +252,7 @@ class Tracker(nn.Module):
         """The places [camera, object, 2] and the radii of the objects' bounding spheres in each image."""
         points = functional.pad(centres_m, (0, 1), value=1.0) @ cameras.projections
         depths = points[..., 2].clamp(min=0.03)
-        return points[..., :2] / depths[..., None], self.fitter.radii_m / depths / self.lenses[:, :1]
+        return points[..., :2] / depths[..., None], self.radii_m / depths / self.lenses[:, :1]
 
     def _expected(self, tracks: Tracks, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
         places, radii = self._project(tracks.centres_m, cameras)
@@ -230,7 +268,16 @@ class Tracker(nn.Module):
         heights_m = torch.where(tracks.identified > 0, tracks.centres_m[:, 2].maximum(self.resting_m), self.resting_m)
         depths = ((heights_m[:, None] - eyes[..., 2]) / rays[..., 2].clamp(max=-0.1)).clamp(min=0.03)
         centres_m, is_sure = eyes + depths[..., None] * rays, candidates[..., CONFIDENCE] > 0.5
-        radii = (is_sure * self.fitter.radii_m[:, None] / depths / self.lenses[:, :1, None]).flatten(1)
+        is_seen = is_sure & (self._beyond_reach_m(centres_m) < 0.02)
+        # Without an outline, the detector's confidence and the size that it sees stand in for the fit.
+        scale = candidates[..., SIZE].exp() * depths * self.lenses[:, :1, None] / (4 * self.sides_m[:, None])
+        doubt = _GOOD_FROM_WRIST + 0.1 * (_SURE_FROM_WRIST - candidates[..., CONFIDENCE])
+        doubt = torch.where(is_seen & (scale > _SCALES[0]) & (scale < _SCALES[1]), doubt, 1.0)
+        doubt = doubt + 0.03 * self.is_base[:, None, None] * (doubt < 0.06)
+        if not any(self._outlined):
+            return doubt, is_seen
+
+        radii = (is_sure * self.radii_m[:, None] / depths / self.lenses[:, :1, None]).flatten(1)
         in_front = (depths.flatten(1)[:, None, None] < depths[..., None]) * self.others[:, None]
         middles = places.flatten(1, 2)[:, None, None].expand(*in_front.shape, 2)
         occluders = torch.cat([middles, (in_front * radii[:, None, None])[..., None]], 4)
@@ -244,9 +291,16 @@ class Tracker(nn.Module):
         is_hidden, is_faint = fit.visible < 0.6, fit.has_colour & (fit.contrast < 0.45)
         base = torch.where(is_hidden, _UNCLEAR, torch.where(is_faint, base.clamp(max=_UNCLEAR), base))
         wrist = torch.where(fit.visible < 0.9, 1.0, errors)
-        in_reach = self._beyond_reach_m(centres_m) < 0.02
-        is_seen = is_sure & in_reach & (fit.has_colour | is_hidden & (self.is_base[:, None, None] > 0))
-        return torch.where(is_seen, torch.stack([base[BASE], wrist[WRIST]]), 1.0), is_seen
+        has_outline = self.has_outline[:, None] > 0
+        is_seen = is_seen & (~has_outline | fit.has_colour | is_hidden & (self.is_base[:, None, None] > 0))
+        errors = torch.where(is_seen, torch.stack([base[BASE], wrist[WRIST]]), 1.0)
+        return torch.where(has_outline, errors, doubt), is_seen
+
+
+def _as_cube(model: ObjectModel) -> KnownObject:
+    lowest, highest = hue_range_deg(model.colour)
+    hues_deg = lowest - _HUE_ERROR_DEG, highest + _HUE_ERROR_DEG
+    return KnownObject(trimesh.creation.box([model.width_m] * 3), 4, hues_deg)
 
 
 def _has_shape(base: Tensor, wrist: Tensor) -> Tensor:

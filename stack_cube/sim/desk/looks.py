@@ -3,17 +3,19 @@
 import functools
 
 import numpy as np
-from matplotlib.colors import hsv_to_rgb
 
+from stack_cube.assets.shades import from_hsv, has_hue, shades_of
+from stack_cube.sim.desk import clutter
 from stack_cube.sim.desk.shading import Appearance
+from stack_cube.task.rig import RigObjects
 
-PRINTED, SERVO, RED, GREEN, MOUNT, FIRST_CLUTTER = range(6)
-"""The materials."""
-CLUTTER = 5
+PRINTED, SERVO, MOUNT, FIRST_CLUTTER = range(4)
+FIRST_PART = FIRST_CLUTTER + len(clutter.SHAPES)
+"""The materials. The last ones are those of the object's parts, and then the target's."""
 
 _PATTERNS, _PATTERN_SIDE = 96, 128
+_USUAL_SHADE = np.array([0.5, 0.9, 0.7])
 _LIT_POINT_M, _LAMP_DISTANCE_M = (0.22, 0.0, 0.05), 0.9
-_RED_DEG, _GREEN_DEG = (-18, 14), (85, 168)
 
 
 @functools.cache
@@ -42,19 +44,21 @@ def patterns() -> np.ndarray:
     return np.array(fields, np.float32)
 
 
-def random_appearance(rng: np.random.Generator, count: int) -> Appearance:
-    uniform = rng.uniform
+def random_appearance(rng: np.random.Generator, objects: RigObjects, clutter_sizes: np.ndarray) -> Appearance:
+    uniform, count = rng.uniform, len(clutter_sizes)
 
     def sometimes(share: float, *shape: int) -> np.ndarray:
         return rng.random((count, *shape)) < share
 
-    colours = _any_but_the_cubes(rng, (count, FIRST_CLUTTER + CLUTTER))
+    colours = _any_colour(rng, (count, FIRST_PART), objects)
     colours[:, SERVO] = uniform(0.02, 0.22, (count, 1))
-    colours[:, RED] = _hsv(uniform(*_RED_DEG, count), uniform(0.6, 1, count), uniform(0.42, 1, count))
-    colours[:, GREEN] = _hsv(uniform(*_GREEN_DEG, count), uniform(0.48, 1, count), uniform(0.28, 0.95, count))
+    _disguise(colours[:, FIRST_CLUTTER : FIRST_CLUTTER + clutter.LOOK_ALIKES], clutter_sizes, objects, rng)
+    for model in objects.both:
+        draws = rng.random((count, 1, 3))
+        colours = np.concatenate([colours, *(shades_of(colour, draws) for colour, _ in model.visuals)], 1)
     colours[:, MOUNT] = np.where(sometimes(0.6, 1), colours[:, PRINTED], colours[:, MOUNT])
     variation = uniform(0, 0.12, (*colours.shape[:2], 1)) * sometimes(0.5, 1, 1)
-    variation[:, [RED, GREEN]] *= 0.25
+    variation[:, FIRST_CLUTTER:] *= 0.25
 
     shares = rng.dirichlet([3, 3, 1, 1], count) * uniform(0.9, 1.45, (count, 1))
     shadow, gloss = uniform(0.2, 1.4, count).clip(0, 1) * sometimes(0.85), uniform(0, 0.55, count) ** 2
@@ -76,22 +80,17 @@ def random_appearance(rng: np.random.Generator, count: int) -> Appearance:
         _lamp_poses(_from_above(rng, count, 0.4)),
         light,
         edges,
-        _palettes(rng, count),
+        _palettes(rng, count, objects),
         layers,
         np.concatenate([gains, settings], 2),
     )
     return Appearance(*(part.astype(np.float32) for part in parts))
 
 
-def plain_appearance() -> Appearance:
+def plain_appearance(objects: RigObjects) -> Appearance:
     """One scene, with a grey table, a yellow arm and faultless cameras."""
-    colours = [
-        (1, 0.82, 0.12),
-        (0.1, 0.1, 0.1),
-        (0.85, 0.05, 0.05),
-        (0.05, 0.7, 0.1),
-        *[(1, 0.82, 0.12)] * (1 + CLUTTER),
-    ]
+    colours = [(0.1, 0.1, 0.1) if material == SERVO else (1, 0.82, 0.12) for material in range(FIRST_PART)]
+    colours += [tuple(shades_of(colour, _USUAL_SHADE)) for model in objects.both for colour, _ in model.visuals]
     parts = (
         np.pad(colours, ((0, 0), (0, 1))),
         _lamp_poses(np.array([[0.36, 0.48, 0.8]]))[0],
@@ -104,30 +103,39 @@ def plain_appearance() -> Appearance:
     return Appearance(*(np.array([part], np.float32) for part in parts))
 
 
-def _hsv(hue_deg: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> np.ndarray:
-    return hsv_to_rgb(np.stack([hue_deg / 360 % 1, saturation.clip(0, 1), value.clip(0, 1)], -1))
+def _any_colour(rng: np.random.Generator, shape: tuple[int, ...], objects: RigObjects) -> np.ndarray:
+    """Greys from black to white, and all hues. The objects' own are the rarest."""
+    grey = rng.random((2, *shape)) < 0.42
+    saturation = np.where(grey, rng.uniform(0, 0.1, grey.shape), rng.uniform(0.3, 1.2, grey.shape))
+    value = np.where(grey, 0.04 + 0.94 * rng.beta(0.4, 0.4, grey.shape), rng.uniform(0.35, 1.1, grey.shape))
+    # The most common filaments are orange and yellow.
+    hue = np.where(rng.random(grey.shape) < 0.2, rng.uniform(22, 66, grey.shape), rng.uniform(0, 360, grey.shape))
+    first, second = from_hsv(hue, saturation, value)
+    return np.where(np.any([has_hue(first, model.colour) for model in objects.both], 0)[..., None], second, first)
 
 
-def _any_but_the_cubes(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Greys from black to white, and the hues from orange to yellow and from cyan to pink."""
-    hue = np.where(rng.random(shape) < 0.45, rng.uniform(22, 66, shape), rng.uniform(182, 328, shape))
-    grey = rng.random(shape) < 0.42
-    saturation = np.where(grey, rng.uniform(0, 0.1, shape), rng.uniform(0.3, 1.2, shape))
-    return _hsv(hue, saturation, np.where(grey, 0.04 + 0.94 * rng.beta(0.4, 0.4, shape), rng.uniform(0.35, 1.1, shape)))
+def _disguise(colours: np.ndarray, sizes: np.ndarray, objects: RigObjects, rng: np.random.Generator) -> None:
+    """Paint most look-alikes in an object's colour, but none that would then be that object."""
+    choices, mistakable = rng.integers(3, size=colours.shape[:2]), clutter.could_be_mistaken(sizes, objects)
+    for index, model in enumerate(objects.both):
+        colours[choices == index] = shades_of(model.colour, rng.random(((choices == index).sum(), 3)))
+    for index, model in enumerate(objects.both):
+        is_twin = mistakable[..., index] & ((choices == index) | has_hue(colours, model.colour))
+        colours[is_twin] = 1 - colours[is_twin]
 
 
-def _palettes(rng: np.random.Generator, count: int) -> np.ndarray:
+def _palettes(rng: np.random.Generator, count: int, objects: RigObjects) -> np.ndarray:
     """A table is wood, grey or cloth, and plain or patterned. A room has any colours."""
     uniform, shape = rng.uniform, (count, 3)
-    wood = _hsv(uniform(14, 42, count), uniform(0.25, 0.75, count), uniform(0.22, 0.9, count))[:, None]
-    grey = _hsv(uniform(0, 360, count), uniform(0, 0.12, count), 0.04 + 0.94 * rng.beta(0.6, 0.6, count))[:, None]
-    muted = _hsv(uniform(0, 360, shape), uniform(0.05, 0.5, shape), uniform(0.12, 0.9, shape))
-    cloth = np.where(rng.random((*shape, 1)) < 0.5, muted, _any_but_the_cubes(rng, shape))
+    wood = from_hsv(uniform(14, 42, count), uniform(0.25, 0.75, count), uniform(0.22, 0.9, count))[:, None]
+    grey = from_hsv(uniform(0, 360, count), uniform(0, 0.12, count), 0.04 + 0.94 * rng.beta(0.6, 0.6, count))[:, None]
+    muted = from_hsv(uniform(0, 360, shape), uniform(0.05, 0.5, shape), uniform(0.12, 0.9, shape))
+    cloth = np.where(rng.random((*shape, 1)) < 0.5, muted, _any_colour(rng, shape, objects))
     kind = rng.random((count, 1, 1))
     table = np.select([kind < 0.38, kind < 0.62, kind < 0.82], [wood, grey, cloth[:, :1]], cloth)
     contrast = uniform(-0.08, 0.45, (count, 1, 1)).clip(0)
     table = table * np.exp(contrast * (rng.normal(size=(*shape, 1)) + 0.15 * rng.normal(size=(*shape, 3))))
-    room = _hsv(uniform(0, 360, shape), rng.random(shape) ** 2, uniform(0.03, 1, shape))
+    room = from_hsv(uniform(0, 360, shape), rng.random(shape) ** 2, uniform(0.03, 1, shape))
     return np.stack([table.clip(0, 1), room], 1)
 
 

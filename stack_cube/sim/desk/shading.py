@@ -47,13 +47,14 @@ def render(
     noise: np.ndarray,
     noise_starts: np.ndarray,
     size: int,
-) -> np.ndarray:
-    """Draw [N, 2, size, size, 3] bytes.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw [N, 2, size, size, 3] bytes, and count the pixels [N, 2, bodies] that each body covers.
 
     `mesh` is triangles [T, 3, 3], with the body and the material of each. `bodies` [N, bodies, 4, 4] may scale them.
     `cameras` are poses [N, 2, 4, 4].
     """
     images = np.empty((len(bodies), 2, size, size, 3), np.uint8)
+    areas = np.zeros((len(bodies), 2, bodies.shape[1]), np.float32)
     radiance, scratch = np.empty((size, size, 3), np.float32), np.empty((size, size, 3), np.float32)
     # Four samples to a pixel, since a webcam's image is scaled down.
     inverse_depth, faces = np.empty((2 * size, 2 * size), np.float32), np.empty((2 * size, 2 * size), np.int32)
@@ -65,6 +66,9 @@ def render(
         for view in range(2):
             camera, half_height = cameras[scene, view], half_heights[scene, view]
             _rasterize(triangles, camera, half_height, inverse_depth, faces)
+            for face in faces[::2, ::2].ravel():
+                if face >= 0:
+                    areas[scene, view, mesh[1][face]] += 1
             shades = _face_shades(triangles, mesh[2], camera, appearance, scene, noise)
             _shade(radiance, inverse_depth, faces, shades, shadow, camera, half_height, appearance, scene, patterns)
             _apply_camera_response(
@@ -75,7 +79,7 @@ def render(
                 noise,
                 noise_starts[scene, view],
             )
-    return images
+    return images, areas
 
 
 @_compiled

@@ -72,13 +72,7 @@ class CpuVecEnv(VecEnv):
         return self._envs[0].render_rgb_array()[0]
 
     def reset(self, seed: int) -> Observation:
-        for index, env in enumerate(self._envs):
-            env.reset(seed=seed + index)
-        self._scenes = [CpuScene(env) for env in self._envs]
-        self._targets = torch.tensor(REST_POSE).repeat(self.num_envs, 1)
-        self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
-        self._succeeded, self._starts = torch.zeros_like(self._grasped), torch.full((self.num_envs,), REAL_START)
-        self._sampler = StartSampler(len(self._task.start_states), self._rules.near_goal_share, seed)
+        self._prepare(seed)
         snapshot = self._snapshot(torch.arange(self.num_envs))
         self._angles = snapshot.joints
         return self._observe(torch.arange(self.num_envs), snapshot)
@@ -104,6 +98,15 @@ class CpuVecEnv(VecEnv):
         for env in self._envs:
             env.close()
 
+    def _prepare(self, seed: int) -> None:
+        for index, env in enumerate(self._envs):
+            env.reset(seed=seed + index)
+        self._scenes = [CpuScene(env) for env in self._envs]
+        self._targets, self._angles = torch.tensor(REST_POSE).repeat(2, self.num_envs, 1)
+        self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
+        self._succeeded, self._starts = torch.zeros_like(self._grasped), torch.full((self.num_envs,), REAL_START)
+        self._sampler = StartSampler(len(self._task.start_states), self._rules.near_goal_share, seed)
+
     def _advance(self, actions: Tensor) -> Transition:
         all_rows, task = torch.arange(self.num_envs), self._task
         self._targets = next_targets(self._kinematics, task.settings.control_mode, self._targets, self._angles, actions)
@@ -117,7 +120,10 @@ class CpuVecEnv(VecEnv):
 
     def _lasts(self, row: Tensor) -> Tensor:
         self._scenes[row].advance(CONFIRM_STEPS)
-        return self._task.lasting_success(self._snapshot(row))
+        return self._has_lasted(self._snapshot(row))
+
+    def _has_lasted(self, state: Snapshot) -> Tensor:
+        return self._task.lasting_success(state)
 
     def _confirm(self, claimed: Tensor) -> Tensor:
         """Check which claimed successes would last for a second, and put their scenes back as they were."""
@@ -132,7 +138,7 @@ class CpuVecEnv(VecEnv):
     def _restart(self, rows: Tensor) -> Observation:
         for row in rows.tolist():
             self._sampler.record(int(self._starts[row]), bool(self._succeeded[row]))
-            self._starts[row], self._targets[row] = self._begin_episode(self._envs[row])
+            self._starts[row], self._targets[row] = self._begin_episode(row)
             self._scenes[row] = CpuScene(self._envs[row])
         self._lengths[rows] = 0
         self._grasped[rows] = self._succeeded[rows] = False
@@ -140,9 +146,9 @@ class CpuVecEnv(VecEnv):
         self._angles[rows] = snapshot.joints
         return self._observe(rows, snapshot)
 
-    def _begin_episode(self, env: Any) -> tuple[int, Tensor]:
+    def _begin_episode(self, row: int) -> tuple[int, Tensor]:
         """Reset an env. Returns the kind of its start, and its joint targets."""
-        kind = self._sampler.draw()
+        env, kind = self._envs[row], self._sampler.draw()
         for _ in range(0 if kind == REAL_START else _START_TRIES):
             env.reset()
             start = list(self._task.start_states.values())[kind - 1](env.latest, self._sampler.rng)

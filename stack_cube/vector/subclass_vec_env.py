@@ -7,7 +7,7 @@ from common.envs.base import Observation, concatenate
 from stack_cube.task.base import total
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rules import Snapshot
-from stack_cube.training.cpu_vec_env import CpuVecEnv, TaskTraits, Transition
+from stack_cube.vector.cpu_vec_env import CpuVecEnv, TaskTraits, Transition
 
 
 class SubclassVecEnv(CpuVecEnv):

@@ -1,0 +1,1 @@
+"""Batches of CPU scenes, which training and evaluation step."""
