@@ -114,6 +114,8 @@ class Beta(Distribution):
     def __init__(self, alpha: Tensor, beta: Tensor, log_prob_limit: float = math.inf) -> None:
         self.alpha, self.beta = alpha.float(), beta.float()
         self._axes = torch.distributions.Beta(self.alpha, self.beta, validate_args=False)
+        # A narrow Beta's density is a small difference of huge log-gammas, which single precision turns into noise.
+        self._exact = torch.distributions.Beta(self.alpha.double(), self.beta.double(), validate_args=False)
         self._limit = log_prob_limit
 
     def sample(self) -> Tensor:
@@ -124,13 +126,13 @@ class Beta(Distribution):
         return self._axes.mean
 
     def log_prob(self, sample: Tensor) -> Tensor:
-        return self._axes.log_prob(sample).sum(-1).clamp(-self._limit, self._limit)
+        return self._exact.log_prob(sample.double()).sum(-1).float().clamp(-self._limit, self._limit)
 
     def entropy(self) -> Tensor:
         return self.axis_entropies().sum(-1)
 
     def axis_entropies(self) -> Tensor:
-        return self._axes.entropy()
+        return self._exact.entropy().float()
 
 
 class TruncatedNormal(Distribution):

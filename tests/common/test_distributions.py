@@ -46,3 +46,9 @@ def test_bounded_distributions_agree_with_scipy(ours, reference):
 def test_a_beta_can_clamp_its_log_probability():
     two_axes = torch.full((1, 2), 50.0)
     assert Beta(two_axes, two_axes, log_prob_limit=15).log_prob(torch.full((1, 2), 0.001)).item() == -15
+
+
+def test_a_narrow_betas_density_is_not_lost_to_rounding():
+    alpha, beta, samples = torch.full((5, 1), 2e4), torch.full((5, 1), 1.5e5), torch.linspace(0.116, 0.119, 5)[:, None]
+    expected = stats.beta(2e4, 1.5e5).logpdf(samples[:, 0].double())
+    assert Beta(alpha, beta).log_prob(samples).tolist() == pytest.approx(expected, abs=1e-4)
