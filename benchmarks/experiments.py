@@ -31,9 +31,11 @@ _QUICK_ROUNDS = (
 _YCB = f"--objects {DATA}/clutter/ycb"
 _LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
 _PAPER_ON_CPU = (
-    "--max-num-obj-points 32 --max-num-qr-scene-points 96 --num-steps 40 --rollout-episodes 0 --minibatch-size 160 "
-    "--update-epochs 3 --learning-rate 4e-4 --gamma 0.9 --gae-lambda 0.5 --ent-coef 0.003 --reward-episodes 200 "
-    "--running-stat-len 300 --eval-freq 1000 --eval-episodes 8"
+    "--max-num-obj-points 16 --max-num-qr-scene-points 4 --track-steps 4 --pretraining-steps 4000 --pc-batchsize 64 "
+    "--project-features --hint-weight 4 --gamma 0 --vel-reward-scale 0 --no-last-object-bonus --ent-coef 0.002 "
+    "--num-envs 256 --num-steps 8 --rollout-episodes 0 --minibatch-size 512 --update-epochs 3 --no-clip-vloss "
+    "--optimizer soap --learning-rate 5e-4 --adaptive-lr --target-kl 0.15 --final-lr-share 0.03 "
+    "--running-stat-len 1000 --eval-freq 100000 --eval-episodes 8 --num-workers 0"
 )
 _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
@@ -77,12 +79,8 @@ EXPERIMENTS = {
     ),
     "clutter_paper": Experiment(
         "cluttergen",
-        f"--preset paper {_YCB} --use-curriculum {_PAPER_ON_CPU} --total-timesteps 160000",
+        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 900000",
         "--episodes 200",
-        variations={
-            "four objects": "--num-objects 4 --episodes 100",
-            "rrs, four objects": "--num-objects 4 --episodes 100 --policy rrs",
-        },
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
     "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (2, 3), _BEFORE_PPO),

@@ -135,7 +135,8 @@ class ClutterEnv(gymnasium.Env):
         complete = attempt.settled and count + 1 == len(self._order)
         reward = 0.0 if config.open_loop else -config.vel_reward_scale * attempt.motion
         if attempt.settled:
-            reward += config.reward_pobj * self._rules.add(item, attempt.pose, self._current.level)
+            worth = self._rules.add(item, attempt.pose, self._current.level)
+            reward += config.reward_pobj * (1 if complete and not config.last_object_bonus else worth)
             self._settle_steps += attempt.steps - self.task.min_continue_stable_steps
             self._keep(Placement(item, attempt.pose))
             if complete:
@@ -188,7 +189,7 @@ class ClutterEnv(gymnasium.Env):
         if outline and not outline.holds(item, release := outline.pushed_in(item, release)):
             return release, Attempt(False, release, 0, 0.0)
         neighbours = self._within_reach(release, item) if self.stage.shortcuts else self.scene
-        attempt = self._world.attempt(neighbours, item, release, self._observer.needs_tracks)
+        attempt = self._world.attempt(neighbours, item, release, self._observer.track_steps)
         counts = attempt.settled and (not outline or outline.holds(item, attempt.pose))
         return release, attempt._replace(settled=counts and rules.accepts(item, attempt, self._current.level))
 

@@ -37,7 +37,7 @@ class PouringWorld(World):
     # A heap can creep for seconds and then give way, so it is watched for longer than a stable scene must last.
     stability = StabilityCheck(0.5 * STABLE_DRIFT_M, wait_s=3.0, rounds=4)
 
-    def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
+    def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, track_steps: int = 0) -> Attempt:
         support, body = self._bodies.arrange(scene.support, [Placement(item, pose)])
         return Attempt(not self._overlaps(body, [support], 0.0), pose, 0, 0.0)
 

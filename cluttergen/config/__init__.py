@@ -111,12 +111,16 @@ class EnvConfig(Settings):
     """A larger cloud of the scene is thinned to this."""
     sequence_len: Annotated[int, Field(ge=1, le=100)] = 5
     """Past attempts that the policy sees."""
+    track_steps: PositiveCount | None = None
+    """Full: it sees only so many first steps of each attempt's track, and a failed attempt ends at its deadline."""
     short_memory: bool = False
     """Ablation: it sees only the latest attempt."""
     open_loop: bool = False
     """Ablation: it sees no past attempt, and motion costs nothing."""
     reward_pobj: NonNegative = 100.0
-    """Reward for a placed object. The last earns this once for each object."""
+    """Reward for a placed object."""
+    last_object_bonus: bool = True
+    """A scene's last object earns that reward once for each of its objects. Off, it earns it once."""
     vel_reward_scale: NonNegative = 0.005
     """Cost of the absolute velocity components, summed over an attempt."""
     failure_cost: NonNegative = 0.0
@@ -148,7 +152,9 @@ class NetworkConfig(Settings):
     normalize_inputs: bool = False
     """Full: standardise the inputs, and weigh the tracks, the actions, the region and the clouds alike."""
     pretraining_steps: Count = 300
-    """Full: gradient steps on generated shapes before the PointNet is frozen."""
+    """Full: gradient steps on generated scenes before the PointNet is frozen."""
+    project_features: bool = False
+    """Full: reduce the PointNet's features to a free spot and the object's main components, and weigh those most."""
     pc_batchsize: PositiveCount = 20
     """Full: clouds that the PointNet takes at once."""
     use_traj_encoder: bool = False
@@ -181,6 +187,8 @@ class CurriculumConfig(Settings):
     """Lengthen a stage's rollouts to hold this many of its longest episodes."""
     variety: Annotated[int, Field(ge=0, le=10_000)] = 0
     """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
+    hint_weight: NonNegative = 0.0
+    """With --project-features, weight of a loss that draws x and y to the free spot. It falls to 0 over the run."""
     deterministic: bool = False
     """Validate with the policy's most likely actions."""
 
@@ -198,8 +206,13 @@ class Config(TrainConfig):
     def check(self) -> None:
         super().check()
         encoders = [name for name, value in self.network.flat().items() if name.endswith("_encoder") and value]
-        if encoders and self.env.observation == "compact":
-            raise UserError(f"{flag(encoders[0])} is a part of the paper's networks; add --preset paper")
+        parts = encoders + ["project_features"] * self.network.project_features
+        if parts and self.env.observation == "compact":
+            raise UserError(f"{flag(parts[0])} is a part of the paper's networks; add --preset paper")
+        if self.network.project_features and not (self.network.use_pc_extractor and self.network.normalize_inputs):
+            raise UserError("--project-features needs the PointNet; add --use-pc-extractor and --normalize-inputs")
+        if self.curriculum.hint_weight and not self.network.project_features:
+            raise UserError("--hint-weight draws the policy to the projection's free spot; add --project-features")
 
 
 @dataclass(frozen=True)

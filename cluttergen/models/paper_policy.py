@@ -17,6 +17,11 @@ _LOG_PROB_LIMIT = 15.0
 _LARGEST_LOG_CONCENTRATION = 12.0
 _INPUT_WEIGHT = 64.0
 """What the weights of one kind of input add up to."""
+_PROJECTED_SHARES = {"history": 0.01, "region": 0.25}
+"""Shares of that weight beside projected features. A release must be right to a millimetre, so noise is costly."""
+
+HINT = "hint"
+"""A group [B, 3] that only training has: an action's x and y, and the weight of the policy's squared error on them."""
 
 
 class TransformerEncoder(nn.Module):
@@ -43,6 +48,7 @@ class PaperPolicy(ActorCritic):
         super().__init__()
         self._config, activation = config, nn.ReLU if config.use_relu else nn.Tanh
         self.pointnet = pointnet.PointNet().requires_grad_(False) if config.use_pc_extractor else None
+        self.projection = pointnet.Projection() if config.project_features else None
 
         def encoder(
             by_mlp: bool, by_transformer: bool, length: int, width: int, features: int
@@ -64,13 +70,14 @@ class PaperPolicy(ActorCritic):
             REGION_SIZE + ACTION_SIZE + size,
             _HISTORY_FEATURES,
         )
-        sizes = [size + REGION_SIZE + 2 * pointnet.FEATURES * config.use_pc_extractor, *[config.hidden_size] * 4]
+        clouds = self.projection.size if self.projection else 2 * pointnet.FEATURES * config.use_pc_extractor
+        sizes = [size + REGION_SIZE + clouds, *[config.hidden_size] * 4]
         self.actor = mlp([*sizes, 2 * ACTION_SIZE], activation, output_gain=0.01, layer_norm=True)
         self.critic = mlp([*sizes, 1], activation, layer_norm=True)
         self.normalizers = nn.ModuleDict()
         if config.normalize_inputs:
             widths = {"history": history_shape[1], "region": REGION_SIZE}
-            widths |= {"clouds": 2 * pointnet.FEATURES} if config.use_pc_extractor else {}
+            widths |= {"clouds": clouds} if self.pointnet and not self.projection else {}
             self.normalizers.update({group: Normalizer(group, width, min_std=0.01) for group, width in widths.items()})
             for network in self.actor, self.critic:
                 # Weighed, the inputs amount to about one hidden layer's, so their weights start as large as its do.
@@ -83,18 +90,27 @@ class PaperPolicy(ActorCritic):
         clouds, size = [obs.pop("scene"), obs.pop("object")], self._config.pc_batchsize
         if self.pointnet is not None:
             obs["clouds"] = torch.cat([torch.cat(list(map(self.pointnet, cloud.split(size)))) for cloud in clouds], 1)
+        if self.projection is not None:
+            obs["clouds"] = self.projection(obs["clouds"])
         return obs
 
     def forward(self, obs: Observation) -> Prediction:
-        obs = self.encode_clouds(obs) if "scene" in obs else obs
+        features = self._features(self.encode_clouds(obs) if "scene" in obs else obs)
+        distribution, hint_loss = self._distribution(*self.actor(features).float().chunk(2, 1)), None
+        if HINT in obs:
+            places, weights = obs[HINT].split([2, 1], 1)
+            hint_loss = (weights * (distribution.mode()[:, :2] - places).square()).mean()
+        return Prediction(distribution, self.critic(features).squeeze(1), hint_loss)
+
+    def _features(self, obs: Observation) -> Tensor:
         obs = obs | {group: normalizer(obs[group]) for group, normalizer in self.normalizers.items()}
         circumstances, tracks = obs["history"].tensor_split([REGION_SIZE + ACTION_SIZE], 2)
         attempts = torch.cat([self._weighed(circumstances), self._weighed(self.track(tracks))], 2).flatten(1)
         history = attempts if isinstance(self.history, nn.Identity) else self._weighed(self.history(attempts))
-        features = torch.cat([history, *(self._weighed(obs[name]) for name in ("region", "clouds") if name in obs)], 1)
-        return Prediction(
-            self._distribution(*self.actor(features).float().chunk(2, 1)), self.critic(features).squeeze(1)
-        )
+        inputs = {"history": history, "region": self._weighed(obs["region"])}
+        if self.projection is not None:
+            return torch.cat([*(inputs[name] * share for name, share in _PROJECTED_SHARES.items()), obs["clouds"]], 1)
+        return torch.cat([*inputs.values(), *([self._weighed(obs["clouds"])] if self.pointnet else [])], 1)
 
     def _weighed(self, inputs: Tensor) -> Tensor:
         """Give each kind of input the same weight in all.

@@ -31,7 +31,7 @@ class ContactWorld(World):
     # With room to spare, since a pile never moves twice in quite the same way.
     stability = StabilityCheck(0.7 * STABLE_DRIFT_M, rounds=3, from_sources=True)
 
-    def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
+    def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, track_steps: int = 0) -> Attempt:
         """Slide `item` against a neighbour that is near, let it settle, and then see whether the others hold it up."""
         support, *others, body = self._bodies.arrange(scene.support, [*scene.placed, Placement(item, pose)])
         pose, client = self._snap(body, pose, others), self._client

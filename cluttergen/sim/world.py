@@ -31,13 +31,13 @@ class World:
         self._checked: Bodies | None = None
         """The world of the stability check. It is made at the first, since it takes memory and training makes none."""
 
-    def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, tracked: bool = False) -> Attempt:
+    def attempt(self, scene: Scene, item: ObjectAsset, pose: Pose, track_steps: int = 0) -> Attempt:
         """Release `item` in the scene, whose objects are back at their poses for the next attempt."""
         support, *others, body = self._bodies.arrange(scene.support, [*scene.placed, Placement(item, pose)])
         if self._task.physics == "prepared" and self._overlaps(body, [*others, support], _RELEASE_OVERLAP_M):
             return Attempt(False, pose, 0, 0.0)
         self._bodies.set_free({body} if self._task.physics == "prepared" else {body, *others})
-        attempt = self._settle(body, tracked)
+        attempt = self._settle(body, track_steps)
         if attempt.settled and self._task.physics == "prepared":
             self._bodies.park(body)
             return attempt._replace(settled=is_supported(self._client, item.feet, attempt.pose))
@@ -59,8 +59,8 @@ class World:
     def _overlaps(self, body: int, others: list[int], depth_m: float) -> bool:
         return any(self._client.getClosestPoints(body, other, -depth_m) for other in others)
 
-    def _settle(self, body: int, tracked: bool) -> Attempt:
-        """Step until the body has been settled for long enough. Untracked, stop when it no longer can be in time."""
+    def _settle(self, body: int, track_steps: int) -> Attempt:
+        """Step until the body has been settled for long enough. After the track, stop if it cannot be in time."""
         task, client_id = self._task, self._client.id
         (speed, spin), needed = task.vel_threshold, task.min_continue_stable_steps
         speed_change, spin_change = (limit / RATE_HZ for limit in task.acc_threshold)
@@ -68,9 +68,7 @@ class World:
         deadline = min(task.max_stable_steps + needed + (task.physics == "source"), task.max_traj_history_len)
         before, streak, motion, steps, track = (0.0,) * 6, 0, 0.0, 0, []
         # Plain floats and direct calls: this loop is most of an env step, and NumPy would triple its cost.
-        while streak < needed and (
-            steps < task.max_traj_history_len if tracked else steps - streak <= deadline - needed
-        ):
+        while streak < needed and (steps < track_steps or steps - streak <= deadline - needed):
             pybullet.stepSimulation(client_id)
             linear, angular = pybullet.getBaseVelocity(body, client_id)
             now = linear + angular
@@ -78,12 +76,10 @@ class World:
             slow = max(sizes[:3]) < speed and max(sizes[3:]) < spin
             steady = max(changes[:3]) < speed_change and max(changes[3:]) < spin_change
             before, streak, motion, steps = now, streak + 1 if slow and steady else 0, motion + sum(sizes), steps + 1
-            if tracked:
+            if steps <= track_steps:
                 position, quaternion = pybullet.getBasePositionAndOrientation(body, client_id)
                 track.append(position + quaternion + now)
             if task.rendering and task.realtime:
                 time.sleep(1 / RATE_HZ)
         pose = self._bodies.pose(body)
-        return Attempt(
-            streak == needed and steps <= deadline, pose, steps, motion, np.array(track) if tracked else None
-        )
+        return Attempt(streak == needed and steps <= deadline, pose, steps, motion, np.array(track) if track else None)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import trimesh
 from scipy.spatial.distance import cdist
-from scipy.spatial.transform import Rotation
 
 from cluttergen.assets.furniture.levels import Level
 from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
@@ -48,7 +47,8 @@ class PlacementStep(NamedTuple):
 class Observer:
     """Follows one episode. This one shows only how many objects are to come."""
 
-    needs_tracks = False
+    track_steps = 0
+    """The steps of an attempt that it needs the track of."""
 
     def __init__(self) -> None:
         self.shapes: dict[str, tuple[int, ...]] = {"context": (1,)}
@@ -110,7 +110,7 @@ class CompactObserver(Observer):
         return {
             "scene": scene,
             "clearance": self._clearance.copy(),
-            "object": _object_cloud(now.item, self._config),
+            "object": object_cloud(now.item, self._config),
             "context": np.array([*self._context, *counts], np.float32),
         }
 
@@ -127,7 +127,7 @@ class FullObserver(Observer):
     """
 
     def __init__(self, task: TaskConfig, config: EnvConfig) -> None:
-        self._config, self.needs_tracks = config, not config.open_loop
+        self._config, self.track_steps = config, 0 if config.open_loop else _track_steps(task, config)
         wanted = task.num_objects * config.max_num_obj_points + config.max_num_qr_scene_points
         self.shapes = {
             "scene": (min(wanted, config.max_num_scene_points), 3),
@@ -143,7 +143,7 @@ class FullObserver(Observer):
             [*region.centre, 0, 0, np.sin(region.yaw / 2), np.cos(region.yaw / 2), *region.half_extents]
         )
         clouds = [pose.apply(item.points[:count]) for item, pose in now.scene.placed]
-        points = np.vstack([_surface_points(now.scene.support, self._config.max_num_qr_scene_points), *clouds])
+        points = np.vstack([surface_points(now.scene.support, self._config.max_num_qr_scene_points), *clouds])
         points = region.from_world(_thinned(points, self.shapes["scene"][0])).astype(np.float32)
         # Repeating a point changes nothing for a PointNet.
         self._scene = np.pad(points, [(0, self.shapes["scene"][0] - len(points)), (0, 0)], "edge")
@@ -154,31 +154,36 @@ class FullObserver(Observer):
         row = np.zeros(self._history.shape[1], np.float32)
         row[: REGION_SIZE + ACTION_SIZE] = *self._region, *action
         if attempt.track is not None:
-            region, (positions, quaternions, linear, angular) = self._now.region, np.split(attempt.track, [3, 7, 10], 1)
-            attitudes = Rotation.from_euler("z", -region.yaw) * Rotation.from_quat(quaternions)
-            parts = (
-                region.from_world(positions),
-                attitudes.as_quat(),
-                linear @ turn(region.yaw),
-                angular @ turn(region.yaw),
-            )
-            row[-attempt.track.size :] = np.hstack(parts).ravel()
+            row[-attempt.track.size :] = _track_in(self._now.region, attempt.track).ravel()
         self._history = np.vstack([self._history[1:], row])
 
     def observe(self) -> Arrays:
         return {
             "scene": self._scene.copy(),
-            "object": _object_cloud(self._now.item, self._config),
+            "object": object_cloud(self._now.item, self._config),
             "region": self._region.astype(np.float32),
             "history": self._history.copy(),
         }
 
 
 def history_shape(task: TaskConfig, config: EnvConfig) -> tuple[int, int]:
-    return max(config.remembered_attempts, 1), REGION_SIZE + ACTION_SIZE + task.max_traj_history_len * TRACK_WIDTH
+    return max(config.remembered_attempts, 1), REGION_SIZE + ACTION_SIZE + _track_steps(task, config) * TRACK_WIDTH
 
 
-def _object_cloud(item: ObjectAsset, config: EnvConfig) -> np.ndarray:
+def _track_in(region: Region, track: np.ndarray) -> np.ndarray:
+    """A track [steps, 13] in the region's frame."""
+    # The product of quaternions is written as a matrix, since SciPy's would cost a tenth of a whole attempt.
+    cos, sin = np.cos(region.yaw / 2), np.sin(region.yaw / 2)
+    product = np.array([[cos, -sin, 0, 0], [sin, cos, 0, 0], [0, 0, cos, sin], [0, 0, -sin, cos]])
+    velocities = (track[:, 7:].reshape(-1, 3) @ turn(region.yaw)).reshape(-1, 6)
+    return np.hstack([region.from_world(track[:, :3]), track[:, 3:7] @ product, velocities])
+
+
+def _track_steps(task: TaskConfig, config: EnvConfig) -> int:
+    return min(config.track_steps or task.max_traj_history_len, task.max_traj_history_len)
+
+
+def object_cloud(item: ObjectAsset, config: EnvConfig) -> np.ndarray:
     return (item.points[: 2 * config.max_num_obj_points] - item.centre).astype(np.float32)
 
 
@@ -201,5 +206,5 @@ def _cell_centres(side: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=64)
-def _surface_points(support: Support, count: int) -> np.ndarray:
+def surface_points(support: Support, count: int) -> np.ndarray:
     return trimesh.sample.sample_surface(support.mesh, count, seed=0)[0]

@@ -14,7 +14,9 @@ from cluttergen.env import Stage, build_envs
 from cluttergen.evaluation.episodes import Episodes, make_envs
 from cluttergen.models.paper_policy import PaperPolicy
 from cluttergen.policy import build_model
+from cluttergen.task.region import task_sites
 from cluttergen.training.curriculum import Curriculum
+from cluttergen.training.hints import Hints
 from cluttergen.training.pretraining import pretrain
 from cluttergen.training.variety import varied_stage
 from common import ranks
@@ -26,6 +28,7 @@ from common.errors import notice
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
 from common.model import to_device
+from common.optimizer import linear_schedule
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
 from common.run import Run
@@ -55,14 +58,17 @@ class SceneTrainer(Trainer):
     def __init__(self, config: Config, assets: AssetPool, env: VecEnv, run: Run) -> None:
         self._config, self._assets, self._env, self._model = config, assets, env, build_model(config)
         super().__init__(run, {"model": self._model}, assets.to_state())
-        # The paper's policy sees what any placed object does to a falling one, so it gets no shortcut.
-        self._stage = Stage(check_stability=False, shortcuts=config.env.observation == "compact")
+        # A whole track shows what even a far object does to a falling one, so it allows no shortcut.
+        shortcuts = config.env.observation == "compact" or config.env.track_steps is not None
+        self._stage = Stage(check_stability=False, shortcuts=shortcuts)
         if config.curriculum.variety:
             self._stage = varied_stage(self._stage, config.curriculum.variety, config.task)
         self._pool = self._stage.pool or assets.pool
-        pointnet = self._model.pointnet if isinstance(self._model, PaperPolicy) else None
-        if pointnet is not None and not (run.resumed or run.warm_start):
-            pretrain(pointnet, config.network.pretraining_steps)
+        self._hints: Hints | None = None
+        if isinstance(self._model, PaperPolicy):
+            if not (run.resumed or run.warm_start):
+                pretrain(self._model, config, self._pool, task_sites(config.task, assets.supports)[0])
+            self._hints = Hints(self._model, self._pool, config.env) if config.curriculum.hint_weight else None
         self._ppo, self._curriculum = PPO(self._model, config.ppo), Curriculum(config, run.budget_ratio)
         self.tallies = torch.zeros(2, len(self._pool))
         """Each object's attempts in this stage, and those that settled."""
@@ -73,12 +79,14 @@ class SceneTrainer(Trainer):
 
     def iterate(self, progress: float) -> tuple[int, Metrics]:
         curriculum = self._curriculum
+        if self._hints is not None:
+            self._hints.weight = self._config.curriculum.hint_weight * linear_schedule(progress, 0.0)
         if self._collector is None:
             self._env.call("configure", self._stage._replace(num_objects=curriculum.num_objects))
             env = self._env
             if isinstance(self._model, PaperPolicy):
                 # The frozen PointNet runs once for each step, so that a rollout holds features and not clouds.
-                env = MappedObservations(env, self._model.encode_clouds)
+                env = MappedObservations(env, self._hints or self._model.encode_clouds)
             self._collector = Collector(env, self.run.env_seed)
         rollout, metrics = self._ppo.iterate(self._collector, curriculum.schedule(progress), curriculum.num_steps)
         self._tally(rollout)

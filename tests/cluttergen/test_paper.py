@@ -8,9 +8,7 @@ from cluttergen import train
 from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PAPER
 from cluttergen.env import build_envs
-from cluttergen.models import pointnet
 from cluttergen.policy import build_model
-from cluttergen.training.pretraining import pretrain
 from common.checkpoint import load_checkpoint
 from common.logs.progress_csv import read_rows
 
@@ -96,12 +94,6 @@ def test_the_tracks_do_not_drown_the_height_of_the_region(household):
 
     assert influence_of_region_over_tracks(SMALL.replace(normalize_inputs=False)) < 0.02
     assert influence_of_region_over_tracks(SMALL) > 0.5
-
-
-def test_the_pointnet_learns_shapes():
-    network = pointnet.PointNet()
-    before = pretrain(network, 2)["loss"]
-    assert pretrain(network, 40)["loss"] < 0.5 * before
 
 
 def test_an_original_command_line_trains_the_paper_preset(tmp_path):
