@@ -14,7 +14,7 @@ import torch
 
 from common.agent.config import DEFAULTS, PROJECT, Config
 from common.agent.defaults import fitted_rollout, fitted_settings
-from common.agent.envs import AgentEnv, EnvLike
+from common.agent.envs import AgentEnv, EnvLike, uses_float64
 from common.agent.trainer import AgentTrainer
 from common.checkpoint import Checkpoint, load_checkpoint
 from common.cli.settings import Count, PositiveCount, validated
@@ -63,7 +63,7 @@ class Agent:
         with _as_library():
             # The budget is not known until `learn`.
             config = DEFAULTS.replace(**settings, total_timesteps=sys.maxsize)
-            envs = AgentEnv(env, config.ppo.num_envs, use_float64=model is None)
+            envs = AgentEnv(env, config.ppo.num_envs, uses_float64(model))
             if "num_envs" in settings and config.ppo.num_envs != envs.num_envs:
                 raise UserError(f"the env that you gave holds {envs.num_envs} envs; drop num_envs, or give a function")
             settings = fitted_settings(config.ppo, envs, envs.num_envs) | settings
@@ -81,7 +81,7 @@ class Agent:
             config = saved.settings(DEFAULTS).replace(
                 total_timesteps=sys.maxsize, minutes=None, checkpoint=None, cpus=()
             )
-            envs = None if env is None else AgentEnv(env, config.ppo.num_envs, use_float64=model is None)
+            envs = None if env is None else AgentEnv(env, config.ppo.num_envs, uses_float64(model))
             if envs is not None:
                 rollout = fitted_rollout(config.ppo, envs.num_envs)
                 config = config.replace(env_id=env if isinstance(env, str) else None, **rollout)
@@ -107,7 +107,7 @@ class Agent:
         with _as_library():
             if steps := validated("steps", steps, Count):
                 self._trainer.open_env()
-                self._trainer.run = self._new_run(steps, None if run_dir is None else user_path(run_dir))
+                self._begin_run(steps, None if run_dir is None else user_path(run_dir))
                 self._trainer.train()
         self.reset()
         return self
@@ -160,18 +160,17 @@ class Agent:
         self._decoder = ActionDecoder(self._trainer.action_space, rescale=True)
         self.reset()
 
-    def _new_run(self, steps: int, folder: Path | None) -> Run:
-        """A run of `steps` steps, or the one in `folder` with its budget extended to cover this call."""
+    def _begin_run(self, steps: int, folder: Path | None) -> None:
+        """Begin a run of `steps` steps, or the one in `folder` with its budget extended to cover this call."""
         config, first_step, done = self._trainer.config, 0, 0
         resume = folder is not None and (folder / "config.json").is_file()
         if folder is not None and resume and (last := last_checkpoint(folder, PROJECT)) and last.training:
             _require_same_settings(last.settings(DEFAULTS), config, folder)
             done = last.run["global_step"]
             first_step = done if last.run["finished"] else last.training["learner"]["first_step"]
-        self._trainer.first_step = first_step
         total = max(first_step + steps, done + 1, config.ppo.batch_size)
         launch = Launch(resume, in_memory=folder is None)
-        return Run(PROJECT, config.replace(run_dir=folder, total_timesteps=total), launch)
+        self._trainer.take_run(Run(PROJECT, config.replace(run_dir=folder, total_timesteps=total), launch), first_step)
 
 
 def _require_same_settings(saved: Config, own: Config, folder: Path) -> None:

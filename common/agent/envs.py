@@ -17,6 +17,7 @@ from common.envs.maniskill import ManiSkillEnv, is_maniskill, to_numpy
 from common.envs.parallel import JoinedEnv
 from common.envs.spaces import ActionDecoder
 from common.errors import UserError
+from common.model import ActorCritic
 
 EnvLike = str | Callable[[], gymnasium.Env | VectorEnv] | gymnasium.Env | VectorEnv
 
@@ -97,6 +98,11 @@ class AgentEnv(Wrapper):
             env, partial_reset = without_normalizers(vars(env)["_env"]), not vars(env)["ignore_terminations"]
         decode = ActionDecoder(self.action_space, rescale=True).batch
         return ManiSkillEnv(env, lambda obs: self.groups.split(to_numpy(obs)), _SUCCESS_KEYS, partial_reset, decode)
+
+
+def uses_float64(model: ActorCritic | None) -> bool:
+    """Our own network normalises an observation before it rounds it. A user's `model` expects float32."""
+    return model is None
 
 
 def _space(env: Any, role: str) -> gymnasium.Space:

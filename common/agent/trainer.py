@@ -8,7 +8,7 @@ import torch
 
 from common import ranks
 from common.agent.config import PROJECT, Config
-from common.agent.envs import AgentEnv, EnvLike
+from common.agent.envs import AgentEnv, EnvLike, uses_float64
 from common.agent.evaluation import ReturnReport, evaluate
 from common.agent.networks import build_network
 from common.agent.reward_scaling import ScaledPPO
@@ -54,8 +54,9 @@ class AgentTrainer(Trainer):
         self.config, self._model_class = config, None if model is None else type(model).__name__
         self.steps = 0
         """The env steps that it has learned from, in all its runs."""
-        self.first_step = 0
+        self.first_step: int = run.learner_state["first_step"] if run.learner_state else 0
         """The step of the run at which the present call of `learn`, and so the schedules, began."""
+        self._use_float64 = uses_float64(model)
         self._env, self._source = env, config.agent.env_id if env is None else env.source
         self._evaluation_env: AgentEnv | None = None
         self._collector: Collector | None = None
@@ -64,7 +65,7 @@ class AgentTrainer(Trainer):
         else:
             self._env = env or self._make_env(config.ppo.num_envs)
             self.observation_space, self.action_space = self._env.observation_space, self._env.action_space
-        self.groups = ObservationGroups(self.observation_space, use_float64=model is None)
+        self.groups = ObservationGroups(self.observation_space, self._use_float64)
         # A small MLP is quickest on one thread, and its result then does not depend on the number of cores.
         is_narrow = max(config.agent.hidden_sizes, default=0) <= 128
         self._is_small = model is None and is_narrow and not has_images(self.groups.spaces)
@@ -72,12 +73,21 @@ class AgentTrainer(Trainer):
             with seeded_sampling(config.run.seed), torch_threads(1):
                 model = build_network(self.groups.spaces, self.action_space, config.agent)
         self.model = model
-        if start := run.resumed or run.warm_start:
+        if start := saved or run.resumed or run.warm_start:
             self._require_match(start)
         super().__init__(run, {"model": model})
         self._ppo = ScaledPPO(model, config.ppo, config.agent.normalize_reward)
         if saved is not None:
-            self._load(saved)
+            load_weights(model, saved.policy["model"])
+            self._take_progress(saved)
+
+    def take_run(self, run: Run, first_step: int) -> None:
+        """Train in `run` next. If its folder has come further than this agent, take its weights."""
+        if run.resumed is not None:
+            self._require_match(run.resumed)
+            if self._is_behind(run.resumed):
+                load_weights(self.model, run.resumed.policy["model"])
+        self.run, self.first_step = run, first_step
 
     def iterate(self, progress: float) -> tuple[int, Metrics]:
         settings = self.run.config.run
@@ -127,10 +137,8 @@ class AgentTrainer(Trainer):
     def restore(self, state: dict[str, Any]) -> None:
         """Carry on from the folder's last checkpoint, unless this agent has itself come as far."""
         assert self.run.resumed is not None
-        self._require_match(self.run.resumed)
-        self.first_step = max(self.first_step, state["first_step"])
-        if not self.steps or self.run.resumed.policy["steps"] > self.steps:
-            self._load(self.run.resumed)
+        if self._is_behind(self.run.resumed):
+            self._take_progress(self.run.resumed)
 
     def open_env(self) -> AgentEnv:
         """The training envs, which are made anew after `close`."""
@@ -146,9 +154,10 @@ class AgentTrainer(Trainer):
                 env.close()
         self._env = self._evaluation_env = self._collector = None
 
-    def _load(self, saved: Checkpoint) -> None:
-        self._require_match(saved)
-        load_weights(self.model, saved.policy["model"])
+    def _is_behind(self, saved: Checkpoint) -> bool:
+        return not self.steps or saved.policy["steps"] > self.steps
+
+    def _take_progress(self, saved: Checkpoint) -> None:
         self.steps, self._collector = saved.policy["steps"], None
         if saved.training is not None:
             super().restore(saved.training["learner"])
@@ -167,7 +176,7 @@ class AgentTrainer(Trainer):
         source: EnvLike | None = self._source
         if source is None:
             raise UserError("this agent's env has no id; give one, as in Agent.load(path, env) or with --env-id")
-        return AgentEnv(source, num_envs, use_float64=self._model_class is None)
+        return AgentEnv(source, num_envs, self._use_float64)
 
     def _threads(self) -> contextlib.AbstractContextManager[None]:
         return torch_threads(1) if self._is_small else contextlib.nullcontext()
