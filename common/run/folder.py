@@ -74,7 +74,7 @@ def lock_folder(folder: Path) -> Iterator[None]:
         raise UserError(f"another process is training in {folder}; stop it, or choose another --run-dir") from None
     try:
         make_folder(folder / "checkpoints")
-        remove_partial_files(folder)
+        remove_partial_files(folder, is_locked=True)
         yield
     finally:
         lock.release()

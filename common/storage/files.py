@@ -35,11 +35,14 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 
-def remove_partial_files(folder: Path, recursive: bool = True) -> None:
-    """Delete what killed processes left half-written. What a living process is writing stays."""
+def remove_partial_files(folder: Path, recursive: bool = True, is_locked: bool = False) -> None:
+    """Delete what killed processes left half-written. What a living process is writing stays.
+
+    In a folder that `is_locked` nobody else writes, so a living process there has only been given a dead one's id.
+    """
     for path in list((folder.rglob if recursive else folder.glob)(".*.partial")):
         writer = path.name.split(".")[-2]
-        if writer.isdigit() and not psutil.pid_exists(int(writer)):
+        if writer.isdigit() and (is_locked or not psutil.pid_exists(int(writer))):
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common.errors import UserError, notice
-from common.storage.files import make_folder, remove_partial_files
+from common.storage.files import make_folder, partial_path, remove_partial_files
 
 
 def set_aside(path: Path, label: str = "earlier") -> Path:
@@ -26,7 +26,7 @@ def output_folder(folder: str | Path, *patterns: str) -> Iterator[Path]:
     folder = make_folder(folder)
     remove_partial_files(folder, recursive=False)
     try:
-        scratch = tempfile.TemporaryDirectory(prefix=".", suffix=f".{os.getpid()}.partial", dir=folder)
+        scratch = tempfile.TemporaryDirectory(prefix=".", suffix=partial_path(Path("results")).name, dir=folder)
     except OSError as error:
         raise UserError(f"cannot write in {folder} ({error.strerror}); choose another folder") from error
     with scratch:

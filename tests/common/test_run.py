@@ -156,3 +156,9 @@ def test_what_a_killed_process_left_is_removed_and_what_a_living_one_writes_stay
     partial_path(tmp_path / "last.pt").touch()
     remove_partial_files(tmp_path)
     assert set(tmp_path.rglob("*")) == {tmp_path / "scenes", partial_path(tmp_path / "last.pt")}
+
+
+def test_a_run_removes_a_partial_file_whose_writers_id_is_in_use_again(tmp_path):
+    (stale := partial_path(tmp_path / "config.json")).touch()
+    with run_folder.lock_folder(tmp_path):
+        assert not stale.exists()
