@@ -1,6 +1,6 @@
 """The objects and supports."""
 
-from common.sim.bullet import hiding_banner
+from common.cli.stdout import quiet_stderr
 
-with hiding_banner():
+with quiet_stderr():
     import pybullet  # noqa: F401

@@ -1,11 +1,7 @@
 """A connection to PyBullet. The projects pass the module in, so that `common` loads no simulator."""
 
-import contextlib
 import functools
-import os
 import weakref
-from collections.abc import Iterator
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -29,19 +25,6 @@ class Client:
         function = functools.partial(getattr(self._pybullet, name), physicsClientId=self.id)
         setattr(self, name, function)
         return function
-
-
-@contextlib.contextmanager
-def hiding_banner() -> Iterator[None]:
-    """Import PyBullet within this. It prints its build time to standard error from C, in every worker too."""
-    saved = os.dup(2)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
 
 
 def _disconnect(pybullet: ModuleType, client_id: int) -> None:

@@ -3,12 +3,13 @@
 import numpy as np
 import shapely
 
-from common.sim.bullet import Client, hiding_banner
+from common.cli.stdout import quiet_stderr
+from common.sim.bullet import Client
 from tactile_explorer.assets.parts import Parts
 from tactile_explorer.config import TaskConfig
 from tactile_explorer.sim.contact import Contacts, Scenes
 
-with hiding_banner():
+with quiet_stderr():
     import pybullet
 
 _PART_HEIGHT_M = 0.05
