@@ -1,15 +1,38 @@
-"""Validating the JSON files that users write or edit: scene files and label.json."""
+"""Validating the JSON files that users write or edit: scene files, label.json and a dataset's files."""
 
 import difflib
+import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from common.errors import UserError
 from common.storage.migrations import Migration, migrate
+
+T = TypeVar("T")
+
+_adapter = functools.cache(TypeAdapter)
+
+
+def read_json(path: Path, kind: type[T], migrations: Sequence[Migration] = (), text: bytes | None = None) -> T:
+    """Read a file as a `kind`, or say which key is wrong. `text` stands for a file that is not written yet."""
+    try:
+        content = json.loads(text or path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(f"cannot read {path} ({error}); name a JSON file, or correct this one") from error
+    if migrations and isinstance(content, dict):
+        content = migrate(path, content, migrations)
+    try:
+        return _adapter(kind).validate_python(content)  # type: ignore[arg-type]
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<")) or "the content"
+        cause = problem["msg"].removeprefix("Value error, ")
+        fault = "is missing" if problem["type"] == "missing" else f"is wrong ({cause})"
+        raise UserError(f"in {path}, {key} {fault}; correct it") from None
 
 
 class JsonModel(BaseModel):
@@ -21,21 +44,7 @@ class JsonModel(BaseModel):
 
     @classmethod
     def read(cls, path: Path, migrations: Sequence[Migration] = (), text: bytes | None = None) -> Self:
-        """`text` stands for a file that is not written yet."""
-        try:
-            content = json.loads(text or path.read_bytes())
-        except (OSError, ValueError, RecursionError) as error:
-            raise UserError(f"cannot read {path} ({error}); name a JSON file, or correct this one") from error
-        if migrations and isinstance(content, dict):
-            content = migrate(path, content, migrations)
-        try:
-            return cls.model_validate(content)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<")) or "the content"
-            cause = problem["msg"].removeprefix("Value error, ")
-            fault = "is missing" if problem["type"] == "missing" else f"is wrong ({cause})"
-            raise UserError(f"in {path}, {key} {fault}; correct it") from None
+        return read_json(path, cls, migrations, text)
 
     @model_validator(mode="before")
     @classmethod

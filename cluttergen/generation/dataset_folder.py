@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cluttergen.config.dataset import DatasetConfig
+from cluttergen.config.json_files import read_json
 from cluttergen.formats.bodies import Body
 from cluttergen.formats.datasets import bop, bop_models, yolo
 from cluttergen.formats.datasets.camera_file import CameraFile
@@ -80,7 +81,7 @@ class DatasetFolder:
 
     def diameters_mm(self) -> dict[int, float]:
         path = self._out / "models/models_info.json"
-        return {obj_id: size.diameter for obj_id, size in bop.read_json(path, dict[int, bop.ModelSize]).items()}
+        return {obj_id: size.diameter for obj_id, size in read_json(path, dict[int, bop.ModelSize]).items()}
 
     def catalogue(self, objects: list[Body], others: Iterable[Body], pool: list[str]) -> Catalogue:
         """Give the objects ids. Of those that share a name and differ, the first takes the id that the name has."""
@@ -158,8 +159,8 @@ class DatasetFolder:
     def _read_infos(self, kind: str) -> dict[str, dict[str, Any]]:
         if not (path := self._out / kind / "models_info.json").exists():
             return {}
-        bop.read_json(path, dict[int, bop.ModelSize])
-        return bop.read_json(path, dict[str, dict[str, Any]])
+        read_json(path, dict[int, bop.ModelSize])
+        return read_json(path, dict[str, dict[str, Any]])
 
 
 def _setting(name: str, value: Any) -> str:

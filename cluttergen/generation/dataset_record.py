@@ -8,8 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from cluttergen.config.json_files import JsonModel
-from cluttergen.formats.datasets.bop import read_json
+from cluttergen.config.json_files import JsonModel, read_json
 from cluttergen.formats.datasets.camera_file import CameraFile
 from common.cli.settings import PositiveCount
 from common.errors import UserError

@@ -1,24 +1,23 @@
 """The images and labels of a BOP dataset's scenes, with COCO annotations. Lengths are in millimetres."""
 
-import functools
 import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field
 
 from cluttergen.assets.poses import Pose
+from cluttergen.config.json_files import read_json
 from cluttergen.graphics.photographer import LabelledImage
 from common.errors import UserError
 from common.graphics.camera import Camera
 from common.graphics.renderer import Silhouette
 
-T = TypeVar("T")
 Matrix = Annotated[list[float], Field(min_length=9, max_length=9)]
 
 DEPTH_SCALE = 0.2
@@ -27,8 +26,6 @@ LEAST_VISIBLE_SHARE = 0.1
 """An object of which less is visible is not to be found, and counts neither for nor against a detector."""
 _NO_BOX = [-1] * 4
 _QUICK_PNG: dict[str, Any] = {"compress_level": 1, "compress_type": zlib.Z_RLE}
-
-_adapter = functools.cache(TypeAdapter)
 
 
 class Instance(NamedTuple):
@@ -53,17 +50,6 @@ class ObjectPose(BaseModel):
 class Visibility(BaseModel):
     bbox_visib: tuple[int, int, int, int]
     visib_fract: float
-
-
-def read_json(path: Path, kind: type[T]) -> T:
-    """One of a dataset's files, which its user may have edited."""
-    try:
-        return _adapter(kind).validate_python(json.loads(path.read_bytes()))  # type: ignore[arg-type]
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise edited(path, f"{'.'.join(map(str, problem['loc'])) or 'its content'}: {problem['msg']}") from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise edited(path, str(error)) from None
 
 
 def edited(path: Path, fault: str) -> UserError:

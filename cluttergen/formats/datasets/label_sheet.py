@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from cluttergen.config.json_files import read_json
 from cluttergen.formats.datasets import bop
 from common.errors import UserError
 
@@ -17,7 +18,7 @@ _AXIS_SHARE = 0.35
 
 def labelled_image(scene: Path, view: int, names: Mapping[int, str], diameters_mm: Mapping[int, float]) -> np.ndarray:
     """Each visible mask as a tint, with its box, its name, and its model's x, y and z in red, green and blue."""
-    camera = bop.read_json(scene / "scene_camera.json", dict[int, bop.ViewCamera]).get(view)
+    camera = read_json(scene / "scene_camera.json", dict[int, bop.ViewCamera]).get(view)
     original = _read_image(bop.rgb_path(scene, view)).convert("RGB")
     scale = _WIDTH / max(original.size)
     image = original.resize((max(round(original.width * scale), 1), max(round(original.height * scale), 1)))
