@@ -72,7 +72,7 @@ class GeneratedScenes:
         support = self._support[torch.randperm(len(self._support))[: 4 * _MOST_POINTS]]
         yield Addition(True, support + floors_m, room, free_spot)
         for items in order.T[: self._num_objects - 1]:
-            takes_spot = self._radii_m[items, None] < self._radii_m.max()
+            takes_spot = ~takes_middle(self._radii_m[items, None], self._radii_m)
             tidy_m = spots_m[free_spot] * takes_spot + _SCATTER * self._spot_radius_m * torch.randn(_SCENES, 2)
             stray_m = (2 * torch.rand(_SCENES, 2) - 1) * self._half_extents_m
             centres_m = torch.where(torch.rand(_SCENES, 1) < stray_shares, stray_m, tidy_m)
@@ -80,6 +80,11 @@ class GeneratedScenes:
             room = room.minimum(distances_m / self._spot_radius_m).clamp(min=0)
             free_spot = room.argmax(1)
             yield Addition(False, _placed(self._standing[items], centres_m) + floors_m, room, free_spot)
+
+
+def takes_middle(radii_m: Tensor, pool_radii_m: Tensor) -> Tensor:
+    """Whether each radius is that of the pool's widest object. In a pool of equals, none is."""
+    return (radii_m > 0.999 * pool_radii_m.max()) & (radii_m > 1.001 * pool_radii_m.median())
 
 
 def _placed(points: Tensor, centres_m: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from cluttergen.assets.object_asset import ObjectAsset
 from cluttergen.config import EnvConfig
 from cluttergen.models.paper_policy import HINT, PaperPolicy
 from cluttergen.task.observations import object_cloud
+from cluttergen.training.generated_scenes import takes_middle
 from common.envs.base import Observation
 
 
@@ -17,13 +18,13 @@ class Hints:
 
     def __init__(self, model: PaperPolicy, pool: list[ObjectAsset], config: EnvConfig) -> None:
         self._model, self.weight = model, 0.0
-        self._widest_m = max(_radii_m(torch.from_numpy(object_cloud(item, config))).item() for item in pool)
+        self._pool_radii_m = torch.stack([_radii_m(torch.from_numpy(object_cloud(item, config))) for item in pool])
 
     def __call__(self, obs: Observation) -> Observation:
         """The encoded observation, with its `HINT`."""
         encoded = self._model.encode_clouds(obs)
         places = encoded["clouds"][:, :2].tanh()
-        places[_radii_m(obs["object"]) > 0.999 * self._widest_m] = 0
+        places[takes_middle(_radii_m(obs["object"]), self._pool_radii_m)] = 0
         return encoded | {HINT: torch.cat([(places + 1) / 2, places.new_full((len(places), 1), self.weight)], 1)}
 
 

@@ -12,6 +12,7 @@ from cluttergen.models.pointnet import FEATURES, PER_METRE, SPOT_SIZE, PointNet
 from cluttergen.task.observations import object_cloud
 from cluttergen.task.region import Site
 from cluttergen.training.generated_scenes import Addition, GeneratedScenes
+from common.errors import notice
 from common.model import orthogonal
 from common.optimizer import Optimizer
 from common.supervised import Schedule
@@ -25,6 +26,7 @@ def pretrain(model: PaperPolicy, config: Config, pool: list[ObjectAsset], site: 
     """Set the model's frozen parts, if it has them: the PointNet, and the projection of its features."""
     if model.pointnet is None:
         return
+    notice(f"Pre-training the PointNet for {config.network.pretraining_steps:,} steps.")
     with model.device:
         objects = torch.tensor(np.stack([object_cloud(item, config.env) for item in pool]))
         scenes = GeneratedScenes(config, pool, site)

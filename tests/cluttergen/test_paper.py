@@ -1,3 +1,5 @@
+import itertools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -8,11 +10,20 @@ from cluttergen import train
 from cluttergen.assets.pool import AssetPool
 from cluttergen.config import PAPER
 from cluttergen.env import build_envs
+from cluttergen.models.paper_policy import HINT
+from cluttergen.models.pointnet import SPOT_SIZE
 from cluttergen.policy import build_model
+from cluttergen.task.region import task_sites
+from cluttergen.training.generated_scenes import GeneratedScenes, takes_middle
+from cluttergen.training.hints import Hints
+from cluttergen.training.pretraining import pretrain
 from common.checkpoint import load_checkpoint
+from common.errors import UserError
 from common.logs.progress_csv import read_rows
 
 SMALL = PAPER.replace(num_objects=2, max_num_obj_points=16, max_num_qr_scene_points=64, max_traj_history_len=60)
+PROJECTED = SMALL.replace(project_features=True, max_num_qr_scene_points=4, track_steps=4)
+SITE = task_sites(PAPER.task, [])[0]
 
 
 def make(household, **settings):
@@ -65,8 +76,9 @@ def test_the_ablations_see_less(household, observation):
         {"use_traj_encoder": True, "use_seq_obs_encoder": True, "use_relu": False},
         {"use_tf_traj_encoder": True, "use_tf_seq_obs_encoder": True},
         {"use_pc_extractor": False, "distribution": "normal"},
+        {"project_features": True, "track_steps": 4},
     ],
-    ids=["plain", "MLPs", "Transformers", "no clouds"],
+    ids=["plain", "MLPs", "Transformers", "no clouds", "projected"],
 )
 def test_every_network_reads_the_history_and_trains_all_but_the_pointnet(household, settings):
     config = SMALL.replace(**settings)
@@ -77,7 +89,8 @@ def test_every_network_reads_the_history_and_trains_all_but_the_pointnet(househo
     assert not torch.allclose(model(obs | {"history": obs["history"].flip(1)}).value, value)
     assert torch.allclose(model(obs | {"scene": 2 * obs["scene"]}).value, value) != config.network.use_pc_extractor
     (distribution.log_prob(distribution.sample()) + value).sum().backward()
-    assert all((weight.grad is None) == name.startswith("pointnet") for name, weight in model.named_parameters())
+    frozen = "pointnet", "projection"
+    assert all((weight.grad is None) == name.startswith(frozen) for name, weight in model.named_parameters())
 
 
 def test_the_tracks_do_not_drown_the_height_of_the_region(household):
@@ -96,7 +109,78 @@ def test_the_tracks_do_not_drown_the_height_of_the_region(household):
     assert influence_of_region_over_tracks(SMALL) > 0.5
 
 
-def test_an_original_command_line_trains_the_paper_preset(tmp_path):
+def test_a_short_track_is_the_start_of_the_whole_one_and_changes_no_outcome(household):
+    def attempt(z, **settings):
+        env = make(household, **settings)
+        env.reset(seed=0)
+        obs, *_, info = env.step(np.array([0.5, 0.5, z, 0.1]))
+        track = obs["history"][-1, 14:].reshape(-1, 13)
+        return track[track.any(1)], info["calm"]
+
+    for z, settles in (0.026, True), (0.9, False):
+        (whole, calm), (short, also_calm) = (attempt(z, track_steps=n, fixed_qr_region=True) for n in (None, 4))
+        np.testing.assert_array_equal(short, whole[:4])
+        assert calm == also_calm == settles
+
+
+@pytest.mark.parametrize(("bonus", "last"), [(True, 200), (False, 100)])
+def test_the_last_objects_bonus_can_be_left_out(household, bonus, last):
+    env = make(household, num_objects=2, fixed_qr_region=True, vel_reward_scale=0, last_object_bonus=bonus)
+    env.reset(seed=0)
+    assert [env.step(np.array([x, 0.5, 0.026, 0]))[1] for x in (0.2, 0.8)] == [100, last]
+
+
+def test_a_generated_scenes_free_spot_is_clear_of_its_objects(household):
+    scenes = GeneratedScenes(PROJECTED.replace(num_objects=5), list(household.values()), SITE)
+    first, *additions, again = itertools.islice(scenes, 6)
+    assert first.is_first and again.is_first
+    points = torch.cat([addition.points[..., :2] for addition in additions], 1)
+    spots_m = scenes.spots[additions[-1].free_spot] * torch.tensor([0.3, 0.35])
+    assert (points - spots_m[:, None]).norm(dim=2).min() > 0.05
+    assert len(additions[-1].free_spot.unique()) > 3
+
+
+def test_pretraining_finds_the_free_spot_and_whitens_the_objects(household):
+    pool, config = list(household.values()), PROJECTED.replace(pretraining_steps=60)
+    model = build_model(config)
+    pretrain(model, config, pool, SITE)
+    scenes = GeneratedScenes(config, pool, SITE)
+    empty, one = itertools.islice(scenes, 2)
+    for cloud, scene in (empty.points, empty), (torch.cat([empty.points, one.points], 1), one):
+        found = model.projection.scene(model.pointnet(cloud))[:, :2].tanh()
+        assert (torch.cdist(found, scenes.spots).argmin(1) == scene.free_spot).float().mean() > 0.6
+    objects = torch.tensor(np.stack([item.points[:32] - item.centre for item in pool])).float()
+    components = model.encode_clouds({"scene": objects, "object": objects})["clouds"][:, SPOT_SIZE:]
+    torch.testing.assert_close(components[:, :3].T.cov(correction=0), torch.eye(3), atol=0.01, rtol=0)
+
+
+def test_a_hint_adds_a_loss_and_changes_no_action(household):
+    pool, model = list(household.values()), build_model(PROJECTED)
+    model.projection.scene.bias.fill_(1.0)
+    hints, obs = Hints(model, pool, PROJECTED.env), build_envs(PROJECTED, AssetPool(pool, []), 24).reset(0)
+    hints.weight = 2.0
+    hinted, plain = model(hints(obs)), model(obs)
+    assert torch.equal(hinted.distribution.mode(), plain.distribution.mode())
+    assert plain.extra_loss is None and hinted.extra_loss > 0.1
+    radii_m = obs["object"][..., :2].norm(dim=2).amax(1)
+    assert torch.equal(hints(obs)[HINT][:, 0] == 0.5, radii_m == radii_m.max())
+    assert not takes_middle(torch.ones(3), torch.ones(3)).any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cure"),
+    [
+        ({"observation": "compact"}, "--preset paper"),
+        ({"use_pc_extractor": False}, "--use-pc-extractor"),
+        ({"project_features": False, "hint_weight": 1}, "add --project-features"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(settings, cure):
+    with pytest.raises(UserError, match=cure):
+        PROJECTED.replace(**settings)
+
+
+def test_an_original_command_line_trains_the_paper_preset(tmp_path, no_curves):
     flags = (
         "--preset paper --max_num_placing_objs 2 --max_num_obj_points 16 --max_num_qr_scene_points 64 --num_envs 2 "
         "--num-steps 8 --rollout-episodes 0 --total_timesteps 32 --pretraining-steps 2 --hidden_size 16 --lr 0.001 "

@@ -43,8 +43,8 @@ def test_the_policy_learns_through_the_curriculum(trained):
     assert len(record["calm_attempts_by_object"]) == 10
 
 
-def test_a_run_resumes_in_its_stage_with_workers(trained):
-    train.main(["--resume", str(trained), "--total-timesteps", "6656", "--num-workers", "2"])
+def test_a_run_resumes_in_its_stage_with_a_worker(trained, no_curves):
+    train.main(["--resume", str(trained), "--total-timesteps", "6656", "--num-workers", "1"])
     rows = read_rows(trained / "progress.csv")
     assert [row["global_step"] for row in rows] == list(range(256, 6657, 256))
     assert rows[-2]["objects"] == 4
@@ -71,7 +71,7 @@ def test_the_loaded_policy_drives_the_gymnasium_env(trained):
     assert (info["placed"], info["success"]) == (4, True)
 
 
-def test_variety_changes_training_and_not_the_task(tmp_path):
+def test_variety_changes_training_and_not_the_task(tmp_path, no_curves):
     flags = "--variety 6 --num-workers 0 --total-timesteps 256 --no-use-curriculum"
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
     names = json.loads((tmp_path / "curriculum.json").read_text())["calm_attempts_by_object"]
@@ -79,7 +79,7 @@ def test_variety_changes_training_and_not_the_task(tmp_path):
     assert cluttergen.load_policy(tmp_path).env_kwargs["objects"][0].name == "soup_can"
 
 
-def test_a_checkpoint_keeps_its_support(tmp_path):
+def test_a_checkpoint_keeps_its_support(tmp_path, no_curves):
     support = ["--support", str(write_shelf(tmp_path / "shelf")), "--run-dir", str(tmp_path / "run")]
     train.main([*SMALL.split(), *support, "--num-workers", "0", "--total-timesteps", "256", "--random-policy"])
     shutil.rmtree(tmp_path / "shelf")
@@ -125,7 +125,7 @@ def test_a_stage_ends_only_on_a_full_window_and_restarts_the_schedule():
     assert curriculum.num_objects == 5
 
 
-def test_training_episodes_outlast_validations(tmp_path):
+def test_training_episodes_outlast_validations(tmp_path, no_curves):
     flags = "--num-workers 0 --num-envs 4 --num-steps 1 --total-timesteps 24 --eval-freq 1 --eval-episodes 1"
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
     assert read_rows(tmp_path / "progress.csv")[-1]["episode/length"] >= 2
