@@ -35,7 +35,7 @@ _PAPER_ON_CPU = (
     "--project-features --hint-weight 4 --gamma 0 --vel-reward-scale 0 --no-last-object-bonus --ent-coef 0.002 "
     "--num-envs 256 --num-steps 8 --rollout-episodes 0 --minibatch-size 512 --update-epochs 3 --no-clip-vloss "
     "--optimizer soap --learning-rate 5e-4 --adaptive-lr --target-kl 0.15 --final-lr-share 0.03 "
-    "--running-stat-len 1000 --eval-freq 100000 --eval-episodes 8 --num-workers 0"
+    "--running-stat-len 1000 --eval-freq 100000 --eval-episodes 8 --num-workers 0 --hasty-physics"
 )
 _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
@@ -79,7 +79,7 @@ EXPERIMENTS = {
     ),
     "clutter_paper": Experiment(
         "cluttergen",
-        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 900000",
+        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 750000",
         "--episodes 200",
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),

@@ -48,6 +48,8 @@ class Stage(NamedTuple):
     """Whether an earlier try at this scene ran out of room."""
     arrangements: Sequence[str] = ()
     """Each episode takes one of these in place of the task's arrangement."""
+    hasty: bool = False
+    """Make each attempt a `World.hasty_attempt`."""
 
 
 class ClutterEnv(gymnasium.Env):
@@ -189,7 +191,8 @@ class ClutterEnv(gymnasium.Env):
         if outline and not outline.holds(item, release := outline.pushed_in(item, release)):
             return release, Attempt(False, release, 0, 0.0)
         neighbours = self._within_reach(release, item) if self.stage.shortcuts else self.scene
-        attempt = self._world.attempt(neighbours, item, release, self._observer.track_steps)
+        simulate = self._world.hasty_attempt if self.stage.hasty else self._world.attempt
+        attempt = simulate(neighbours, item, release, self._observer.track_steps)
         counts = attempt.settled and (not outline or outline.holds(item, attempt.pose))
         return release, attempt._replace(settled=counts and rules.accepts(item, attempt, self._current.level))
 

@@ -189,6 +189,8 @@ class CurriculumConfig(Settings):
     """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
     hint_weight: NonNegative = 0.0
     """With --project-features, weight of a loss that draws x and y to the free spot. It falls to 0 over the run."""
+    hasty_physics: bool = False
+    """With --track-steps, train on attempts that leave far objects out, and that fail at once on an overlap."""
     deterministic: bool = False
     """Validate with the policy's most likely actions."""
 
@@ -211,6 +213,9 @@ class Config(TrainConfig):
             raise UserError(f"{flag(parts[0])} is a part of the paper's networks; add --preset paper")
         if self.network.project_features and not (self.network.use_pc_extractor and self.network.normalize_inputs):
             raise UserError("--project-features needs the PointNet; add --use-pc-extractor and --normalize-inputs")
+        has_short_tracks = self.env.observation == "full" and self.env.track_steps is not None
+        if self.curriculum.hasty_physics and not (has_short_tracks and self.task.physics == "source"):
+            raise UserError("--hasty-physics cuts source physics' tracks short; add --preset paper --track-steps 4")
         if self.curriculum.hint_weight and not self.network.project_features:
             raise UserError("--hint-weight draws the policy to the projection's free spot; add --project-features")
 

@@ -58,9 +58,9 @@ class SceneTrainer(Trainer):
     def __init__(self, config: Config, assets: AssetPool, env: VecEnv, run: Run) -> None:
         self._config, self._assets, self._env, self._model = config, assets, env, build_model(config)
         super().__init__(run, {"model": self._model}, assets.to_state())
-        # A whole track shows what even a far object does to a falling one, so it allows no shortcut.
-        shortcuts = config.env.observation == "compact" or config.env.track_steps is not None
-        self._stage = Stage(check_stability=False, shortcuts=shortcuts)
+        # The paper's policy sees what any placed object does to a falling one, so it gets no shortcut unasked.
+        hasty = config.curriculum.hasty_physics
+        self._stage = Stage(check_stability=False, shortcuts=hasty or config.env.observation == "compact", hasty=hasty)
         if config.curriculum.variety:
             self._stage = varied_stage(self._stage, config.curriculum.variety, config.task)
         self._pool = self._stage.pool or assets.pool

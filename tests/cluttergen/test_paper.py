@@ -173,6 +173,7 @@ def test_a_hint_adds_a_loss_and_changes_no_action(household):
         ({"observation": "compact"}, "--preset paper"),
         ({"use_pc_extractor": False}, "--use-pc-extractor"),
         ({"project_features": False, "hint_weight": 1}, "add --project-features"),
+        ({"track_steps": None, "hasty_physics": True}, "--track-steps"),
     ],
 )
 def test_a_setting_that_would_do_nothing_is_refused(settings, cure):

@@ -139,3 +139,14 @@ def test_gymnasium_accepts_the_env(household):
     env = gymnasium.make("ClutterGen-v0").unwrapped
     check_env(env)
     assert [item.name for item in env.pool] == list(household)
+
+
+@pytest.mark.parametrize(("x_m", "above_m", "settles"), [(0.0, 0.0001, True), (0.19, 0.0001, False), (0.0, 0.2, False)])
+def test_a_hasty_attempt_has_the_outcome_and_the_track_of_a_whole_one(household, x_m, above_m, settles):
+    tin = household["meat_tin"]
+    scene, release = Scene(TABLE, [resting(tin, 0.2)]), resting(tin, x_m, above=above_m)
+    whole = World(TaskConfig(physics="source")).attempt(scene, *release, 4)
+    hasty = World(TaskConfig(physics="source")).hasty_attempt(scene, *release, 4)
+    assert hasty.settled == whole.settled == settles
+    assert hasty.track == pytest.approx(whole.track, abs=1e-3)
+    assert hasty.steps == (4 if x_m else whole.steps)
