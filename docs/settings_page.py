@@ -38,7 +38,7 @@ from the defaults here.
 
 
 def settings_page() -> str:
-    blocks, shown = [_HEAD], set()
+    blocks, first_shown_for = [_HEAD], dict[tuple, str]()
     for command, source in COMMANDS.items():
         module, name = source.split(":")
         found = getattr(importlib.import_module(module), name)
@@ -46,8 +46,9 @@ def settings_page() -> str:
         blocks.append(f"## `{command}`\n")
         for title, table in _tables(columns):
             key = command.split(".")[0], title, tuple(line.split("|")[1] for line in table.splitlines())
-            blocks.append(f"**{title}:** as above.\n" if key in shown else f"**{title}**\n\n{table}")
-            shown.add(key)
+            first = first_shown_for.setdefault(key, command)
+            pointer = f"The same flags as for [`{first}`](#{first.replace('.', '')}).\n"
+            blocks.append(f"**{title}**\n\n{table if first == command else pointer}")
     return "\n".join(blocks)
 
 
