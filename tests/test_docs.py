@@ -22,6 +22,7 @@ from benchmarks.datasets.photos import detector
 from common import Agent
 from common.cli import commands
 from common.cli.flags import apply_flags
+from stack_cube.task.episode_rules import EpisodeRules
 from tactile_explorer.task.grid import FINGER
 
 ROOT = Path(__file__).parent.parent
@@ -39,7 +40,7 @@ COMMANDS = {
 ONE_VALIDATION = "--minutes None --eval-episodes 1 --eval-share 1 --log-interval 1"
 TINY_BUDGETS = {
     "stack_cube.train": f"{ONE_VALIDATION} --total-timesteps 48 --num-envs 2 --num-steps 4 --teacher-num-steps 4 "
-    "--teacher-share 0.4 --image-size 36 --replay-size 100 --num-eval-steps 5 --num-workers 0",
+    "--teacher-share 0.4 --image-size 40 --replay-size 100 --num-eval-steps 5 --num-workers 0",
     "stack_cube.evaluate": "--episodes 1 --num-workers 0",
     "tactile_explorer.train": f"{ONE_VALIDATION} --total-timesteps 96 --num-envs 4 --num-steps 8 --poses 64 "
     "--buffer-size 10 --initial-batch-ep-len 5 --first-round-epochs 1 --max-ep-len 5 --no-multiprocess",
@@ -51,6 +52,14 @@ TINY_BUDGETS = {
     "examples/detector.py train": "--steps 2",
 }
 """Flags that are added to a tutorial's commands, and so override those that it gives."""
+SHORT_REHEARSAL = """
+from stack_cube import deploy
+from stack_cube.deployment import attempt
+attempt.ATTEMPT_S = 0.5
+deploy.main()
+"""
+NEEDS_LEROBOT = ("conda ", "lerobot-", "python -m stack_cube.deploy --port ", "python -m stack_cube.record ")
+"""test_lerobot.py runs our commands of this kind, in its own environment and with simulated servos."""
 
 
 def run_example(page):
@@ -75,7 +84,11 @@ def run_module_for_a_benchmark(command):
 
 
 def run_shell_line(line, monkeypatch):
-    if line.startswith("./run python "):
+    if line.startswith(rehearse := "./run python -m stack_cube.deploy "):
+        # MuJoCo chooses its renderer when it is imported, and this process has done that already.
+        command = [sys.executable, "-c", SHORT_REHEARSAL, *shlex.split(line.removeprefix(rehearse)), "--episodes", "1"]
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+    elif line.startswith("./run python "):
         run_python(line.removeprefix("./run python "))
     elif line.startswith("export "):
         monkeypatch.setenv(*line.removeprefix("export ").split("="))
@@ -84,7 +97,7 @@ def run_shell_line(line, monkeypatch):
         meshes.mkdir(parents=True)
         for part, length_m in enumerate((0.08, 0.14)):
             trimesh.creation.box((length_m, 0.08, 0.05)).export(meshes / f"{part}.obj")
-    else:
+    elif not line.startswith(NEEDS_LEROBOT):
         assert line.startswith(("mkdir ", "cp ")), f"say how the test should run: {line}"
         subprocess.run(line, shell=True, check=True)
 
@@ -102,7 +115,7 @@ def short_learning(monkeypatch):
 
 @pytest.fixture
 def fresh_clone(tmp_path, monkeypatch):
-    """An empty working folder with the examples, in which nothing is downloaded and no process is started."""
+    """An empty working folder with the examples, in which benchmarks start no processes and nothing is downloaded."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
@@ -116,6 +129,7 @@ def test_a_tutorial_can_be_followed(page, fresh_clone, short_learning, monkeypat
     text, printed = page.read_text(encoding="utf-8"), ""
     if "-m stack_cube" in text:
         request.getfixturevalue("vulkan")
+        monkeypatch.setattr("stack_cube.training.trainer.ATTEMPTS", EpisodeRules(5))
     blocks = re.findall(r"(?:Save\sthis\sas\s`(\S+)`:\n\n)?^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert len(blocks) == text.count("```") / 2
     for name, language, content in blocks:
