@@ -30,9 +30,9 @@ def adapt_defaults(config: Config) -> dict[str, Any]:
         defaults |= {"num_envs": 16, "num_steps": 8, "num_minibatches": 2, "explorer_steps": 4096, "log_interval": 1}
     elif config.networks.network == "cnn":
         # Each grid is learned from only once, so there is no overfitting for dropout to prevent.
-        defaults |= {"dropout": False, "explorer_steps": 65_536, "add_prob": 0.25, "buffer_size": 14_336}
-        defaults |= {"discriminator_batch_size": 512, "discriminator_lr": 1e-3, "log_interval": 8}
-        defaults |= {"total_timesteps": 8_000_000, "use_bf16": False}
+        defaults |= {"dropout": False, "explorer_steps": 65_536, "add_prob": 0.4, "buffer_size": 24_576}
+        defaults |= {"discriminator_batch_size": 512, "discriminator_lr": 2.5e-3, "log_interval": 8}
+        defaults |= {"total_timesteps": 6_000_000, "eval_episodes": 500, "use_bf16": False}
     return defaults
 
 

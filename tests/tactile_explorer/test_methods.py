@@ -177,6 +177,7 @@ def test_a_turned_grid_is_that_of_a_turned_part():
 @pytest.mark.parametrize(("cells", "dropout"), [(20, 0.0), (21, 0.0), (21, 1e-12)])
 def test_the_cnn_and_its_gradient_are_those_of_convolutions_over_the_whole_grid(cells, dropout):
     network, grids = GridCNN(cells, dropout), torch.full((5, cells, cells), UNKNOWN, dtype=torch.uint8)
+    torch.nn.init.normal_(network.convolutions[2].bias, std=0.1)  # So that blank windows have an output too.
     grids[::2, 3:9, 4], grids[0, -2, -2], grids[0, -1, -1], grids[1, 0, 0] = FREE, CONTACT, FINGER, FREE
     grids[2] = torch.tensor([FREE, CONTACT, UNKNOWN, FINGER])[torch.randint(4, (cells, cells))]
     pooled = torch.max_pool2d(network.convolutions((grids[:, None].float() - UNKNOWN) / 128).relu(), 2)
