@@ -20,14 +20,6 @@ class Experiment:
 
 _POLYGONS = f"--objects {DATA}/tactile/polygons --sensor-noise 0.005"
 CONCAVE = "runs/benchmarks/concave_parts"
-_REDUCED = "--cell-m 0.0125 --workspace-m 0.325 --num-orientations 4 --max-ep-len 30"
-_QUICK_ROUNDS = (
-    "--explorer-steps 8192 --buffer-size 8192 --first-round-epochs 1 --discriminator-epochs 1 --validation-share 0 "
-    "--no-restart-each-round --no-collect-initial-batch --no-multiprocess --reward-type true_class --mask-moves "
-    "--contact-bonus 0.03 --contact-bonus-share 0.1 --ent-coef 0.04 --num-envs 64 --num-steps 16 --update-epochs 2 "
-    "--clip-coef 0.2 --gae-lambda 0.8 --learning-rate 5e-4 --discriminator-lr 1e-3 --use-bf16 --running-stat-len 300 "
-    "--final-ent-share 0.1 --step-cost 0.02 --log-interval 500 --eval-freq 100000 --eval-share 1 --eval-episodes 16"
-)
 _YCB = f"--objects {DATA}/clutter/ycb"
 _LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
 _PAPER_ON_CPU = (
@@ -55,8 +47,11 @@ EXPERIMENTS = {
     "tactile_all_in_one": Experiment(
         "tactile_explorer", f"{_POLYGONS} --network embedding --explorer all_in_one", "--episodes 2000"
     ),
-    "tactile_paper_reduced": Experiment(
-        "tactile_explorer", f"--preset paper {_POLYGONS} {_REDUCED} {_QUICK_ROUNDS} --minutes 14", "--episodes 1000"
+    "tactile_paper": Experiment(
+        "tactile_explorer",
+        f"{_POLYGONS} --network cnn --explorer robust_edge",
+        "--episodes 2000",
+        variations={"cut at 65 moves": "--max-ep-len 65", "four times the noise": "--sensor-noise 0.02 --episodes 500"},
     ),
     "clutter_10_minutes": Experiment(
         "cluttergen", f"{_YCB} {_SMALL} --minutes 10", "--episodes 1000", (1, 2, 3, 4), {"large table": _LARGE}
