@@ -43,7 +43,7 @@ TINY_BUDGETS = {
     "--teacher-share 0.4 --image-size 40 --replay-size 100 --num-eval-steps 5 --num-workers 0",
     "stack_cube.evaluate": "--episodes 1 --num-workers 0",
     "tactile_explorer.train": f"{ONE_VALIDATION} --total-timesteps 96 --num-envs 4 --num-steps 8 --poses 64 "
-    "--buffer-size 10 --initial-batch-ep-len 5 --first-round-epochs 1 --max-ep-len 5 --no-multiprocess",
+    "--buffer-size 10 --max-ep-len 5",
     "tactile_explorer.evaluate": "--episodes 2",
     "tactile_explorer.identify": "--grbl simulated",
     "cluttergen.generate": "--count 1 --num-objects 3 --distractors 0 --num-workers 0",
