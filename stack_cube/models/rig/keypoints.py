@@ -22,20 +22,19 @@ class KeypointDetector(nn.Module):
 
     centres: Tensor
     neighbours: Tensor
-    opponents: Tensor
 
     def __init__(self, image_size: int) -> None:
         super().__init__()
         self._cells = image_size // _STRIDE
         line = (2 * torch.arange(self._cells) + 1) / self._cells - 1
-        register_constants(self, centres=torch.cartesian_prod(line, line).flip(1).tolist(), opponents=_OPPONENT_COLOURS)
+        register_constants(self, centres=torch.cartesian_prod(line, line).flip(1).tolist())
         register_constants(
             self, neighbours=(self._cells_from(self.centres[None])[0].amax(2) < _NEIGHBOURHOOD_CELLS).tolist()
         )
         self.patches = nn.Linear(4 * 4 * 3, _STEM)
-        self.reduce = _convolution(_STEM, _WIDTH, 4, stride=2, padding=1)
+        self.reduce = convolution(_STEM, _WIDTH, 4, stride=2, padding=1)
         self.position = nn.Linear(2, _WIDTH)
-        self.blocks = nn.ModuleList(_convolution(_WIDTH, _WIDTH, 3, padding=gap, dilation=gap) for gap in (1, 2))
+        self.blocks = nn.ModuleList(convolution(_WIDTH, _WIDTH, 3, padding=gap, dilation=gap) for gap in (1, 2))
         self.head = nn.Sequential(nn.Linear(_WIDTH, 64), nn.ReLU(), nn.Linear(64, KEYPOINTS * DETECTION_SIZE))
         self.absent = nn.Parameter(torch.full((KEYPOINTS, 1), 3.0))
         """The score against which a keypoint is taken to be hidden, absent or outside the image."""
@@ -60,8 +59,11 @@ class KeypointDetector(nn.Module):
         alone = torch.cat([torch.cat(peaks, 1), absent.repeat(1, count, 1)], 2).log_softmax(2)
         return self._detect(alone, values.repeat(1, count, 1, 1)).unflatten(1, (count, KEYPOINTS)).transpose(1, 2)
 
-    def losses(self, images: Tensor, labels: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """The losses against labels [B, 4, 5], and the detections that `forward` would give."""
+    def losses(self, images: Tensor, labels: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """The losses against labels [B, 4, 5], and the detections that `forward` would give.
+
+        Last come the places [B, 2, 2, 2] of each object's nearest find, and of the best find that is something else.
+        """
         scores, values = self._grids(images)
         inside = labels[..., PLACE].abs().amax(2) < 1
         gaps = self._cells_from(labels[..., PLACE])
@@ -78,14 +80,16 @@ class KeypointDetector(nn.Module):
             "size": error[:, :2, SIZE].abs().mean(),
             "yaw": error[:, :2, YAW].square().mean(),
         }
-        return losses, self._detect(scores.detach(), values.detach())
+        scores, values = scores.detach(), values.detach()
+        own_cells = (labels[..., SIZE].exp() * self._cells / 16).clamp(_NEIGHBOURHOOD_CELLS, 3.0)
+        is_own = functional.pad((gaps.amax(3) < own_cells[..., None]) & inside[..., None], (0, 1))
+        wrong = self._detect(scores - 1e3 * is_own, values)
+        return losses, self._detect(scores, values), torch.stack([found.detach(), wrong[..., :-1]], 2)[:, :2, :, PLACE]
 
     def _grids(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Log-probabilities [B, 4, cells + 1], of which the last is for outside, and values [B, 4, cells, 6]."""
         side = 2 * self._cells
-        # In logarithms, exposure and white balance only add constants, and a thing keeps its colour in a shadow.
-        colours = images.float().add_(16).div_(110).log_() @ self.opponents
-        patches = colours.reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
+        patches = opponent_colours(images).reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
         grid = self.reduce(self.patches(patches).relu().permute(0, 3, 1, 2))
         grid = grid + self.position(self.centres).view(1, self._cells, self._cells, -1).permute(0, 3, 1, 2)
         for block in self.blocks:
@@ -108,6 +112,12 @@ class KeypointDetector(nn.Module):
         return (weights[..., None] * values).sum(2)
 
 
-def _convolution(inputs: int, outputs: int, kernel: int, **options: int) -> nn.Module:
+def opponent_colours(images: Tensor) -> Tensor:
+    """In logarithms, exposure and white balance only add constants, and a thing keeps its colour in a shadow."""
+    colours = images.float().add_(16).div_(110).log_()
+    return colours @ colours.new_tensor(_OPPONENT_COLOURS)
+
+
+def convolution(inputs: int, outputs: int, kernel: int, **options: int) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, kernel, bias=False, **options)  # type: ignore[arg-type]
     return channels_last(nn.Sequential(convolution, nn.BatchNorm2d(outputs, momentum=0.03), nn.ReLU()))

@@ -28,7 +28,6 @@ class KnownObject(NamedTuple):
     """As it rests on the table, about its centre."""
     symmetry: int
     """How many times in a full turn it looks the same."""
-    hues_deg: tuple[float, float]
 
 
 class OutlineFit(NamedTuple):
@@ -41,7 +40,6 @@ class OutlineFit(NamedTuple):
     visible: Tensor
     """The share of the edge that is in the image, and not behind another object."""
     contrast: Tensor
-    has_colour: Tensor
 
 
 class OutlineFitter(nn.Module):
@@ -50,13 +48,11 @@ class OutlineFitter(nn.Module):
     directions: Tensor
     steps: Tensor
     opponents: Tensor
-    hues: Tensor
-    least_hue_cosines: Tensor
     identity: Tensor
 
     def __init__(self, objects: Sequence[KnownObject]) -> None:
         super().__init__()
-        bearings, hues = 2 * np.pi * np.arange(_RAYS) / _RAYS, np.radians([known.hues_deg for known in objects])
+        bearings = 2 * np.pi * np.arange(_RAYS) / _RAYS
         edges = [_turned_edges(known) for known in objects]
         most = max(own.shape[2] for own in edges)
         register_constants(
@@ -70,8 +66,6 @@ class OutlineFitter(nn.Module):
             directions=np.column_stack([np.cos(bearings), np.sin(bearings)]),
             steps=(np.arange(_SAMPLES) + 0.5) / _SAMPLES * _RAY_RADII,
             opponents=_OPPONENTS,
-            hues=np.column_stack([np.cos(hues.mean(1)), np.sin(hues.mean(1))]),
-            least_hue_cosines=np.cos(np.diff(hues) / 2),
             identity=np.eye(3),
         )
 
@@ -89,25 +83,18 @@ class OutlineFitter(nn.Module):
         vertices = centres[:, :, :, None, None] + (self.edges @ projections[:, :, None, :3])[:, :, None]
         outlines = vertices[..., :2] / vertices[..., 2:].clamp(min=0.01) - middles[:, :, :, None, None]
         middles, radii, occluders = middles.flatten(1, 2)[:, :, None], radii.flatten(1, 2), occluders.flatten(1, 2)
-        lengths, core, contrast = self._find_edge(images, middles, radii)
+        lengths, contrast = self._find_edge(images, middles, radii)
         beyond = middles + radii * (lengths + 0.15)[..., None] * self.directions
         gaps = (beyond[:, :, :, None] - occluders[:, :, None, :, :2]).norm(dim=4) - occluders[:, :, None, :, 2]
         visible = ((beyond.abs().amax(3) < 1) & (gaps.amin(3) > 0)).float()
         outlines, edge = outlines.flatten(1, 2) / radii[..., None], lengths[..., None] * self.directions
         error, scale = self._align(outlines, edge, visible)
-        error, scale, visible, contrast = (part.reshape(shape) for part in (error, scale, visible.mean(2), contrast))
-        return OutlineFit(error, scale, visible, contrast, self._has_colour(core.reshape(*shape, 3)))
+        return OutlineFit(*(part.reshape(shape) for part in (error, scale, visible.mean(2), contrast)))
 
-    def _has_colour(self, colours: Tensor) -> Tensor:
-        tints = colours @ self.opponents
-        purity = tints.norm(dim=3)
-        has_hue = (tints * self.hues[:, None]).sum(3) > self.least_hue_cosines * purity
-        return has_hue & (purity > 0.25 * colours.amax(3))
-
-    def _find_edge(self, images: Tensor, middles: Tensor, radii: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _find_edge(self, images: Tensor, middles: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
         """How far each ray runs until its colour is nearer to the surroundings' than to the middle's.
 
-        Also returns the middle's colour, and its contrast with the surroundings.
+        Also returns the middle's contrast with the surroundings.
         """
         places = middles + radii * (self.directions[:, None] * self.steps[:, None]).flatten(0, 1)
         colours = functional.grid_sample(images, places, align_corners=False).permute(0, 2, 3, 1)
@@ -127,7 +114,7 @@ class OutlineFitter(nn.Module):
         # One noisy pixel or a highlight can end a ray early, so a length that is far from its neighbours' is replaced.
         nearby = torch.stack([lengths.roll(shift, 2) for shift in range(-2, 3)], 3).topk(3, 3).values[..., -1]
         is_outlier = (lengths < 0.85 * nearby) | (lengths > 1.3 * nearby)
-        return torch.where(is_outlier, nearby, lengths), core, contrast
+        return torch.where(is_outlier, nearby, lengths), contrast
 
     def _align(self, outlines: Tensor, edge: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
         """The least error over the yaws, and its scale, for the points `edge` [camera, patch, ray, 2].

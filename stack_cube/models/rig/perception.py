@@ -9,6 +9,7 @@ from common.errors import UserError
 from stack_cube.assets.chain import Chain
 from stack_cube.models.rig.keypoints import KeypointDetector
 from stack_cube.models.rig.triangulation import Triangulation
+from stack_cube.models.rig.verifier import Verifier
 from stack_cube.task.rig import Rig, RigObjects
 
 
@@ -22,6 +23,7 @@ class Perception(nn.Module):
         self.image_size = image_size
         self.detectors: Any = nn.ModuleList(KeypointDetector(image_size) for _ in rig.cameras.both)
         self.triangulation = Triangulation(rig, chain, objects)
+        self.verifier = Verifier(rig, objects)
 
     def detect(self, images: Tensor) -> Tensor:
         """Detections [B, 2, 4, 7] in bytes [B, 2, side, side, 3]."""

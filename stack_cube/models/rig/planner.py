@@ -39,6 +39,7 @@ class Planner(Supervisor):
     """It calls the object red, and the target green."""
 
     quarters: Tensor
+    unfolding_m = 0.07
 
     def __init__(self, rig: Rig, chain: Chain, objects: RigObjects) -> None:
         super().__init__(rig, chain, objects)

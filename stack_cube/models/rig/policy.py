@@ -36,7 +36,8 @@ class RigPolicy(nn.Module):
         super().__init__()
         self.rig, self.arm, self.image_size, self.task, chain = rig, arm, image_size, task, Chain(arm)
         self.objects = objects = objects.on(rig)
-        self.perception, self.tracker = Perception(rig, chain, objects, image_size), Tracker(rig, objects)
+        self.perception = Perception(rig, chain, objects, image_size)
+        self.tracker = Tracker(rig, objects, self.perception.verifier)
         self.motion: Supervisor = (
             Planner(rig, chain, objects) if network is None else LearnedMotion(rig, chain, objects, network)
         )
@@ -65,7 +66,7 @@ class RigPolicy(nn.Module):
         found = torch.cat(
             [detectors[n].candidates(images[n, None], middles[n, None], radii[n, None], CANDIDATES) for n in range(2)]
         )
-        tracks, chosen = tracker(tracks, sharp_images, cameras, found[:, :2])
+        tracks, chosen = tracker(tracks, images, sharp_images, cameras, found[:, :2])
         estimate = self.perception.triangulation(torch.cat([chosen, found[:, 2:, 0]], 1)[None], angles)
         tracks = tracker.locate(tracks, cameras, chosen, estimate.places[0] - self.seats_m)
         has_looked = (before.phase[0] == LOOK) & (before.clock[0] % _LOOK_STEPS == _LOOK_STEPS - 1)

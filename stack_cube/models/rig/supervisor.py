@@ -20,7 +20,7 @@ BLOCKED_M = 0.008
 # Each phase's largest step sideways and vertically.
 _STEPS_MM = ((0, 0), (0, 4), (7, 5), (6, 5), (2, 3), (1, 1), (5, 4), (1.5, 1.5), (1, 1), (0, 0), (2, 4), (0, 0))
 _HOMING_RAD, _PITCH_RAD = 0.04, 0.035
-_LOOK_M, _ABOVE_M, _MIDDLE_M = 0.1, 0.045, (0.235, 0.0, 0.0)
+_LOOK_M, _ABOVE_M, _MIDDLE_M = 0.105, 0.045, (0.235, 0.0, 0.0)
 """The tool's least height while the wrist camera looks, and its least height above the objects."""
 
 Rule = tuple[int, Tensor, int]
@@ -28,9 +28,8 @@ Rule = tuple[int, Tensor, int]
 
 
 class Checks(NamedTuple):
-    """What a `Tracker` has made sure of. The first four are [B, 2], for the object and the target."""
+    """What a `Tracker` has made sure of. The first three are [B, 2], for the object and the target."""
 
-    plausible: Tensor
     located: Tensor
     identified: Tensor
     in_view: Tensor
@@ -46,6 +45,8 @@ class Supervisor(nn.Module, abc.ABC):
     upper_m: Tensor
     middle_m: Tensor
     axes: Tensor
+    unfolding_m = 0.095
+    """The height to which the hand rises before it reaches out over a desk that it has not seen."""
 
     def __init__(self, rig: Rig, chain: Chain, objects: RigObjects) -> None:
         super().__init__()
@@ -91,7 +92,7 @@ class Supervisor(nn.Module, abc.ABC):
         # What the fixed camera has not seen may be hidden from it, so the wrist's looks at the whole desk.
         is_located = looks_at_target & checks.located[:, 1:] | ~looks_at_target & checks.located[:, :1]
         searching = {
-            HOME: arm.planned + (0.07 - arm.planned[:, 2:]).clamp(min=0.0) * up,
+            HOME: arm.planned + (self.unfolding_m - arm.planned[:, 2:]).clamp(min=0.0) * up,
             LOOK: torch.where(is_located, place, self.middle_m) * (1 - up) + self._look_m * up,
         }
         goal = arm.planned
@@ -120,7 +121,7 @@ class Supervisor(nn.Module, abc.ABC):
         identified, has_both = checks.identified.all(1), checks.in_view.all(1) & checks.can_see
         return [
             (START, memory.clock >= 0, HOME),
-            (HOME, at_rest & checks.plausible.all(1) & checks.can_see & ~identified, LOOK),
+            (HOME, at_rest & checks.can_see & ~identified, LOOK),
             (HOME, at_rest & identified & has_both & (estimate.confidence.amin(1) > 0.5), found),
             (LOOK, identified, found),
             (LOOK, ~checks.can_see | (memory.clock > 120), HOME),

@@ -29,7 +29,13 @@ def labelled_frames(
     scenes[~grasping, ANGLES] = _looking(scenes[~grasping][:, ANGLES], kinematics, hovering.numpy(), rng)
     scenes = _nudged(scenes, grasping, webcams.chain, rng)
     images, keypoints = webcams.labelled_images(scenes, webcams.random_desks(rng, scenes), rng)
-    frames = {"images": images, "keypoints": keypoints, "angles": torch.from_numpy(scenes[:, ANGLES])}
+    heights_m = np.maximum(scenes[:, OBJECTS][:, [2, 10]], [model.thickness_m / 2 for model in webcams.objects.both])
+    frames = {
+        "heights_m": torch.tensor(heights_m).float(),
+        "images": images,
+        "keypoints": keypoints,
+        "angles": torch.from_numpy(scenes[:, ANGLES]),
+    }
     return (
         frames | {"motion": samples["motion"]} | relative_to_hand(torch.tensor(scenes), webcams.chain, webcams.objects)
     )
