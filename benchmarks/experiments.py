@@ -23,8 +23,8 @@ CONCAVE = "runs/benchmarks/concave_parts"
 _YCB = f"--objects {DATA}/clutter/ycb"
 _LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
 _PAPER_ON_CPU = (
-    "--max-num-obj-points 16 --max-num-qr-scene-points 4 --track-steps 4 --pretraining-steps 4000 --pc-batchsize 64 "
-    "--project-features --hint-weight 4 --gamma 0 --vel-reward-scale 0 --no-last-object-bonus --ent-coef 0.002 "
+    "--max-num-obj-points 16 --max-num-qr-scene-points 4 --track-steps 4 --pretraining-steps 3000 --pc-batchsize 64 "
+    "--project-features --hint-weight 0.5 --gamma 0 --vel-reward-scale 0 --no-last-object-bonus --ent-coef 0.002 "
     "--num-envs 256 --num-steps 8 --rollout-episodes 0 --minibatch-size 512 --update-epochs 3 --no-clip-vloss "
     "--optimizer soap --learning-rate 5e-4 --adaptive-lr --target-kl 0.15 --final-lr-share 0.03 "
     "--running-stat-len 1000 --eval-freq 100000 --eval-episodes 8 --num-workers 0 --hasty-physics"
@@ -74,7 +74,7 @@ EXPERIMENTS = {
     ),
     "clutter_paper": Experiment(
         "cluttergen",
-        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 750000",
+        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 700000",
         "--episodes 200",
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),

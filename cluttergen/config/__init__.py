@@ -188,7 +188,7 @@ class CurriculumConfig(Settings):
     variety: Annotated[int, Field(ge=0, le=10_000)] = 0
     """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
     hint_weight: NonNegative = 0.0
-    """With --project-features, weight of a loss that draws x and y to the free spot. It falls to 0 over the run."""
+    """With --project-features, first weight of a fading loss that imitates releases at rest on the free spot."""
     hasty_physics: bool = False
     """With --track-steps, train on attempts that leave far objects out, and that fail at once on an overlap."""
     deterministic: bool = False

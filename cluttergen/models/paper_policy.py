@@ -21,7 +21,7 @@ _PROJECTED_SHARES = {"history": 0.01, "region": 0.25}
 """Shares of that weight beside projected features. A release must be right to a millimetre, so noise is costly."""
 
 HINT = "hint"
-"""A group [B, 3] that only training has: an action's x and y, and the weight of the policy's squared error on them."""
+"""A group [B, 5] that only training has: an action, and the weight with which the loss makes that more likely."""
 
 
 class TransformerEncoder(nn.Module):
@@ -98,8 +98,7 @@ class PaperPolicy(ActorCritic):
         features = self._features(self.encode_clouds(obs) if "scene" in obs else obs)
         distribution, hint_loss = self._distribution(*self.actor(features).float().chunk(2, 1)), None
         if HINT in obs:
-            places, weights = obs[HINT].split([2, 1], 1)
-            hint_loss = (weights * (distribution.mode()[:, :2] - places).square()).mean()
+            hint_loss = -(obs[HINT][:, -1] * distribution.log_prob(obs[HINT][:, :-1])).mean()
         return Prediction(distribution, self.critic(features).squeeze(1), hint_loss)
 
     def _features(self, obs: Observation) -> Tensor:

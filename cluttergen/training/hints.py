@@ -1,32 +1,45 @@
-"""A hint at where to put each object, which only training's loss sees."""
+"""Hints at where to release each object, which only training's loss sees."""
 
+import numpy as np
 import torch
 
-from cluttergen.assets.object_asset import ObjectAsset
-from cluttergen.config import EnvConfig
+from cluttergen.assets.object_asset import MARGIN_M, ObjectAsset
+from cluttergen.config import Config
 from cluttergen.models.paper_policy import HINT, PaperPolicy
 from cluttergen.task.observations import object_cloud
 from cluttergen.training.generated_scenes import takes_middle
 from common.envs.base import Observation
+from common.optimizer import linear_schedule
+
+_SCATTER_M = 0.018, 0.018, 0.002
+_FADED_AT = 0.4
+"""The share of the run after which PPO learns alone."""
 
 
 class Hints:
-    """Points the pool's widest object to the middle, and any other to the free spot that the PointNet has found.
+    """Actions near the resting height, at the PointNet's free spot or, for the pool's widest object, in the middle.
 
-    A wide Beta gains almost nothing by leaning towards one small free spot, so PPO alone does not begin to follow it.
+    A wide Beta gains almost nothing by leaning towards one small free spot, and a narrow one cannot leave a wrong
+    height. Hints bring the policy near enough for PPO to find the heights from which each object really settles.
     """
 
-    def __init__(self, model: PaperPolicy, pool: list[ObjectAsset], config: EnvConfig) -> None:
-        self._model, self.weight = model, 0.0
-        self._pool_radii_m = torch.stack([_radii_m(torch.from_numpy(object_cloud(item, config))) for item in pool])
+    def __init__(self, model: PaperPolicy, pool: list[ObjectAsset], config: Config) -> None:
+        self._model, self._first_weight = model, config.curriculum.hint_weight
+        self._clouds = torch.tensor(np.stack([object_cloud(item, config.env) for item in pool])).flatten(1)
+        self._resting_m = torch.tensor([item.half_extents[2] + MARGIN_M for item in pool]).float()
+        self._takes_middle = takes_middle(torch.tensor([item.radius for item in pool]))
+        self.fade(0.0)
+
+    def fade(self, progress: float) -> None:
+        self._weight = self._first_weight * linear_schedule(progress / _FADED_AT, 0.0)
 
     def __call__(self, obs: Observation) -> Observation:
         """The encoded observation, with its `HINT`."""
-        encoded = self._model.encode_clouds(obs)
-        places = encoded["clouds"][:, :2].tanh()
-        places[takes_middle(_radii_m(obs["object"]), self._pool_radii_m)] = 0
-        return encoded | {HINT: torch.cat([(places + 1) / 2, places.new_full((len(places), 1), self.weight)], 1)}
-
-
-def _radii_m(clouds: torch.Tensor) -> torch.Tensor:
-    return clouds[..., :2].norm(dim=-1).amax(-1)
+        encoded, sizes_m = self._model.encode_clouds(obs), 2 * obs["region"][:, -3:]
+        items = torch.cdist(obs["object"].flatten(1), self._clouds).argmin(1)
+        spots = encoded["clouds"][:, :2].cpu().tanh() * ~self._takes_middle[items, None]
+        places = torch.column_stack([(spots + 1) / 2, self._resting_m[items] / sizes_m[:, 2]])
+        places += torch.randn_like(places) * torch.tensor(_SCATTER_M) / sizes_m
+        actions = torch.column_stack([places, torch.rand(len(items))]).clamp(0.001, 0.999)
+        hints = torch.column_stack([actions, torch.full((len(items),), self._weight)])
+        return encoded | {HINT: hints.to(self._model.device)}

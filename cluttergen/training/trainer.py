@@ -28,7 +28,6 @@ from common.errors import notice
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
 from common.model import to_device
-from common.optimizer import linear_schedule
 from common.ppo import PPO
 from common.rollout import Collector, Rollout
 from common.run import Run
@@ -68,7 +67,7 @@ class SceneTrainer(Trainer):
         if isinstance(self._model, PaperPolicy):
             if not (run.resumed or run.warm_start):
                 pretrain(self._model, config, self._pool, task_sites(config.task, assets.supports)[0])
-            self._hints = Hints(self._model, self._pool, config.env) if config.curriculum.hint_weight else None
+            self._hints = Hints(self._model, self._pool, config) if config.curriculum.hint_weight else None
         self._ppo, self._curriculum = PPO(self._model, config.ppo), Curriculum(config, run.budget_ratio)
         self.tallies = torch.zeros(2, len(self._pool))
         """Each object's attempts in this stage, and those that settled."""
@@ -80,7 +79,7 @@ class SceneTrainer(Trainer):
     def iterate(self, progress: float) -> tuple[int, Metrics]:
         curriculum = self._curriculum
         if self._hints is not None:
-            self._hints.weight = self._config.curriculum.hint_weight * linear_schedule(progress, 0.0)
+            self._hints.fade(progress)
         if self._collector is None:
             self._env.call("configure", self._stage._replace(num_objects=curriculum.num_objects))
             env = self._env
