@@ -23,9 +23,10 @@ from stack_cube.task.rig import Rig, RigObjects
 BASE, WRIST = 0, 1
 CANDIDATES = 3
 
-_ENOUGH, _HIDDEN, _UNLIKELY, _STRONGEST = 4.5, -1.0, -3.0, 6.0
+_ENOUGH, _HIDDEN, _UNLIKELY, _STRONGEST = 4.0, -1.5, -3.0, 6.0
 """Log-odds: what identifies an object, what the fixed camera counts for if it sees nothing, below what a find is not
 followed, and the most that one camera's verifier counts for."""
+_MORE_WITH_OUTLINE = 1.5
 _OUTLINE_ODDS = ((0.06, 0.012, -2.5, 2.0), (0.058, 0.004, -8.0, 4.0))
 """For each camera: the outline error that says nothing, the error that is worth a log-odds of 1, and the bounds.
 A cube's error is 0.02 to 0.05. A bottle cap's is over 0.05 from the fixed camera, and over 0.07 from the wrist."""
@@ -160,7 +161,9 @@ class Tracker(nn.Module):
         total = evidence[WRIST] + torch.where(following[BASE] > 0, evidence[BASE], _HIDDEN)
         coarse = functional.avg_pool2d(images.permute(0, 3, 1, 2).float(), images.shape[1] // 16).flatten(2)
         tracks = tracks._replace(
-            identified=(identified | (total > _ENOUGH) & (evidence[WRIST] > 1.5)).float(),
+            identified=(
+                identified | (total > _ENOUGH + _MORE_WITH_OUTLINE * self.has_outline) & (evidence[WRIST] > 1.5)
+            ).float(),
             doubtful_steps=(tracks.doubtful_steps + 1) * ~looks_right,
             noticed=tracks.noticed.maximum(is_there.any(2).any(0).float()),
             evidence=evidence,
