@@ -294,7 +294,9 @@ def _for_a_rig(config: Config) -> dict[str, Any]:
     defaults |= {"num_envs": 48, "num_steps": 64, "minibatch_size": 512, "update_epochs": 4}
     defaults |= {"gamma": 0.96, "gae_lambda": 0.9, "optimizer": "soap"}
     if config.warm_start.teacher != "scripted":
-        return defaults | {"learning_rate": 6e-4, "initial_log_std": -0.4, "perception_frames": 0.05}
+        defaults |= {"learning_rate": 1e-3, "adaptive_lr": True, "target_kl": 0.04, "kl_guard": "off"}
+        defaults |= {"final_lr_share": 0.2, "gamma": 0.95, "gae_lambda": 0.85, "reward_scale": 0.2, "train_ep_len": 120}
+        return defaults | {"initial_log_std": -0.3, "ent_coef": 0.002, "perception_frames": 0.04}
     defaults |= {"imitation_share": 0.4, "imitation_batch_size": 512, "imitation_reuse": 16.0, "replay_size": 200_000}
     return defaults | {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "imitation_loss": 0.1}
 

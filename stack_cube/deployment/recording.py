@@ -30,12 +30,12 @@ _MOST_FAILURES_IN_A_ROW = 20
 def record(config: RecordConfig) -> str:
     """Bring the dataset up to `config.episodes`, and return what to print."""
     policy = load_rig_policy(config.checkpoint, config.rig)
-    task = task_of(policy, config.task)
     require_lerobot("recording")
     from stack_cube.deployment.lerobot_dataset import INFO, add_episode
     from stack_cube.deployment.rehearsal.robot import RehearsalRobot
     from stack_cube.deployment.rehearsal.trials import run_trial
 
+    task = task_of(policy, config.task)
     rig, arm = policy.rig, policy.arm if config.robot_urdf is None else load_arm(config.robot_urdf)
     folder, fps = make_folder(config.out), config.fps or rig.cameras.base.fps
     sentence = config.sentence or task.sentence.format(object=task.object.label, target=task.target.label)

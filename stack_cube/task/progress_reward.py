@@ -13,7 +13,7 @@ from common.envs.base import Observation, Step, Wrapper
 from stack_cube.task.control import SHIFT_M
 from stack_cube.task.rules import CUBE_M, GRASPING, LAG, OBJECT_POSITION, RISE, TARGET_POSITION, TOOL
 
-_REWARD_PER_STEP = 0.1
+_REWARD_PER_STEP, _CHANGE_STEPS = 0.1, 20
 _CLEARANCE_M, _PLACED_M = 0.008, 0.003
 _CARRYING, _LETTING_GO = 1, 2
 
@@ -41,6 +41,20 @@ class ProgressReward(Wrapper):
         # Reward the gripper action itself: at the joint limit the target does not move, so it shows no progress.
         progress += (before.stage == _LETTING_GO) * actions[:, -1].to(progress)
         return step._replace(reward=step.reward + _REWARD_PER_STEP * (progress - looseness))
+
+
+class RewardChange(Wrapper):
+    """For a task with no shaping of its own: each rise of its reward is paid again, at once and several times over."""
+
+    def reset(self, seed: int) -> Observation:
+        self._before = torch.full((self.num_envs,), torch.nan)
+        return self.env.reset(seed)
+
+    def step(self, actions: Tensor) -> Step:
+        step = self.env.step(actions)
+        now = torch.stack([term for name, term in step.info.items() if name.startswith("reward/")]).sum(0)
+        change, self._before = (now - self._before).nan_to_num(), now.masked_fill(step.done, torch.nan)
+        return step._replace(reward=step.reward + _CHANGE_STEPS * change)
 
 
 def task_progress(obs: Observation) -> TaskProgress:

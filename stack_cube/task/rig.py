@@ -20,7 +20,7 @@ STANDARD = "standard"
 ATTEMPT_S = 30
 """An attempt counts if the policy says within this time that it is done, and a second later it still is."""
 
-RECALIBRATE_ROLL = "run lerobot-calibrate again, with the wrist turned as the picture in docs/real_arm.md shows"
+RECALIBRATE_ROLL = "run lerobot-calibrate again, with the wrist turned as the picture in docs/tutorials/arm.md shows"
 
 _MODEL_TRAVEL_DEG = 110.0
 _FARTHEST_ROLL_READING_DEG = 170

@@ -36,6 +36,7 @@ from stack_cube.policy import saved_arm, saved_objects
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.base import env_kwargs
 from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.task.progress_reward import RewardChange
 from stack_cube.training.envs import TrainingEnvs, open_envs
 from stack_cube.training.imitation import Imitation, supervised_stage
 from stack_cube.training.perception import PerceptionStage
@@ -171,6 +172,8 @@ class StackTrainer(Trainer):
         )
         if shaping is not None and (config.progress_reward or not on_cameras):
             env = shaping(env)
+        elif self._rig and self._model.teacher is None:
+            env = RewardChange(env)
         if isinstance(self._model, EstimatingPolicy):
             env = MappedObservations(env, self._estimate)
         return Collector(env, self.run.env_seed)
