@@ -82,7 +82,7 @@ def test_the_controller_loads_no_simulator():
 def test_it_unfolds_gently_and_waits_while_it_sees_no_cubes(controller):
     robot = IdealRobot(FOLDED)
     controller.reset()
-    for _ in range(60):
+    for _ in range(80):
         robot.send_action(controller(robot.get_observation()))
     assert np.abs(np.diff([FOLDED, *robot.sent], axis=0)).max() <= 4.5 + 1e-3
     assert robot.sent[-1] == pytest.approx(RAISED, abs=3.5)

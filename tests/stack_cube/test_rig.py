@@ -79,7 +79,7 @@ def stored(tmp_path):
 def test_a_stored_rig_file_gives_the_commands_that_it_did(stored, tmp_path):
     policy, attempt = load_rig_policy(None, tmp_path / "rig_check/rig.toml", planner=True), stored["shipped"]
     units, planner, memory, actions = Units(policy.rig), policy.motion, Memory.unpack(torch.zeros(1, MEMORY_SIZE)), []
-    checks = Checks(*torch.ones(4, 1, 2, dtype=torch.bool), *torch.ones(2, 1, dtype=torch.bool))
+    checks = Checks(*torch.ones(3, 1, 2, dtype=torch.bool), *torch.ones(2, 1, dtype=torch.bool))
     for positions, *estimate in zip(attempt["positions"], *attempt["estimates"], strict=True):
         memory = planner(
             planner.servoing.remember(memory, units.to_angles(positions)[None]), Estimate(*estimate), checks

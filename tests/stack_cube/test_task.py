@@ -90,3 +90,11 @@ def test_the_cubes_spawn_apart_within_their_square():
     assert 0.059 < np.abs(poses[..., :2] - (0.235, 0)).max() <= 0.06
     assert np.linalg.norm(poses[:, 0, :2] - poses[:, 1, :2], axis=1).min() >= 0.05
     assert np.ptp(2 * np.arctan2(poses[:, 0, 6], poses[:, 0, 3])) > 6.1
+
+
+def test_a_real_arm_has_finished_a_tower_only_with_its_hand_clear_and_a_lift_only_with_it_closed():
+    assert STACK.is_finished(scene())
+    assert not STACK.is_finished(scene(finger_forces=GRIP.clamp(min=0)))
+    lift, aloft = TASKS["lift"](TaskConfig()), {"red": (0.2, 0, 0.06), "support_force": 0 * WEIGHT}
+    assert lift.is_finished(scene(finger_forces=GRIP, **aloft))
+    assert not lift.is_finished(scene(**aloft))

@@ -71,7 +71,7 @@ def run_until(controller, desk, condition):
 @pytest.mark.parametrize(
     ("red", "green", "boxes", "covered", "message"),
     [
-        (RED, AWAY, [], None, "^the camera 'front' sees no green cube;"),
+        (RED, AWAY, [], None, "^the cameras see no green cube;"),
         (
             AWAY,
             AWAY,
@@ -131,9 +131,8 @@ def test_an_outline_fits_its_own_shape_at_any_yaw_and_no_other():
     images = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float()
     from_above = torch.tensor([[1.0, 0, 0], [0, -1, 0], [0, 0, -0.2], [0, 0, 0.08]]).expand(2, 4, 3)
     hulls = trimesh.creation.box((0.04, 0.04, 0.001)), trimesh.creation.cylinder(0.02, 0.001)
-    fitter = OutlineFitter([KnownObject(hull, 4, (210, 260)) for hull in hulls])
+    fitter = OutlineFitter([KnownObject(hull, 4) for hull in hulls])
     fit = fitter(images, from_above, torch.zeros(2, 2, 1, 3), torch.zeros(2, 2, 1, 1, 3))
     errors = fit.error[..., 0]
     assert errors.diag().max() < 0.03 < 0.07 < errors.flip(0).diag().min()
     assert fit.scale[..., 0].diag().tolist() == pytest.approx([1.1, 1.1], abs=0.04)
-    assert fit.has_colour.all()

@@ -16,6 +16,7 @@ _TURN_RAD, _PITCH_RAD, _GRIP_RAD = 0.07, 0.06, (-0.12, 1.3)
 _LARGEST_LAG_M, _LARGEST_LAG_RAD = 0.016, 0.1
 """The plan goes no further from a hand that does not follow, which keeps any force at a few newtons."""
 _TRY_STEPS, _SURE_STEPS, _RETREAT_M, _EASING_STEPS = 200, 5, 0.06, 4
+_STIFF_M = 0.009
 _SURE, _STILL_SURE = 0.9, 0.7
 
 
@@ -70,6 +71,14 @@ class LearnedMotion(Supervisor):
         least_grip = torch.where(self.holds(memory), squeezing, squeezing.clamp(max=self.servoing.holding_rad + 0.04))
         return Move(shift, turn, torch.full_like(turn, _PITCH_RAD), torch.zeros_like(plan), grip, least_grip)
 
+    def _trimmed(self, memory: Memory, arm: ToolPositions) -> Memory:
+        """Servos that are far stiffer than the rig says hold the hand too high, which the policy would take for a
+        contact. Once that shows, an integral term removes it, while the hand is too high to be touching anything."""
+        is_free = arm.measured[:, 2] > self._objects.tallest_m + 0.045
+        is_stiff = (arm.lag[:, 2] < -_STIFF_M) | (memory.integral_term[:, 2] < -0.003)
+        integral_term = memory.integral_term + 0.2 * (is_free & is_stiff)[:, None] * arm.lag.clamp(-0.01, 0.01)
+        return memory._replace(integral_term=integral_term.clamp(-0.02, 0.02))
+
     def _carries(self, memory: Memory) -> Tensor:
         return self.holds(memory)
 
@@ -77,6 +86,7 @@ class LearnedMotion(Supervisor):
         self, memory: Memory, arm: ToolPositions, estimate: Estimate, checks: Checks
     ) -> tuple[Memory, Move, list[Rule]]:
         phase, clock, up = memory.phase, memory.clock, self.axes[2]
+        memory = self._trimmed(memory, arm)
         inputs, holds = self.sense(memory, arm), self.holds(memory)
         succeeds, lasts = self.policy.judge(inputs).sigmoid().unbind(1)
         seems_done = (phase == ACT) & (succeeds > _SURE) | (phase == RETREAT) & (lasts > _STILL_SURE)

@@ -115,13 +115,17 @@ def _any_colour(rng: np.random.Generator, shape: tuple[int, ...], objects: RigOb
 
 
 def _disguise(colours: np.ndarray, sizes: np.ndarray, objects: RigObjects, rng: np.random.Generator) -> None:
-    """Paint most look-alikes in an object's colour, but none that would then be that object."""
+    """Paint most look-alikes in an object's colour, but none that would then be that object.
+
+    Such a twin gets the opposite colour or, if that is the other object's, a grey.
+    """
     choices, mistakable = rng.integers(3, size=colours.shape[:2]), clutter.could_be_mistaken(sizes, objects)
     for index, model in enumerate(objects.both):
         colours[choices == index] = shades_of(model.colour, rng.random(((choices == index).sum(), 3)))
-    for index, model in enumerate(objects.both):
-        is_twin = mistakable[..., index] & ((choices == index) | has_hue(colours, model.colour))
-        colours[is_twin] = 1 - colours[is_twin]
+    for repaint in (lambda old: 1 - old, lambda old: old.mean(1, keepdims=True)):
+        alike = np.stack([has_hue(colours, model.colour) for model in objects.both], 2)
+        is_twin = (mistakable & (alike | (choices[..., None] == (0, 1)))).any(2)
+        colours[is_twin], choices[is_twin] = repaint(colours[is_twin]), -1
 
 
 def _palettes(rng: np.random.Generator, count: int, objects: RigObjects) -> np.ndarray:
