@@ -168,7 +168,6 @@ class Config(TrainConfig):
                 "--env-id; write a Task for --task instead": self.task.env_id != ENV_ID,
                 "--control-mode; a real arm is moved in top_down, so drop it": self.task.control_mode != "top_down",
                 "--gpu-sim or --preset paper; its servos are simulated on the CPU": self.simulation.gpu_sim,
-                "--near-goal-share; drop it": self.warm_start.near_goal_share > 0,
                 "--act-on-estimate, since it always does; drop that": self.network.act_on_estimate,
             }
             if conflict := next((text for text, applies in conflicts.items() if applies), None):
@@ -295,8 +294,9 @@ def _for_a_rig(config: Config) -> dict[str, Any]:
     defaults |= {"gamma": 0.96, "gae_lambda": 0.9, "optimizer": "soap"}
     if config.warm_start.teacher != "scripted":
         defaults |= {"learning_rate": 1e-3, "adaptive_lr": True, "target_kl": 0.04, "kl_guard": "off"}
-        defaults |= {"final_lr_share": 0.2, "gamma": 0.95, "gae_lambda": 0.85, "reward_scale": 0.2, "train_ep_len": 120}
-        return defaults | {"initial_log_std": -0.3, "ent_coef": 0.002, "perception_frames": 0.04}
+        defaults |= {"final_lr_share": 0.2, "gamma": 0.9, "gae_lambda": 0.75, "reward_scale": 0.1, "train_ep_len": 120}
+        defaults |= {"num_steps": 32, "minibatch_size": 384, "near_goal_share": 0.6}
+        return defaults | {"initial_log_std": -0.3, "ent_coef": 0.002, "perception_frames": 0.1}
     defaults |= {"imitation_share": 0.4, "imitation_batch_size": 512, "imitation_reuse": 16.0, "replay_size": 200_000}
     return defaults | {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "imitation_loss": 0.1}
 

@@ -49,6 +49,12 @@ class CpuScene:
         self._robot.qpos = angles[self._order.argsort()]
         _move(self._target, self._target.entity_pose.p, target_yaw)
 
+    def shorten_the_way(self, share: float, object_yaw: float) -> None:
+        """Turn the object where it lies, and bring the target nearer until only `share` of the way is left."""
+        origin, target = self._object.entity_pose.p, self._target.entity_pose
+        _move(self._object, origin, object_yaw)
+        self._target.entity_pose = type(target)(target.p + (1 - share) * (origin - target.p) * (1, 1, 0), target.q)
+
     def start_from(self, start: Start) -> bool:
         """Go to a start state. Returns False if the hand disturbed something, or does not hold what it should."""
         self._robot.qpos = start.joints.numpy()[self._order.argsort()]

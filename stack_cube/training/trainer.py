@@ -38,6 +38,7 @@ from stack_cube.task.base import env_kwargs
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.progress_reward import RewardChange
 from stack_cube.training.envs import TrainingEnvs, open_envs
+from stack_cube.training.held_actions import HeldActions
 from stack_cube.training.imitation import Imitation, supervised_stage
 from stack_cube.training.perception import PerceptionStage
 from stack_cube.training.rig_conditions import OnEstimates, RigConditions
@@ -174,6 +175,8 @@ class StackTrainer(Trainer):
             env = shaping(env)
         elif self._rig and self._model.teacher is None:
             env = RewardChange(env)
+        if self._rig and self._model.teacher is None:
+            env = HeldActions(env)
         if isinstance(self._model, EstimatingPolicy):
             env = MappedObservations(env, self._estimate)
         return Collector(env, self.run.env_seed)

@@ -54,6 +54,7 @@ class CpuVecEnv(VecEnv):
         self.num_envs, self._success_bonus, kwargs = count, success_bonus, env_kwargs | {"obs_mode": self._obs_mode}
         self._envs = [cast(Any, make_env(env_id, **kwargs).unwrapped) for _ in range(count)]
         self._task: Task = self._envs[0].task
+        self._start_states = self._task.start_states
         self._kinematics = self._envs[0].agent.kinematics
         self.configure(EpisodeRules())
 
@@ -66,7 +67,7 @@ class CpuVecEnv(VecEnv):
         env, task = self._envs[0], type(self._task)
         cameras = described(env.views, env.settings.image_size)
         expert = env.expert and functools.partial(env.expert, task=self._task)
-        return TaskTraits(cameras, expert, tuple(task.start_states), task.shaping)
+        return TaskTraits(cameras, expert, tuple(self._start_states), task.shaping)
 
     def wide_view(self) -> Tensor:
         return self._envs[0].render_rgb_array()[0]
@@ -105,7 +106,7 @@ class CpuVecEnv(VecEnv):
         self._targets, self._angles = torch.tensor(REST_POSE).repeat(2, self.num_envs, 1)
         self._lengths, self._grasped = torch.zeros(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
         self._succeeded, self._starts = torch.zeros_like(self._grasped), torch.full((self.num_envs,), REAL_START)
-        self._sampler = StartSampler(len(self._task.start_states), self._rules.near_goal_share, seed)
+        self._sampler = StartSampler(len(self._start_states), self._rules.near_goal_share, seed)
 
     def _advance(self, actions: Tensor) -> Transition:
         all_rows, task = torch.arange(self.num_envs), self._task
@@ -151,7 +152,7 @@ class CpuVecEnv(VecEnv):
         env, kind = self._envs[row], self._sampler.draw()
         for _ in range(0 if kind == REAL_START else _START_TRIES):
             env.reset()
-            start = list(self._task.start_states.values())[kind - 1](env.latest, self._sampler.rng)
+            start = list(self._start_states.values())[kind - 1](env.latest, self._sampler.rng)
             if CpuScene(env).start_from(start):
                 return kind, start.targets
         env.reset()

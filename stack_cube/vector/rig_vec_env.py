@@ -18,8 +18,8 @@ from stack_cube.sim.desk.webcams import ANGLES, OBJECTS, SCENE_SIZE, Webcams
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rig import ATTEMPT_S, Rig, RigObjects
 from stack_cube.task.rules import CONTROL_HZ, Snapshot
-from stack_cube.task.start_states import hovering_poses
-from stack_cube.vector.cpu_vec_env import REAL_START, CpuVecEnv, TaskTraits, Transition
+from stack_cube.task.start_states import hovering_poses, reaching
+from stack_cube.vector.cpu_vec_env import CpuVecEnv, TaskTraits, Transition
 
 ATTEMPTS = EpisodeRules(ATTEMPT_S * CONTROL_HZ)
 COMMAND, PENDING, GRIP, DONE = slice(0, 6), slice(6, 11), slice(11, 12), 12
@@ -49,6 +49,7 @@ class RigVecEnv(CpuVecEnv):
         conditions = {"object": self._objects.object, "target": self._objects.target, "sim_config": physics}
         super().__init__(env_kwargs | conditions | {"randomize": True}, success_bonus, count)
         self._webcams = Webcams(rig, env_kwargs["robot_urdf"], self._objects, env_kwargs["image_size"])
+        self._start_states = {"reaching": reaching}
         self._servos, self._replay = Servos(rig, count), Replay(_REPLAYED_SCENES)
         self._history, self._ages = np.zeros((count, _KEPT_STEPS, SCENE_SIZE), np.float32), np.zeros(count)
         self._hovering = hovering_poses(self._kinematics, self._objects.tallest_m, _HOVERING_POSES)
@@ -119,6 +120,11 @@ class RigVecEnv(CpuVecEnv):
         at_rest = self._rules.images or rng.random() < 0.5
         angles = np.array(REST_POSE) if at_rest else self._hovering[rng.integers(_HOVERING_POSES)].numpy()
         angles, scene = angles + rng.uniform(-1, 1, 6) * _START_SPREAD_RAD, CpuScene(env)
+        if kind := self._sampler.draw():
+            start = reaching(env.latest, rng)
+            angles = start.joints.numpy().astype(float)
+            # Only a target that is painted on the table can come nearer than the task allows.
+            scene.shorten_the_way(1.0 if self._objects.target.collisions else rng.uniform(0.3, 1), start.object_yaw)
         scene.place(angles, target_yaw=rng.uniform(0, 2 * np.pi))
         self._servos.replace(row, scene.joints, angles, rng)
         _set_friction(env.table._bodies[0].collision_shapes[0], rng.uniform(*_TABLE_FRICTION))
@@ -126,7 +132,7 @@ class RigVecEnv(CpuVecEnv):
         self._streaks[row] = self._strained_steps[row] = 0
         if self._rules.images:
             self._desks.replace_rows(np.array([row]), self._webcams.bare_desks(rng, 1))
-        return REAL_START, torch.tensor(angles).float()
+        return kind, torch.tensor(angles).float()
 
     def _observe(self, rows: Tensor, snapshot: Snapshot, first: bool = True) -> Observation:
         index = rows.numpy()

@@ -102,7 +102,7 @@ def test_it_goes_for_the_cube_among_look_alikes_and_backs_off_when_a_camera_is_c
     assert controller.problem is None
     desk.covered = "front"
     run_until(controller, desk, lambda: controller.phase == "home")
-    assert "'front'" in controller.problem
+    assert "'front' shows a blank image" in controller.problem
 
 
 @pytest.mark.parametrize(

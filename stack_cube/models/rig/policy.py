@@ -79,7 +79,8 @@ class RigPolicy(nn.Module):
         after = self.motion(before, estimate, Checks(*(check[None] for check in checks)))
         # Back at home, or when an object has gone from view there, the search begins afresh.
         restarts = (after.phase[0] == HOME) & ((before.phase[0] != HOME) | (known.identified & ~known.in_view).any())
-        return after.command[0], after.phase[0] == DONE, torch.cat([after.pack()[0], packing.pack(tracks) * ~restarts])
+        tracks = Tracks(*(part * ~restarts for part in tracks))._replace(blank_steps=tracks.blank_steps)
+        return after.command[0], after.phase[0] == DONE, torch.cat([after.pack()[0], packing.pack(tracks)])
 
     def unpack(self, memory: Tensor) -> tuple[Memory, Tracks]:
         return Memory.unpack(memory[:MEMORY_SIZE]), Tracks(*packing.unpack(memory[MEMORY_SIZE:], self.tracker.shapes))
