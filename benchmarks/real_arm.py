@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime
 import tyro
 from PIL import Image
+from trimesh.visual import ColorVisuals
 
 from benchmarks import commands
 from benchmarks.objects.arm_objects import OBJECTS, TARGETS
@@ -99,7 +100,7 @@ def measure(
 def _trained(flags: str, folder: Path) -> dict[str, Any]:
     for name, colour in _COLOURS.items():
         mesh = (OBJECTS | TARGETS)[name]()
-        mesh.visual.vertex_colors = colour
+        mesh.visual = ColorVisuals(mesh, vertex_colors=colour)
         mesh.export(make_folder(_MESHES) / f"{name}.ply")
     if not (record := folder / "training.json").exists():
         before, seconds = sum(os.times()[2:4]), commands.train(PROJECT, flags, folder)

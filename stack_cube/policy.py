@@ -56,7 +56,7 @@ def is_for_rig(checkpoint: Checkpoint) -> bool:
 
 
 def rig_objects(checkpoint: Checkpoint) -> RigObjects:
-    return RigObjects(**saved_objects(checkpoint), needs_target=checkpoint.policy.get("needs_target", True))  # type: ignore[arg-type]
+    return RigObjects(**saved_objects(checkpoint), needs_target=checkpoint.policy.get("needs_target", True))
 
 
 def load_rig_policy(source: str | Path | None, rig_file: str | Path | None = None, planner: bool = False) -> RigPolicy:

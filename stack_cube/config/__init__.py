@@ -147,7 +147,7 @@ class RealArmConfig(Settings):
     """The highest learning rate of perception, which makes those estimates."""
     perception_batch_size: Annotated[int, Field(ge=2)] = 32
     """Pairs of images in each of its minibatches."""
-    perception_frames: Annotated[float, Field(gt=0, le=10)] = 0.15
+    perception_frames: Annotated[float, Field(gt=0, le=10)] = 0.28
     """Pairs of images that are drawn for it, for each step of the envs."""
 
 
@@ -287,7 +287,7 @@ def _for_the_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
 
 def _for_a_rig(config: Config) -> dict[str, Any]:
     """The motion's network is small and sees no images. Commands are late, so rewards must reach further back."""
-    defaults: dict[str, Any] = {"image_size": 96, "total_timesteps": 1_000_000, "train_ep_len": EPISODE_STEPS}
+    defaults: dict[str, Any] = {"image_size": 96, "total_timesteps": 500_000, "train_ep_len": EPISODE_STEPS}
     # The learning rates fall to nothing, so the last policy is the best, and one validation is enough.
     defaults |= {"eval_share": 1.0, "eval_episodes": 16, "num_eval_envs": 2, "use_bf16": False}
     defaults |= {"num_envs": 48, "num_steps": 64, "minibatch_size": 512, "update_epochs": 4}
@@ -297,7 +297,7 @@ def _for_a_rig(config: Config) -> dict[str, Any]:
         defaults |= {"final_lr_share": 0.2, "gamma": 0.9, "gae_lambda": 0.75, "reward_scale": 0.1, "train_ep_len": 120}
         defaults |= {"num_steps": 32, "minibatch_size": 384, "near_goal_share": 0.6}
         return defaults | {"initial_log_std": -0.3, "ent_coef": 0.002, "perception_frames": 0.1}
-    defaults |= {"imitation_share": 0.4, "imitation_batch_size": 512, "imitation_reuse": 16.0, "replay_size": 200_000}
+    defaults |= {"imitation_share": 0.5, "imitation_batch_size": 512, "imitation_reuse": 16.0, "replay_size": 200_000}
     return defaults | {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "imitation_loss": 0.1}
 
 

@@ -62,7 +62,7 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     kwargs = env_kwargs(config.task, objects) | {"robot_urdf": arm}
     conditions = RigConditions(config, run, arm, objects) if config.real_arm.rig is not None else None
     require_vulkan()
-    with open_envs(config, kwargs, run.device, conditions and conditions.policy) as envs:
+    with open_envs(config, kwargs, run.device, conditions.policy if conditions else None) as envs:
         return StackTrainer(config, arm, objects, envs, run, conditions).train()
 
 

@@ -51,7 +51,7 @@ def random_desk(kind: DeskKind, objects: RigObjects, rng: np.random.Generator) -
             return Desk(props=props(*own, *any_of(own + others, 2)))
         case "missing":
             absent = int(rng.integers(1 + objects.needs_target))
-            in_its_place = (), props(own[absent]), [_random_prop("cube", *any_of(others, 1), rng)]
+            in_its_place = (), props(own[absent]), [_random_prop("cube", any_of(others, 1)[0], rng)]
             return Desk((ROLES[1 - absent],), in_its_place[rng.integers(3)])
         case "look-alikes":
             return Desk((), props(*own, *own[: rng.integers(3)]))

@@ -94,9 +94,13 @@ class Webcams:
         cameras = np.stack([desks.cameras[:, 0], links[:, HAND] @ desks.cameras[:, 1]], 1)
         base = np.broadcast_to(np.eye(4), (len(scenes), 1, 4, 4))
         bodies = np.concatenate([base, links, poses, links[:, HAND, None] @ desks.mount, desks.clutter], 1)
-        placed = (np.ascontiguousarray(part, np.float32) for part in (bodies, cameras, desks.half_heights))
+        bodies, eyes, lenses = (
+            np.ascontiguousarray(part, np.float32) for part in (bodies, cameras, desks.half_heights)
+        )
         patterns, starts = looks.patterns(), rng.integers(_NOISE_SAMPLES, size=(len(scenes), 2))
-        images, areas = render(self._mesh, *placed, desks.appearance, patterns, self._noise, starts, self._size)
+        images, areas = render(
+            self._mesh, bodies, eyes, lenses, desks.appearance, patterns, self._noise, starts, self._size
+        )
         keypoints = self._keypoints(scenes, links, cameras, desks.half_heights)
         keypoints[:, :, :2, :2][areas[..., _OBJECT_BODIES] < _LEAST_PIXELS] = 2
         return torch.from_numpy(images), torch.from_numpy(keypoints).float()
