@@ -47,8 +47,8 @@ class GridCNN(nn.Module):
         self.convolutions = channels_last(nn.Sequential(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3)))
         # A blank window starts with no output. Otherwise each of Adam's steps moves a hidden unit by the sum over
         # hundreds of blank windows, which switches many units off for good.
-        for layer, bias in zip(self.convolutions[::2], (-0.02, -0.05), strict=True):
-            nn.init.constant_(layer.get_parameter("bias"), bias)
+        nn.init.constant_(self.convolutions.get_parameter("0.bias"), -0.02)
+        nn.init.constant_(self.convolutions.get_parameter("2.bias"), -0.05)
         self.dropout, self._places = nn.Dropout(dropout), ((cells - 4) // 2) ** 2
         self.linear = nn.Linear(64 * self._places, self.size)
 
