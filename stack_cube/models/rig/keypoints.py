@@ -114,7 +114,7 @@ class KeypointDetector(nn.Module):
 
 def opponent_colours(images: Tensor) -> Tensor:
     """In logarithms, exposure and white balance only add constants, and a thing keeps its colour in a shadow."""
-    colours = images.float().add_(16).div_(110).log_()
+    colours = (images.float() + 16).div_(110).log_()
     return colours @ colours.new_tensor(_OPPONENT_COLOURS)
 
 

@@ -16,6 +16,8 @@ _TURN_RAD, _PITCH_RAD, _GRIP_RAD = 0.07, 0.06, (-0.12, 1.3)
 _LARGEST_LAG_M, _LARGEST_LAG_RAD = 0.016, 0.1
 """The plan goes no further from a hand that does not follow, which keeps any force at a few newtons."""
 _TRY_STEPS, _SURE_STEPS, _RETREAT_M, _EASING_STEPS = 200, 5, 0.06, 4
+_WATCHING_STEPS, _RETRY_TURN_RAD = 24, 0.04
+"""A tower that was set down on its edge can take a second to fall."""
 _STIFF_M = 0.009
 _SURE, _STILL_SURE = 0.9, 0.7
 
@@ -100,12 +102,15 @@ class LearnedMotion(Supervisor):
         retreat = arm.planned + torch.where(clock[:, None] < _EASING_STEPS, 0.002 * away + 0.0005 * up, rising)
         goal, grip = self._goal(memory, arm, checks, {RETREAT: retreat}), memory.plans[:, 0, 5]
         grip = torch.where((phase < ACT) | (phase == RETREAT) & holds, self._open_rad, grip)
-        scripted = self._move_to(memory, arm, goal, torch.zeros_like(grip), grip)
+        # A policy can hover undecided between two grasps, so the next try begins with the wrist turned.
+        retries = (phase == RETREAT) & (clock > 14) & ~seems_done
+        turn = retries * _RETRY_TURN_RAD * torch.where(memory.plans[:, 0, 4] > 1.5, 0.0, 1.0)
+        scripted = self._move_to(memory, arm, goal, turn, grip)
         scripted = scripted._replace(least_grip=learned.least_grip)
         move = Move(*(_where(phase == ACT, *both) for both in zip(learned, scripted, strict=True)))
 
         is_sure, backs_away = memory.streak >= _SURE_STEPS, self.policy.backs_away > 0.5
-        backed_away = (goal[:, 2] - arm.measured[:, 2] < 0.014) & (clock > 12) | (clock > 40)
+        backed_away = (goal[:, 2] - arm.measured[:, 2] < 0.014) & (clock > _WATCHING_STEPS) | (clock > 40)
         is_lost = ~checks.in_view[:, 0] & ~holds & (arm.measured[:, 2] > memory.places[:, 0, 2] + 0.03)
         has_both = checks.in_view.all(1) & checks.identified.all(1) & checks.can_see
         return (
@@ -117,7 +122,7 @@ class LearnedMotion(Supervisor):
                 (ACT, is_sure & ~backs_away & (checks.goal_confirmed | holds & checks.in_view[:, 0]), DONE),
                 (ACT, is_lost & (clock > 30) | ~checks.can_see | ~checks.identified.all(1), RETREAT),
                 (RETREAT, backed_away & (~has_both | (clock > 60)), HOME),
-                (RETREAT, backed_away & has_both & ~seems_done & (clock > 24), ACT),
+                (RETREAT, backed_away & has_both & ~seems_done & (clock > _WATCHING_STEPS + 6), ACT),
                 (RETREAT, backed_away & is_sure & checks.goal_confirmed, DONE),
             ],
         )
