@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from common.envs.base import Step, VecEnv
 from common.errors import UserError
 from common.logs.progress_csv import read_rows
 from stack_cube import deploy, evaluate, load_policy, train
@@ -25,7 +26,9 @@ from stack_cube.policy import load_rig_policy
 from stack_cube.sim.desk import clutter, looks
 from stack_cube.sim.desk.webcams import Webcams
 from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.task.progress_reward import RewardChange
 from stack_cube.task.rig import Rig, RigObjects, load_rig
+from stack_cube.training.held_actions import HeldActions
 from stack_cube.vector.rig_vec_env import RigVecEnv
 from tests.fixtures.make import FOLDER
 
@@ -186,3 +189,35 @@ def test_training_learns_resumes_and_keeps_its_rig_and_task(vulkan, no_curves, t
     assert "only stack" in mistake(deploy.main, "--rehearse", "--checkpoint", run, "--planner")
     assert "trained for --task lift" in mistake(deploy.main, "--rehearse", "--checkpoint", run, "--task", "place")
     assert "--control-mode" in mistake(train.main, "--rig", "standard", "--control-mode", "pd_joint_delta_pos")
+
+
+class Counters(VecEnv):
+    """Each env counts its steps, pays a tenth of the count, and ends at its own length."""
+
+    num_envs, lengths = 3, torch.tensor([2, 3, 9])
+
+    def reset(self, seed):
+        self.counts = torch.zeros(3)
+        return {"count": self.counts}
+
+    def step(self, actions):
+        counts = self.counts + 1
+        done = counts == self.lengths
+        self.counts, final = counts * ~done, {"count": counts[done]} if done.any() else None
+        return Step({"count": self.counts}, counts / 10, done, done & False, final, {"reward/task": counts / 10})
+
+
+def test_a_held_action_earns_nothing_from_the_next_episode():
+    env = HeldActions(Counters())
+    env.reset(0)
+    step = env.step(torch.zeros(3))
+    assert step.reward.tolist() == pytest.approx([0.3, 0.6, 0.6])
+    assert (step.terminated.tolist(), step.final_obs["count"].tolist()) == ([True, True, False], [2, 3])
+    assert step.obs["count"].tolist() == [1, 0, 3]
+    assert step.info["reward/task"].tolist() == pytest.approx([0.2, 0.3, 0.3])
+
+
+def test_a_reset_is_no_change_of_the_reward():
+    env = RewardChange(Counters())
+    env.reset(0)
+    assert [env.step(torch.zeros(3)).reward[0].item() for _ in range(3)] == pytest.approx([0.1, 2.2, 0.1])
