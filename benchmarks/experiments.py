@@ -16,6 +16,8 @@ class Experiment:
     seeds: tuple[int, ...] = (1,)
     variations: Mapping[str, str] = field(default_factory=dict)
     """More evaluations of the same checkpoint, with these flags added."""
+    fine_tune: str | None = None
+    """Flags of a second run, which starts from the first's last weights and is the one that is evaluated."""
 
 
 _POLYGONS = f"--objects {DATA}/tactile/polygons --sensor-noise 0.005"
@@ -24,10 +26,9 @@ _YCB = f"--objects {DATA}/clutter/ycb"
 _LARGE, _SMALL = "--table-half-extents 0.3 0.35 0.35", "--table-half-extents 0.2 0.3 0.35"
 _PAPER_ON_CPU = (
     "--max-num-obj-points 16 --max-num-qr-scene-points 4 --track-steps 4 --pretraining-steps 3000 --pc-batchsize 64 "
-    "--project-features --hint-weight 0.5 --gamma 0 --vel-reward-scale 0 --no-last-object-bonus --ent-coef 0.002 "
+    "--project-features --hasty-physics --gamma 0 --vel-reward-scale 0 --no-last-object-bonus --ent-coef 0.002 "
     "--num-envs 256 --num-steps 8 --rollout-episodes 0 --minibatch-size 512 --update-epochs 3 --no-clip-vloss "
-    "--optimizer soap --learning-rate 5e-4 --adaptive-lr --target-kl 0.15 --final-lr-share 0.03 "
-    "--running-stat-len 1000 --eval-freq 100000 --eval-episodes 8 --num-workers 0 --hasty-physics"
+    "--optimizer soap --adaptive-lr --running-stat-len 1000 --eval-freq 100000 --eval-episodes 8 --num-workers 0"
 )
 _REGION_CHANGES = {
     change: f"--region-change {change} --episodes 300" for change in ("shift", "turn", "shrink", "grow", "all")
@@ -74,8 +75,11 @@ EXPERIMENTS = {
     ),
     "clutter_paper": Experiment(
         "cluttergen",
-        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 700000",
+        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 509952 --hint-weight 0.5 --hint-share 0.5491 "
+        "--learning-rate 5e-4 --target-kl 0.15 --final-lr-share 0.2934",
         "--episodes 200",
+        fine_tune=f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 180000 --hint-weight 0.4 --hint-share 1 "
+        "--no-hint-height --learning-rate 1e-4 --target-kl 0.06 --final-lr-share 0.03",
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
     "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (2, 3), _BEFORE_PPO),

@@ -45,7 +45,7 @@ PUBLISHED = {
         "calm_rate 0.87",
         "Their success is our `calm_rate`; ours must also hold in a fresh world. Only `clutter_source` and "
         "`clutter_paper` have their physics. Our `fast` policy is told each object's resting height and the sizes of "
-        "those to come.",
+        "those to come. The training of `clutter_paper` also imitates a geometric rule, as docs/papers.md lists.",
     ),
     "stack_cube": Published(
         "eai-project",
@@ -87,7 +87,8 @@ def _table(results: Results, published: Published) -> str:
 def _commands(results: Results) -> str:
     firsts = {name: next(iter(seeds.values())) for name, seeds in results.items() if seeds}
     return "\n".join(
-        f"- {name}: " + ", then ".join(f"`{result[step]}`" for step in ("train", "evaluate") if step in result)
+        f"- {name}: "
+        + ", then ".join(f"`{result[step]}`" for step in ("train", "fine_tune", "evaluate") if step in result)
         for name, result in firsts.items()
     )
 

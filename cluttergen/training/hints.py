@@ -12,8 +12,6 @@ from common.envs.base import Observation
 from common.optimizer import linear_schedule
 
 _SCATTER_M = 0.018, 0.018, 0.002
-_FADED_AT = 0.4
-"""The share of the run after which PPO learns alone."""
 
 
 class Hints:
@@ -24,14 +22,14 @@ class Hints:
     """
 
     def __init__(self, model: PaperPolicy, pool: list[ObjectAsset], config: Config) -> None:
-        self._model, self._first_weight = model, config.curriculum.hint_weight
+        self._model, self._config = model, config.curriculum
         self._clouds = torch.tensor(np.stack([object_cloud(item, config.env) for item in pool])).flatten(1)
         self._resting_m = torch.tensor([item.half_extents[2] + MARGIN_M for item in pool]).float()
         self._takes_middle = takes_middle(torch.tensor([item.radius for item in pool]))
         self.fade(0.0)
 
     def fade(self, progress: float) -> None:
-        self._weight = self._first_weight * linear_schedule(progress / _FADED_AT, 0.0)
+        self._weight = self._config.hint_weight * linear_schedule(progress / self._config.hint_share, 0.0)
 
     def __call__(self, obs: Observation) -> Observation:
         """The encoded observation, with its `HINT`."""
@@ -41,5 +39,8 @@ class Hints:
         places = torch.column_stack([(spots + 1) / 2, self._resting_m[items] / sizes_m[:, 2]])
         places += torch.randn_like(places) * torch.tensor(_SCATTER_M) / sizes_m
         actions = torch.column_stack([places, torch.rand(len(items))]).clamp(0.001, 0.999)
+        if not self._config.hint_height:
+            # Imitating its own samples moves a policy nowhere on average.
+            actions[:, 2:] = self._model.act(encoded)[:, 2:].cpu()
         hints = torch.column_stack([actions, torch.full((len(items),), self._weight)])
         return encoded | {HINT: hints.to(self._model.device)}
