@@ -124,6 +124,19 @@ def test_a_cube_behind_the_other_is_no_tower_although_the_fixed_camera_sees_it_s
     assert tracker.confirms(tracks, cameras, detections, claimed[0] - claimed[1]) == is_tower
 
 
+@pytest.mark.parametrize(("shift_m", "is_kept"), [(0.03, True), (0.09, False)])
+def test_a_target_that_seems_to_wander_must_be_identified_again(controller, shift_m, is_kept):
+    tracker, centres = controller.policy.tracker, torch.tensor([RED, (0.25, -0.04, 0.015)])
+    tracks = Tracks(*packing.unpack(torch.zeros(packing.packed_size(tracker.shapes)), tracker.shapes))
+    tracks, cameras = (
+        tracks._replace(identified=torch.ones(2), evidence=torch.ones(2, 2)),
+        tracker.cameras(torch.eye(4)),
+    )
+    for shift in (0, shift_m):
+        tracks = tracker.locate(tracks, cameras, torch.zeros(2, 2, 7), centres + torch.tensor([0, shift, 0]))
+    assert tracks.identified.tolist() == tracks.evidence[0].tolist() == [1, is_kept]
+
+
 def test_an_outline_fits_its_own_shape_at_any_yaw_and_no_other():
     square, disc = images = [Image.new("RGB", (160, 160), (150, 130, 90)) for _ in range(2)]
     ImageDraw.Draw(square).regular_polygon((82, 78, 22 * 2**0.5), 4, 25, (20, 40, 200))

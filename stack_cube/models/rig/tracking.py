@@ -32,7 +32,7 @@ _OUTLINE_ODDS = ((0.06, 0.012, -2.5, 2.0), (0.058, 0.004, -8.0, 4.0))
 A cube's error is 0.02 to 0.05. A bottle cap's is over 0.05 from the fixed camera, and over 0.07 from the wrist."""
 _SCALES = (0.62, 1.55)
 """A lens that is 8° off makes a thing seem a fifth too large or small."""
-_LOST_STEPS, _BLANK_LEVELS = 10, 8
+_LOST_STEPS, _BLANK_LEVELS, _STRAYED_M, _MOVED_M = 10, 8, 0.06, 0.02
 _SEARCH_RADII, _FIRST_SEARCH_RADII = 1.5, 2.4
 """How far from where an object should be it is looked for, in radii of its bounding sphere."""
 
@@ -59,6 +59,8 @@ class Tracks(NamedTuple):
     identified: Tensor
     centres_m: Tensor
     """[object, 3]."""
+    anchors_m: Tensor
+    """[object, 3]: where each lay when it was identified."""
     offsets: Tensor
     """[object, 2]: from where the rig file projects each centre in the fixed camera, to where that camera sees it."""
     passed_over: Tensor
@@ -99,7 +101,7 @@ class Tracker(nn.Module):
     def __init__(self, rig: Rig, objects: RigObjects, verifier: Verifier) -> None:
         super().__init__()
         self._objects, self._keys, self.verifier = objects, [camera.key for camera in rig.cameras.both], verifier
-        self.shapes = (2,), (2, 3), (2, 2), (2, 3), (2,), (2,), *[(2, 2)] * 3, (2,)
+        self.shapes = (2,), (2, 3), (2, 3), (2, 2), (2, 3), (2,), (2,), *[(2, 2)] * 3, (2,)
         self._outlined = [model.is_cube and is_vivid(model.colour) for model in objects.both]
         self.fitter = OutlineFitter([_as_cube(model) for model in objects.both])
         register_constants(
@@ -178,6 +180,7 @@ class Tracker(nn.Module):
         is_found = (tracks.unseen_steps == 0)[..., None]
         tracks = tracks._replace(centres_m=torch.where(is_found.any(0), centres_m, tracks.centres_m))
         tracks = tracks._replace(identified=tracks.identified * (self._beyond_reach_m(tracks.centres_m) < 0.005))
+        tracks = self._anchored(tracks)
         misses = detections[BASE, :, PLACE] - self._expected(tracks, cameras)[0][BASE]
         # Once an object is identified its offset changes slowly, so that one wrong detection cannot move the search.
         gains = (1 - 0.7 * tracks.identified[:, None]) * is_found[BASE]
@@ -204,6 +207,8 @@ class Tracker(nn.Module):
         by_base, by_wrist = (misses[BASE, 0] - misses[BASE, 1]).norm(), misses[WRIST, 0].norm()
         is_found, is_itself = tracks.unseen_steps == 0, tracks.doubtful_steps[0] < _LOST_STEPS
         confirmed = self.known(tracks).identified.all() & is_itself & is_found[WRIST, 0] & (by_wrist < radii[WRIST, 0])
+        # An object that has stayed where it was found is not the arm's work, wherever the target seems to be.
+        confirmed = confirmed & ((tracks.centres_m[0] - tracks.anchors_m[0]).norm() > _MOVED_M)
         # Other targets can hide the object from the fixed camera, as a bowl does, or be hidden by it, as a mark is.
         if self._objects.target.is_cube and self._objects.needs_target:
             confirmed = confirmed & is_found[BASE].all() & (by_base < 0.6 * radii[BASE, 0])
@@ -222,6 +227,16 @@ class Tracker(nn.Module):
         ]
         cure = "lay each object in front of the arm, in view of both cameras and clear of other things"
         return f"the cameras see {', and '.join(problems)}; {cure}" if problems else None
+
+    def _anchored(self, tracks: Tracks) -> Tracks:
+        """A target hardly moves. One that seems to has been lost, as a white bowl on a white table can be."""
+        identified = tracks.identified[:, None]
+        is_anchored = identified * tracks.anchors_m.norm(dim=1, keepdim=True) > 0
+        anchors_m = torch.where(is_anchored, tracks.anchors_m, identified * tracks.centres_m)
+        has_strayed = is_anchored[1] & ((tracks.centres_m - anchors_m)[1, :2].norm() > _STRAYED_M)
+        kept = 1 - has_strayed * self.ranks[:2]
+        known = {name: getattr(tracks, name) * kept for name in ("identified", "evidence", "following")}
+        return tracks._replace(anchors_m=anchors_m, **known)
 
     def _is_passed_over(self, tracks: Tracks, places: Tensor) -> Tensor:
         middles, radii = tracks.passed_over[:, None, :2], tracks.passed_over[:, 2:]
