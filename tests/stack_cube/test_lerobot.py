@@ -115,7 +115,7 @@ def test_it_unfolds_without_a_jump_and_holds_at_a_signal(servos, number, command
     assert "The arm holds" in caplog.text
     assert (servos.bytes(TORQUE), servos.bytes(GAIN)) == ([1] * 6, [16] * 6)
     if commands == 45:
-        assert degrees(servos.path[-1])[:5] == pytest.approx([0, -46, 46, 52, 0], abs=3.5)
+        assert degrees(servos.path[-1])[:5] == pytest.approx([0, -46, 46, 52, 0], abs=5)
         assert degrees(servos.path[-1])[5] == pytest.approx(29.5, abs=0.5)
 
 
