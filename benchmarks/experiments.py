@@ -78,8 +78,8 @@ EXPERIMENTS = {
         f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 509952 --hint-weight 0.5 --hint-share 0.5491 "
         "--learning-rate 5e-4 --target-kl 0.15 --final-lr-share 0.2934",
         "--episodes 200",
-        fine_tune=f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 180000 --hint-weight 0.4 --hint-share 1 "
-        "--no-hint-height --learning-rate 1e-4 --target-kl 0.06 --final-lr-share 0.03",
+        fine_tune=f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 100352 --hint-weight 0.4 "
+        "--hint-share 1.7937 --no-hint-height --learning-rate 1e-4 --target-kl 0.06 --final-lr-share 0.4592",
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
     "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (2, 3), _BEFORE_PPO),

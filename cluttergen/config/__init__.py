@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from cluttergen.config.dataset import RenderConfig as RenderConfig
-from common.cli.settings import Count, NonNegative, Positive, PositiveCount, PositiveShare, Settings, Share, flag
+from common.cli.settings import Count, NonNegative, Positive, PositiveCount, Settings, Share, flag
 from common.config import EvaluationConfig, TrainConfig, Units, WorkerConfig
 from common.errors import UserError
 
@@ -189,8 +189,8 @@ class CurriculumConfig(Settings):
     """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
     hint_weight: NonNegative = 0.0
     """With --project-features, first weight of a fading loss that imitates releases at rest on the free spot."""
-    hint_share: PositiveShare = 0.4
-    """Share of the run over which that weight falls to 0."""
+    hint_share: Positive = 0.4
+    """Share of the run over which that weight falls to 0. Above 1, some of it is left at the end."""
     hint_height: bool = True
     """Hint at the height and yaw too, and not only at x and y."""
     hasty_physics: bool = False
