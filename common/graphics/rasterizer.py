@@ -30,7 +30,7 @@ def rasterize(points: np.ndarray, faces: np.ndarray, width: int, height: int, le
     return raster
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, fastmath=False)
 def project(vertices: np.ndarray, projection: np.ndarray) -> np.ndarray:
     """[V, 3]: each vertex's column · z, row · z and z, by a matrix [3, 4]."""
     points, m = np.empty((len(vertices), 3)), projection
@@ -41,7 +41,7 @@ def project(vertices: np.ndarray, projection: np.ndarray) -> np.ndarray:
     return points
 
 
-@numba.njit(forceinline=True)
+@numba.njit(forceinline=True, fastmath=False)
 def edge(points: np.ndarray, first: Index, second: Index) -> Vector:
     """The cross product of two points. Times (column, row, 1), it is the weight of their triangle's third corner."""
     ax, ay, az = points[first, 0], points[first, 1], points[first, 2]
@@ -50,7 +50,8 @@ def edge(points: np.ndarray, first: Index, second: Index) -> Vector:
 
 
 # Without fastmath, two faces get exactly the same crossing on the edge that they share, and no pixel falls between.
-@numba.njit(cache=True, error_model="numpy")
+# It is stated in this file, since a function would otherwise inherit it from the first caller to be compiled.
+@numba.njit(cache=True, fastmath=False, error_model="numpy")
 def draw(
     points: np.ndarray,
     faces: np.ndarray,
@@ -100,7 +101,7 @@ def draw(
                 hits[row, column] = np.int32(face) if is_nearer else hits[row, column]
 
 
-@numba.njit(forceinline=True, error_model="numpy")
+@numba.njit(forceinline=True, fastmath=False, error_model="numpy")
 def _pixel_boxes(points: np.ndarray, left: int, top: int, width: int, height: int) -> np.ndarray:
     """[V, 4]: the window's first column at or after each point and its last at or before, and then such rows."""
     boxes = np.empty((len(points), 4), np.int32)
@@ -114,7 +115,7 @@ def _pixel_boxes(points: np.ndarray, left: int, top: int, width: int, height: in
     return boxes
 
 
-@numba.njit(forceinline=True, error_model="numpy")
+@numba.njit(forceinline=True, fastmath=False, error_model="numpy")
 def _border(line: Vector, scale: float) -> Vector:
     """On which side of an edge its face is, and the slope and the offset that give its column in each row.
 
