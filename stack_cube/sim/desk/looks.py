@@ -112,7 +112,8 @@ def _any_colour(rng: np.random.Generator, shape: tuple[int, ...], objects: RigOb
     hue = np.where(rng.random(grey.shape) < 0.2, rng.uniform(22, 66, grey.shape), rng.uniform(0, 360, grey.shape))
     first, second = from_hsv(hue, saturation, value)
     is_own = has_hue(first, objects.object.colour) | has_hue(first, objects.target.colour)
-    return np.where(is_own[..., None], second, first)
+    first[is_own] = second[is_own]
+    return first
 
 
 def _disguise(colours: np.ndarray, sizes: np.ndarray, objects: RigObjects, rng: np.random.Generator) -> None:
