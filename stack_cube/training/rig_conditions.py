@@ -43,8 +43,9 @@ class RigConditions:
         objects, size = TASKS[config.task.task](config.task, **chosen).for_rig(), config.task.image_size
         self.network, self.learns_motion = MotionPolicy(config), not run.resumed or "model" in run.resumed.policy
         self.policy = RigPolicy(rig, arm, objects, size, self.network if self.learns_motion else None, config.task.task)
-        # The shipped detectors know the fingertips and many desks already.
-        load_weights(self.policy.perception, load_checkpoint(SHIPPED_FOR_RIG, PROJECT).policy["rig_policy"])
+        if not run.resumed:
+            # The shipped detectors know the fingertips and many desks already.
+            load_weights(self.policy.perception, load_checkpoint(SHIPPED_FOR_RIG, PROJECT).policy["rig_policy"])
         self.networks: dict[str, nn.Module] = {"rig_policy": self.policy.perception}
         self.networks |= {"model": self.network} if self.learns_motion else {}
         models = {"object": vars(objects.object), "target": vars(objects.target)}

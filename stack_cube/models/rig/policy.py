@@ -87,20 +87,20 @@ class RigPolicy(nn.Module):
 
 
 class Actor:
-    """Runs a policy in each env of a `RigVecEnv`, and keeps their memories."""
+    """Runs a policy on the CPU in each env of a `RigVecEnv`, and keeps their memories."""
 
     def __init__(self, policy: RigPolicy) -> None:
-        self._policy, self._memories = policy, dict[int, Tensor]()
+        self._policy, self._memories = policy.eval(), dict[int, Tensor]()
 
     @torch.no_grad()
     def __call__(self, obs: Observation) -> Tensor:
-        policy, device = self._policy.eval(), self._policy.seats_m.device
-        images, actions = torch.stack([obs["base_rgb"], obs["wrist_rgb"]], 1).to(device), []
-        for row, (angles, first) in enumerate(zip(obs["angles"].to(device), obs["first"], strict=True)):
+        policy, actions = self._policy, []
+        images = torch.stack([obs["base_rgb"], obs["wrist_rgb"]], 1)
+        for row, (angles, first) in enumerate(zip(obs["angles"], obs["first"], strict=True)):
             memory = angles.new_zeros(policy.memory_size) if first else self._memories[row]
             command, done, self._memories[row] = policy(images[row], images[row], angles, memory)
             actions.append(torch.cat([command, command.new_zeros(5), command[5:], done[None]]))
-        return torch.stack(actions).cpu()
+        return torch.stack(actions)
 
 
 def _with_a_target(estimate: Estimate, tracks: Tracks) -> Estimate:

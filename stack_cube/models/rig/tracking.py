@@ -131,11 +131,7 @@ class Tracker(nn.Module):
         self, tracks: Tracks, images: Tensor, sharp_images: Tensor, cameras: CameraFrames, candidates: Tensor
     ) -> tuple[Tracks, Tensor]:
         """Choose among `candidates` [camera, object, candidate, 7]. One that is not trusted gets no confidence."""
-        identified, places, sharp_images = (
-            tracks.identified > 0,
-            candidates[..., PLACE],
-            sharp_images.permute(0, 3, 1, 2).float(),
-        )
+        identified, places = tracks.identified > 0, candidates[..., PLACE]
         middles, radii = self._expected(tracks, cameras)
         distances = (places - middles[:, :, None]).norm(dim=3) / radii[..., None]
         heights_m = torch.where(identified, tracks.centres_m[:, 2].maximum(self.resting_m), self.resting_m)
@@ -257,7 +253,7 @@ class Tracker(nn.Module):
         radii = self.verifier.radii_m[:, None] / depths / self.verifier.lenses[:, :1, None]
         hides = (depths < depths.flip(1)) & (confidence[..., None] > 0.5)
         occluders = torch.cat([points[..., :2] / depths, hides * radii], 2).flip(1)[:, :, None, None]
-        fit = self.fitter(images, cameras.projections, centres_m[:, :, None], occluders)
+        fit = self.fitter(images.permute(0, 3, 1, 2).float(), cameras.projections, centres_m[:, :, None], occluders)
         error, scale, visible, contrast = (part[..., 0] for part in fit)
         neutral, unit, least, most = self.outline_odds.T[..., None]
         odds = torch.where(
