@@ -21,7 +21,7 @@ OPEN_RAD, _WIDE_OPEN_RAD = 0.6, 1.2
 SPAWN_GAP_M, WIDEST_SPAWN_GAP_M = 0.05, 0.155
 """The second is nearly the diagonal of the square in which objects start."""
 
-_SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M = (0.235, 0.0), 0.06
+SPAWN_CENTRE_M, _SPAWN_HALF_WIDTH_M = (0.235, 0.0), 0.06
 _SPAWN_DRAWS, _WIDE_SPAWN_DRAWS = 48, 4096
 _HEIGHT_TOLERANCE_M, _STILL_M_S = 0.003, 0.1
 _GRASP_N, TOUCH_N = 0.3, 1e-3
@@ -61,7 +61,7 @@ def spawn_cubes(
     )
     half_yaws = torch.rand(count, 1 + turn_target, generator=generator, device=device)
     half_yaws = half_yaws * sides_m.new_tensor([math.pi, math.pi * turn_target])
-    zeros, places = torch.zeros_like(sides_m), places + sides_m.new_tensor(_SPAWN_CENTRE_M)
+    zeros, places = torch.zeros_like(sides_m), places + sides_m.new_tensor(SPAWN_CENTRE_M)
     return torch.cat([places, torch.stack([sides_m / 2, half_yaws.cos(), zeros, zeros, half_yaws.sin()], 2)], 2)
 
 

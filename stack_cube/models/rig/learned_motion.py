@@ -43,7 +43,8 @@ class LearnedMotion(Supervisor):
     def sense(self, memory: Memory, arm: ToolPositions) -> dict[str, Tensor]:
         """The policy's inputs: `sensed` for all, and `objects` for judging them without the hand."""
         holds, angles, plan = self.holds(memory)[:, None].float(), memory.angles, memory.plans[:, 0]
-        ahead = (self.pending(memory)[:, :5, None] * self.servoing.chain.jacobian(arm.frames)[:, :5]).sum(1)
+        pending = self.pending(memory)
+        ahead = (pending[:, :5, None] * self.servoing.chain.jacobian(arm.frames)[:, :5]).sum(1)
         place, goal = memory.places[:, 0] + holds * (arm.measured - arm.seen), memory.places[:, 1]
         to_object, to_goal = place - arm.measured, goal - place
         coming = to_object - (1 - holds) * ahead, to_goal - holds * ahead
@@ -55,7 +56,7 @@ class LearnedMotion(Supervisor):
             _turned(to_goal, facing),
             _turned(memory.yaw, self._objects.object.symmetry * facing),
             *(to_object, ahead, arm.lag, arm.measured - arm.seen, arm.measured, facing.cos(), facing.sin()),
-            *(plan[:, 1:4].sum(1, keepdim=True), plan[:, 4:], self.pending(memory)[:, 4:], holds),
+            *(plan[:, 1:4].sum(1, keepdim=True), plan[:, 4:], pending[:, 4:], holds),
             *(angles[:, 0, 5:], angles[:, 0, 5:] - angles[:, 2, 5:], memory.command[:, 5:] - angles[:, 0, 5:]),
         )
         return {"sensed": torch.cat([objects, *parts], 1), "objects": objects}
@@ -76,7 +77,7 @@ class LearnedMotion(Supervisor):
     def _trimmed(self, memory: Memory, arm: ToolPositions) -> Memory:
         """Servos that are far stiffer than the rig says hold the hand too high, which the policy would take for a
         contact. Once that shows, an integral term removes it, while the hand is too high to be touching anything."""
-        is_free = arm.measured[:, 2] > self._objects.tallest_m + 0.045
+        is_free = arm.measured[:, 2] > self._clear_m
         is_stiff = (arm.lag[:, 2] < -_STIFF_M) | (memory.integral_term[:, 2] < -0.003)
         integral_term = memory.integral_term + 0.2 * (is_free & is_stiff)[:, None] * arm.lag.clamp(-0.01, 0.01)
         return memory._replace(integral_term=integral_term.clamp(-0.02, 0.02))
@@ -97,7 +98,7 @@ class LearnedMotion(Supervisor):
 
         # The fixed finger eases off the object before it rises. A jaw that holds nothing stays as it is.
         away = functional.normalize((self.servoing.chain.fingertips(arm.frames)[:, 0] - memory.places[:, 0]) * (1 - up))
-        height_m = (memory.places[:, 0, 2:] + _RETREAT_M).clamp(self._objects.tallest_m + 0.045, self._look_m + 0.02)
+        height_m = (memory.places[:, 0, 2:] + _RETREAT_M).clamp(self._clear_m, self._look_m + 0.02)
         rising = (height_m - arm.planned[:, 2:]).clamp(min=0.0) * up
         retreat = arm.planned + torch.where(clock[:, None] < _EASING_STEPS, 0.002 * away + 0.0005 * up, rising)
         goal, grip = self._goal(memory, arm, checks, {RETREAT: retreat}), memory.plans[:, 0, 5]

@@ -11,6 +11,7 @@ from stack_cube.assets.chain import Chain, register_constants
 from stack_cube.models.rig.servoing import Memory, Move, Servoing, ToolPositions, at_most, flat_norm
 from stack_cube.models.rig.triangulation import Estimate
 from stack_cube.task.rig import Rig, RigObjects
+from stack_cube.task.rules import SPAWN_CENTRE_M
 
 PHASES = ("start", "home", "look", "hover", "descend", "close", "carry", "lower", "release", "act", "retreat", "done")
 START, HOME, LOOK, HOVER, DESCEND, CLOSE, CARRY, LOWER, RELEASE, ACT, RETREAT, DONE = range(len(PHASES))
@@ -20,7 +21,7 @@ BLOCKED_M = 0.008
 # Each phase's largest step sideways and vertically.
 _STEPS_MM = ((0, 0), (0, 4), (7, 5), (6, 5), (2, 3), (1, 1), (5, 4), (1.5, 1.5), (1, 1), (0, 0), (2, 4), (0, 0))
 _HOMING_RAD, _PITCH_RAD = 0.04, 0.035
-_LOOK_M, _ABOVE_M, _MIDDLE_M = 0.105, 0.045, (0.235, 0.0, 0.0)
+_LOOK_M, _ABOVE_M = 0.105, 0.045
 """The tool's least height while the wrist camera looks, and its least height above the objects."""
 
 Rule = tuple[int, Tensor, int]
@@ -51,7 +52,8 @@ class Supervisor(nn.Module, abc.ABC):
     def __init__(self, rig: Rig, chain: Chain, objects: RigObjects) -> None:
         super().__init__()
         self.servoing = Servoing(rig, chain, objects)
-        self._open_rad, self._look_m = self.servoing.holding_rad + 0.33, max(_LOOK_M, objects.tallest_m + _ABOVE_M)
+        self._open_rad, self._clear_m = self.servoing.holding_rad + 0.33, objects.tallest_m + _ABOVE_M
+        self._look_m = max(_LOOK_M, self._clear_m)
         lowest, highest = rig.joints.roll_range_rad
         register_constants(
             self,
@@ -59,7 +61,7 @@ class Supervisor(nn.Module, abc.ABC):
             steps_m=[(across / 1000, up / 1000) for across, up in _STEPS_MM],
             lower_m=rig.limits.lower_m,
             upper_m=rig.limits.upper_m,
-            middle_m=_MIDDLE_M,
+            middle_m=(*SPAWN_CENTRE_M, 0.0),
             axes=torch.eye(3).tolist(),
         )
 

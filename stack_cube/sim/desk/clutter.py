@@ -5,6 +5,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from stack_cube.task.rig import RigObjects
+from stack_cube.task.rules import SPAWN_CENTRE_M
 
 _BOX, _CYLINDER = trimesh.creation.box(), trimesh.creation.cylinder(0.5, 1, sections=12)
 _LOOK_ALIKES = _BOX, _BOX, _CYLINDER, trimesh.creation.icosphere(1, 0.5), trimesh.creation.annulus(0.35, 0.5, 1, 12)
@@ -12,7 +13,7 @@ LOOK_ALIKES, _FAR_BOXES = len(_LOOK_ALIKES), 3
 SHAPES = (*_LOOK_ALIKES, *[_BOX] * _FAR_BOXES)
 """Each fills a unit box."""
 
-_MIDDLE_M, _NEAR_M, _GAP_M = np.array([0.235, 0.0]), 0.1, 0.008
+_MIDDLE_M, _NEAR_M, _GAP_M = np.array(SPAWN_CENTRE_M), 0.1, 0.008
 _ALIKE_SIZES = 1.35
 
 
