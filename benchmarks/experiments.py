@@ -16,8 +16,6 @@ class Experiment:
     seeds: tuple[int, ...] = (1,)
     variations: Mapping[str, str] = field(default_factory=dict)
     """More evaluations of the same checkpoint, with these flags added."""
-    fine_tune: str | None = None
-    """Flags of a second run, which starts from the first's last weights and is the one that is evaluated."""
 
 
 _POLYGONS = f"--objects {DATA}/tactile/polygons --sensor-noise 0.005"
@@ -75,11 +73,9 @@ EXPERIMENTS = {
     ),
     "clutter_paper": Experiment(
         "cluttergen",
-        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 509952 --hint-weight 0.5 --hint-share 0.5491 "
-        "--learning-rate 5e-4 --target-kl 0.15 --final-lr-share 0.2934",
+        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 700000 --hint-weight 0.5 "
+        "--learning-rate 5e-4 --target-kl 0.15 --final-lr-share 0.1",
         "--episodes 200",
-        fine_tune=f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 100352 --hint-weight 0.4 "
-        "--hint-share 1.7937 --no-hint-height --learning-rate 1e-4 --target-kl 0.06 --final-lr-share 0.4592",
     ),
     "stack_5_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 5", "--episodes 300", variations=_BEFORE_PPO),
     "stack_20_minutes": Experiment("stack_cube", f"{_OFFICIAL} --minutes 20", "--episodes 300", (2, 3), _BEFORE_PPO),

@@ -88,7 +88,7 @@ def _commands(results: Results) -> str:
     firsts = {name: next(iter(seeds.values())) for name, seeds in results.items() if seeds}
     return "\n".join(
         f"- {name}: "
-        + ", then ".join(f"`{result[step]}`" for step in ("train", "fine_tune", "evaluate") if step in result)
+        + ", then ".join(f"`{result[step]}`" for step in ("train", "evaluate") if step in result)
         for name, result in firsts.items()
     )
 

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import os
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -88,12 +87,6 @@ def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, Any]:
         result |= {"train": f"python -m {project}.train {flags}", "training_s": commands.train(project, flags, folder)}
         result["commit"] = commands.read_results(folder / "config.json")["git_commit"]
         rows = read_rows(folder / "progress.csv")
-        if experiment.fine_tune is not None:
-            flags, checkpoint = f"{experiment.fine_tune} --seed {seed}", folder.with_name(f"{folder.name}-fine-tuned")
-            start = shlex.quote(str(folder / "checkpoints" / "last.pt"))
-            result["fine_tune"] = f"python -m {project}.train {flags} --checkpoint {commands.RUN}/checkpoints/last.pt"
-            result["training_s"] += commands.train(project, f"{flags} --checkpoint {start}", checkpoint)
-            rows += _continuing(rows[-1], read_rows(checkpoint / "progress.csv"))
         points = rows[:: -(len(rows) // 20 or 1)][::-1]
         result["training_steps"] = rows[-1]["global_step"]
         result["training_curve"] = [
@@ -110,11 +103,6 @@ def _measure(experiment: Experiment, seed: int, folder: Path) -> dict[str, Any]:
         for label, flags in experiment.variations.items()
     }
     return result
-
-
-def _continuing(last: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A second run's log rows, with steps and time counted on from the first run's `last`."""
-    return [row | {key: last[key] + row[key] for key in ("global_step", "elapsed_s")} for row in rows]
 
 
 if __name__ == "__main__":

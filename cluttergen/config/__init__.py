@@ -188,11 +188,9 @@ class CurriculumConfig(Settings):
     variety: Annotated[int, Field(ge=0, le=10_000)] = 0
     """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
     hint_weight: NonNegative = 0.0
-    """With --project-features, first weight of a fading loss that imitates releases at rest on the free spot."""
-    hint_share: Positive = 0.4
-    """Share of the run over which that weight falls to 0. Above 1, some of it is left at the end."""
-    hint_height: bool = True
-    """Hint at the height and yaw too, and not only at x and y."""
+    """With --project-features, the first weight of a loss that imitates releases at rest on the free spot."""
+    hint_share: Positive = 0.35
+    """Share of the run after which that loss hints only at x and y, and no longer at the height and yaw."""
     hasty_physics: bool = False
     """With --track-steps, train on attempts that leave far objects out, and that fail at once on an overlap."""
     deterministic: bool = False

@@ -12,6 +12,7 @@ from common.envs.base import Observation
 from common.optimizer import linear_schedule
 
 _SCATTER_M = 0.018, 0.018, 0.002
+_FINAL_WEIGHT_SHARE = 0.25
 
 
 class Hints:
@@ -19,6 +20,7 @@ class Hints:
 
     A wide Beta gains almost nothing by leaning towards one small free spot, and a narrow one cannot leave a wrong
     height. Hints bring the policy near enough for PPO to find the heights from which each object really settles.
+    The hint at x and y never ends, since an attempt's reward does not charge it for the room that later objects need.
     """
 
     def __init__(self, model: PaperPolicy, pool: list[ObjectAsset], config: Config) -> None:
@@ -29,7 +31,8 @@ class Hints:
         self.fade(0.0)
 
     def fade(self, progress: float) -> None:
-        self._weight = self._config.hint_weight * linear_schedule(progress / self._config.hint_share, 0.0)
+        self._weight = self._config.hint_weight * linear_schedule(progress, _FINAL_WEIGHT_SHARE)
+        self._height_share = linear_schedule(progress / self._config.hint_share, 0.0)
 
     def __call__(self, obs: Observation) -> Observation:
         """The encoded observation, with its `HINT`."""
@@ -39,8 +42,8 @@ class Hints:
         places = torch.column_stack([(spots + 1) / 2, self._resting_m[items] / sizes_m[:, 2]])
         places += torch.randn_like(places) * torch.tensor(_SCATTER_M) / sizes_m
         actions = torch.column_stack([places, torch.rand(len(items))]).clamp(0.001, 0.999)
-        if not self._config.hint_height:
-            # Imitating its own samples moves a policy nowhere on average.
-            actions[:, 2:] = self._model.act(encoded)[:, 2:].cpu()
+        # Imitating its own samples moves a policy nowhere on average.
+        unhinted = torch.rand(len(items)) >= self._height_share
+        actions[unhinted, 2:] = self._model.act(encoded).cpu()[unhinted, 2:]
         hints = torch.column_stack([actions, torch.full((len(items),), self._weight)])
         return encoded | {HINT: hints.to(self._model.device)}
