@@ -33,6 +33,7 @@ _REGION_CHANGES = {
 }
 _OFFICIAL = f"--robot-urdf {DATA}/so101/so101_new_calib.urdf"
 _BRIEF = "--minutes 6 --eval-share 1 --eval-episodes 8"
+_THROUGH_ENCODERS = "--teacher none --no-act-on-estimate --minutes 60"
 _BEFORE_PPO = {"before PPO": f"--checkpoint {commands.RUN}/checkpoints/warm_start.pt"}
 
 EXPERIMENTS = {
@@ -90,6 +91,8 @@ EXPERIMENTS = {
         },
     ),
     "stack_teacher_none": Experiment("stack_cube", f"{_OFFICIAL} --teacher none --minutes 45", "--episodes 300"),
+    "stack_encoders": Experiment("stack_cube", _THROUGH_ENCODERS, "--episodes 300"),
+    "stack_reward_only": Experiment("stack_cube", f"{_THROUGH_ENCODERS} --offset-loss 0", "--episodes 300"),
     "stack_ee_pose": Experiment(
         "stack_cube", f"{_OFFICIAL} --control-mode pd_ee_delta_pose {_BRIEF}", "--episodes 100"
     ),

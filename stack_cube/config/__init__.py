@@ -306,19 +306,18 @@ def _without_a_teacher(config: Config, given: Collection[str]) -> dict[str, Any]
     defaults |= {"train_ep_len": 64, "total_timesteps": 1_000_000}
     # A budget that holds one of the preset's own rollouts must not be refused for these larger ones.
     has_room = config.run.total_timesteps >= max(config.ppo.num_envs, 32) * max(config.ppo.num_steps, 64)
-    defaults |= {"num_envs": 32} if has_room else {}
-    defaults |= {"eval_episodes": 100, "eval_share": 0.25}
-    defaults |= {"learning_rate": 5e-4, "final_lr_share": 0.05, "initial_log_std": -0.4}
-    defaults |= {"update_epochs": 4, "num_minibatches": 4}
+    defaults |= {"num_envs": 32, "num_steps": 64} if has_room else {}
+    defaults |= {"eval_episodes": 100, "eval_share": 0.25, "num_minibatches": 4, "gae_lambda": 0.75}
+    defaults |= {"learning_rate": 6e-4, "final_lr_share": 0.05, "initial_log_std": -0.4}
+    through_encoders = {"optimizer": "soap", "adaptive_lr": True, "kl_guard": "off", "update_epochs": 3}
+    through_encoders |= {"offset_loss": 2.0}
     if config.run.checkpoint is not None:  # Its network has a shape already.
-        return defaults
+        return defaults | through_encoders
     network = config.network
     # A subclass of the env may depend on things that the estimate leaves out.
     knows_what_to_estimate = config.task.env_id == ENV_ID and network.offset_loss > 0
     suits_an_estimate = knows_what_to_estimate and network.include_state and network.obs_mode == "rgb"
+    defaults |= {"image_size": 48}
     if network.act_on_estimate if "act_on_estimate" in given else suits_an_estimate:
-        # These larger updates are for a small actor. PPO that trains the encoders keeps the ones above.
-        defaults |= {"act_on_estimate": True, "imitation_reuse": 3.0, "imitation_lr": 1.5e-3}
-        defaults |= {"update_epochs": 6, "gae_lambda": 0.75, "learning_rate": 6e-4}
-        defaults |= {"num_steps": 64} if has_room else {}
-    return defaults | {"image_size": 48}
+        return defaults | {"act_on_estimate": True, "imitation_reuse": 3.0, "imitation_lr": 1.5e-3, "update_epochs": 6}
+    return defaults | through_encoders
