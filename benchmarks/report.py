@@ -87,8 +87,7 @@ def _table(results: Results, published: Published) -> str:
 def _commands(results: Results) -> str:
     firsts = {name: next(iter(seeds.values())) for name, seeds in results.items() if seeds}
     return "\n".join(
-        f"- {name}: "
-        + ", then ".join(f"`{result[step]}`" for step in ("train", "evaluate") if step in result)
+        f"- {name}: " + ", then ".join(f"`{result[step]}`" for step in ("train", "evaluate") if step in result)
         for name, result in firsts.items()
     )
 

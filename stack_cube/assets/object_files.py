@@ -114,8 +114,9 @@ def _as_object(path: Path, hulls: list[np.ndarray], up_axis: str | None) -> tupl
     faults = []
     for resting in _resting_poses(hulls, up_axis):
         placed = [trimesh.transform_points(hull, resting) for hull in hulls]
-        grasp, height_m = find_grasp(placed), float(np.vstack(placed)[:, 2].max())
+        height_m = float(np.vstack(placed)[:, 2].max())
         widths_m = _WIDTHS_M[0], min(_WIDTHS_M[1], _WIDTH_AND_HEIGHT_M - height_m)
+        grasp = find_grasp(placed, widths_m)
         limits = {"high": (height_m, _HEIGHTS_M), "wide at its narrowest grasp": (grasp.width_m, widths_m)}
         found = [
             f"{1000 * value:.0f} mm {what}, and the limits for it are {1000 * low:g} to {1000 * high:.0f} mm"

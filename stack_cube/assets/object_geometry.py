@@ -13,6 +13,10 @@ from common.geometry.meshes import join
 _SAMPLES, _YAWS = 30_000, 120
 _FINGER_HALF_WIDTH_M, _FINGERTIP_M = 0.007, 0.0114
 """The fingertips reach this far below the middle of a grasp."""
+_LARGEST_OFFSET_M = 0.02
+"""A grasp is at most this far to the side of the centre of mass, so that the object hangs level."""
+_ERROR_CELLS, _ERROR_YAWS = 5, 2
+"""How far off a real hand may be: 5 mm to the side, and 6°."""
 _SYMMETRIC_WITHIN = 0.12
 _CELL_M, _LEVEL_M, _LEAST_RADIUS_M = 0.001, 0.003, 0.01
 
@@ -36,8 +40,12 @@ class Support(NamedTuple):
     floor_rise_m: float
 
 
-def find_grasp(hulls: list[np.ndarray]) -> Grasp:
-    """The narrowest grasp from above whose line passes through the centre of mass, so that the object hangs level."""
+def find_grasp(hulls: list[np.ndarray], limits_m: tuple[float, float]) -> Grasp:
+    """A narrow grasp from above, near the centre of mass, whose width changes little if the hand is slightly off.
+
+    Such a grasp is on opposed faces. Where the width does change, the jaw squeezes the object out.
+    Its width is outside `limits_m` only if every grasp's is.
+    """
     pieces = [convex_hull(hull) for hull in hulls]
     centre = np.average([piece.center_mass[:2] for piece in pieces], 0, [piece.volume for piece in pieces])
     points = trimesh.sample.sample_surface(join(pieces), _SAMPLES, seed=0)[0]
@@ -45,13 +53,29 @@ def find_grasp(hulls: list[np.ndarray]) -> Grasp:
     yaws = np.linspace(0, 2 * np.pi, _YAWS, endpoint=False)
     # As complex numbers, turned so that the jaw opens along the real axis.
     turned = ((points[:, :2] - centre) @ (1, 1j)) * np.exp(-1j * yaws)[:, None]
-    between = np.ma.masked_array(turned.real, np.abs(turned.imag) > _FINGER_HALF_WIDTH_M)
-    widths_m = between.ptp(1).filled(np.inf)
-    # Among equally narrow grasps, as round a mug, prefer the one that leaves a handle furthest to the side.
-    best = int((widths_m + 0.1 * np.ptp(turned.real, axis=1)).argmin())
-    middle = (between[best].min() + between[best].max()) / 2 * np.exp(1j * yaws[best])
+    offsets_m, (left_m, right_m) = _finger_contacts(turned)
+    widths_m = np.maximum(right_m - left_m, 0)
+    nearby = {"size": (2 * _ERROR_YAWS + 1, 2 * _ERROR_CELLS + 1), "mode": ("wrap", "nearest")}
+    widest_m, narrowest_m = ndimage.maximum_filter(widths_m, **nearby), ndimage.minimum_filter(widths_m, **nearby)
+    # Among equally good grasps, as round a mug, prefer the one that leaves a handle furthest to the side.
+    costs_m = widths_m + 0.8 * np.abs(offsets_m) + 0.1 * np.ptp(turned.real, 1)[:, None]
+    costs_m += 1.5 * (widest_m - narrowest_m) + (widths_m < limits_m[0]) + 100 * np.maximum(widths_m - limits_m[1], 0)
+    costs_m[(widths_m == 0) | (np.abs(offsets_m) > _LARGEST_OFFSET_M)] = np.inf
+    best = turn, cell = np.unravel_index(costs_m.argmin(), costs_m.shape)
+    middle = ((left_m[best] + right_m[best]) / 2 + 1j * offsets_m[cell]) * np.exp(1j * yaws[turn])
     reach_m = (turned - middle * np.exp(-1j * yaws)[:, None]).real.max(1)
-    return Grasp(centre + np.array([middle.real, middle.imag]), yaws[best], float(widths_m[best]), _symmetry(reach_m))
+    return Grasp(centre + np.array([middle.real, middle.imag]), yaws[turn], float(widths_m[best]), _symmetry(reach_m))
+
+
+def _finger_contacts(turned: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Offsets [N] to the side of the centre, and where either finger meets the object at each yaw and offset [Y, N]."""
+    cells = round((_LARGEST_OFFSET_M + _FINGER_HALF_WIDTH_M) / _CELL_M) + _ERROR_CELLS + 1
+    columns = np.rint(turned.imag / _CELL_M).astype(int).clip(-cells, cells) + cells
+    reaches_m = np.full((2, _YAWS, 2 * cells + 1), -1.0)
+    for reach_m, sign in zip(reaches_m, (-1, 1), strict=True):
+        np.maximum.at(reach_m, (np.arange(_YAWS)[:, None], columns), sign * turned.real)
+    left_m, right_m = ndimage.maximum_filter1d(reaches_m, round(2 * _FINGER_HALF_WIDTH_M / _CELL_M) + 1)
+    return _CELL_M * np.arange(-cells, cells + 1), (-left_m, right_m)
 
 
 def _symmetry(reach_m: np.ndarray) -> int:

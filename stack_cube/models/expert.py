@@ -53,7 +53,8 @@ class Expert:
         across = plan[:, :2] / plan[:, :2].abs().amax(1, keepdim=True).clamp(min=SHIFT_M)
         shift = torch.column_stack([across, (plan[:, 2] / SHIFT_M).clamp(-1, 1)])
         yaw = (plan[:, 3] / TURN_RAD).clamp(-1, 1)
-        grip = ((plan[:, 4] - targets[:, 5]) / GRIPPER_RAD[self._mode]).clamp(-1, 1)
+        jaw = plan[:, 4] - self._grasp.squeeze_rad * (plan[:, 4] < 0)
+        grip = ((jaw - targets[:, 5]) / GRIPPER_RAD[self._mode]).clamp(-1, 1)
         if self._mode == "top_down":
             return torch.column_stack([shift, yaw, grip])
         turn = top_down_turn(tool.rotation, yaw)

@@ -80,6 +80,11 @@ class GraspOffsets(NamedTuple):
         """To let go, the jaw opens this much further. It is never less than for the cube."""
         return max(self.jaw_rad, 0.0)
 
+    @property
+    def squeeze_rad(self) -> float:
+        """To hold it, the gripper's target is this much lower. Only an object under 18 mm wide needs that."""
+        return min(max(-self.jaw_rad - 0.15, 0.0), 0.07)
+
     @classmethod
     def of(cls, model: ObjectModel) -> "GraspOffsets":
         wider_m = model.width_m - CUBE_M

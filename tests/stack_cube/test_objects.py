@@ -35,7 +35,7 @@ def saved(mesh, path, role="object"):
 
 @pytest.mark.parametrize(
     ("name", "width_mm", "height_mm", "symmetry"),
-    [("eraser", 20, 11, 2), ("ball", 40, 40, 0), ("nut", 26, 13, 6), ("battery", 14, 14, 2)],
+    [("eraser", 20, 11, 2), ("ball", 40, 40, 0), ("nut", 26, 13, 6), ("battery", 14, 14, 2), ("bracket", 14, 20, 2)],
 )
 def test_an_objects_resting_pose_and_grasp(everyday, name, width_mm, height_mm, symmetry):
     model = everyday("object", name)

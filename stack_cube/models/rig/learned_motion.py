@@ -11,6 +11,7 @@ from stack_cube.models.rig.supervisor import ACT, DONE, HOME, RETREAT, Checks, R
 from stack_cube.models.rig.triangulation import Estimate
 from stack_cube.task.control import GRIPPER_RAD, SHIFT_M
 from stack_cube.task.rig import Rig, RigObjects
+from stack_cube.task.rules import OPEN_RAD, GraspOffsets
 
 _TURN_RAD, _PITCH_RAD, _GRIP_RAD = 0.07, 0.06, (-0.12, 1.3)
 _LARGEST_LAG_M, _LARGEST_LAG_RAD = 0.016, 0.1
@@ -18,7 +19,7 @@ _LARGEST_LAG_M, _LARGEST_LAG_RAD = 0.016, 0.1
 _TRY_STEPS, _SURE_STEPS, _RETREAT_M, _EASING_STEPS = 200, 5, 0.06, 4
 _WATCHING_STEPS, _RETRY_TURN_RAD = 24, 0.04
 """A tower that was set down on its edge can take a second to fall."""
-_STIFF_M = 0.009
+_STIFF_M, _JAW_ERROR_RAD = 0.009, 0.06
 _SURE, _STILL_SURE = 0.9, 0.7
 
 
@@ -29,6 +30,9 @@ class LearnedMotion(Supervisor):
     def __init__(self, rig: Rig, chain: Chain, objects: RigObjects, policy: MotionPolicy) -> None:
         super().__init__(rig, chain, objects)
         self.policy, self._objects = policy, objects
+        grasp = GraspOffsets.of(objects.object)
+        self._released_rad = OPEN_RAD + grasp.release_rad
+        self._grip_rad = _GRIP_RAD[0] - grasp.squeeze_rad, _GRIP_RAD[1]
 
     def pending(self, memory: Memory) -> Tensor:
         """[B, 6]: how much further the joints will move by the commands that are on their way (a Smith predictor)."""
@@ -68,7 +72,7 @@ class LearnedMotion(Supervisor):
         shift = ((arm.planned + shift).clamp(self.lower_m, self.upper_m) - arm.planned).clamp(-SHIFT_M, SHIFT_M)
         roll_lag = memory.plans[:, self.servoing.command_lag, 4] - memory.angles[:, 0, 4]
         turn = _yielding(_TURN_RAD * actions[:, 3], roll_lag, _LARGEST_LAG_RAD)
-        grip = (plan[:, 5] + GRIPPER_RAD["top_down"] * actions[:, 4]).clamp(*_GRIP_RAD)
+        grip = (plan[:, 5] + GRIPPER_RAD["top_down"] * actions[:, 4]).clamp(*self._grip_rad)
         # The jaw closes quickly until it nears the object. From then on its command leads it by a little, to stay cool.
         squeezing = jaw - SQUEEZE_RAD
         least_grip = torch.where(self.holds(memory), squeezing, squeezing.clamp(max=self.servoing.holding_rad + 0.04))
@@ -103,6 +107,10 @@ class LearnedMotion(Supervisor):
         retreat = arm.planned + torch.where(clock[:, None] < _EASING_STEPS, 0.002 * away + 0.0005 * up, rising)
         goal, grip = self._goal(memory, arm, checks, {RETREAT: retreat}), memory.plans[:, 0, 5]
         grip = torch.where((phase < ACT) | (phase == RETREAT) & holds, self._open_rad, grip)
+        # An object can also slip into place from a shut jaw. The task is done only once the hand is open.
+        lets_go = (phase == RETREAT) & seems_done & (arm.measured[:, 2] > self._clear_m - 0.015)
+        grip = torch.where(lets_go, grip.clamp(min=self._released_rad + 2 * _JAW_ERROR_RAD), grip)
+        is_open = memory.angles[:, 0, 5] > self._released_rad + _JAW_ERROR_RAD
         # A policy can hover undecided between two grasps, so the next try begins with the wrist turned.
         retries = (phase == RETREAT) & (clock > 14) & ~seems_done
         turn = retries * _RETRY_TURN_RAD * torch.where(memory.plans[:, 0, 4] > 1.5, 0.0, 1.0)
@@ -124,7 +132,7 @@ class LearnedMotion(Supervisor):
                 (ACT, is_lost & (clock > 30) | ~checks.can_see | ~checks.identified.all(1), RETREAT),
                 (RETREAT, backed_away & (~has_both | (clock > 60)), HOME),
                 (RETREAT, backed_away & has_both & ~seems_done & (clock > _WATCHING_STEPS + 6), ACT),
-                (RETREAT, backed_away & is_sure & checks.goal_confirmed, DONE),
+                (RETREAT, backed_away & is_sure & is_open & checks.goal_confirmed, DONE),
             ],
         )
 
