@@ -13,14 +13,12 @@ import numpy as np
 import onnxruntime
 import tyro
 from PIL import Image
-from trimesh.visual import ColorVisuals
 
 from benchmarks import commands
-from benchmarks.objects.arm_objects import OBJECTS, TARGETS
+from benchmarks.objects.arm_objects import write_coloured
 from common.checkpoint import load_checkpoint
 from common.errors import UserError, reporting_errors
 from common.run.seeds import Stream, derive_seed
-from common.storage.files import make_folder
 from stack_cube.config import PROJECT
 from stack_cube.config.deployment import DeployConfig, DeskKind, ExportConfig
 from stack_cube.deployment.attempt import Attempt
@@ -51,13 +49,6 @@ _TRAINED = {
     "other_side": "--rig benchmarks/camera_on_the_right.toml",
 }
 """The flags with which other policies are trained."""
-_COLOURS = {
-    "mug": (40, 90, 200),
-    "banana": (235, 200, 40),
-    "bracket": (240, 120, 30),
-    "bowl": (225, 225, 220),
-    "tray": (40, 140, 150),
-}
 
 
 def measure(
@@ -98,10 +89,7 @@ def measure(
 
 
 def _trained(flags: str, folder: Path) -> dict[str, Any]:
-    for name, colour in _COLOURS.items():
-        mesh = (OBJECTS | TARGETS)[name]()
-        mesh.visual = ColorVisuals(mesh, vertex_colors=colour)
-        mesh.export(make_folder(_MESHES) / f"{name}.ply")
+    write_coloured(_MESHES)
     if not (record := folder / "training.json").exists():
         before, seconds = sum(os.times()[2:4]), commands.train(PROJECT, flags, folder)
         cost = {"steps": load_checkpoint(folder, PROJECT).run["global_step"], "minutes": seconds / 60}

@@ -34,15 +34,15 @@ class PPOConfig(Settings):
     gae_lambda: Share = 0.95
     """The λ of GAE."""
     advantage: Advantage = "gae"
-    """GAE, discounted returns, or GAE averaged over the horizon that is left."""
+    """How advantages are estimated: by GAE, from discounted returns, or by GAE averaged over the remaining steps."""
     bootstrap_terminal: bool = False
-    """Bootstrap when an episode terminates too, and not only when it is cut."""
+    """Bootstrap the value when an episode terminates, as well as when it is truncated."""
     reward_scale: Positive = 1.0
-    """Factor on all rewards."""
+    """Multiply all rewards by this."""
     update_epochs: PositiveCount = 4
     """Passes over each rollout."""
     num_minibatches: PositiveCount = 4
-    """Minibatches in a pass."""
+    """Minibatches in each pass over a rollout."""
     minibatch_size: Annotated[int, Field(ge=2)] | None = None
     """Largest minibatch; replaces --num-minibatches."""
     clip_coef: Positive = 0.2
@@ -62,7 +62,7 @@ class PPOConfig(Settings):
     target_kl: Positive = 0.03
     """The KL divergence at which --kl-guard acts, and for which --adaptive-lr aims."""
     optimizer: OptimizerName = "adam"
-    """Adam, or SOAP, whose steps cost more and often need fewer samples."""
+    """The optimiser. SOAP's steps cost more than Adam's, but it often needs fewer samples."""
     learning_rate: Positive = 3e-4
     """The optimiser's learning rate."""
     adaptive_lr: bool = False
@@ -74,7 +74,7 @@ class PPOConfig(Settings):
     max_grad_norm: Positive = 0.5
     """Gradients are clipped to this norm."""
     clip_separately: bool = False
-    """Clip the gradients of the critic and of the rest apart."""
+    """Clip the critic's gradients separately from the other gradients."""
     use_bf16: bool = False
     """Train in bfloat16 where the hardware has it."""
     buffer_on_cpu: bool = False
@@ -118,7 +118,7 @@ class RunConfig(Settings):
     torch_deterministic: bool = True
     """Ask cuDNN for deterministic kernels."""
     eval_episodes: PositiveCount = 100
-    """Episodes of the full task in each validation; fewer if they would take over 4% of the budget."""
+    """Episodes in each validation. Fewer are run if they would take more than 4% of the budget."""
     eval_freq: PositiveCount | None = None
     """Iterations between validations; replaces --eval-share."""
     eval_share: PositiveShare = 0.25
@@ -132,7 +132,7 @@ class RunConfig(Settings):
     log_interval: PositiveCount = 1
     """Iterations between log rows."""
     running_stat_len: PositiveCount = 100
-    """The logged episode figures are means over this many latest episodes."""
+    """How many of the latest episodes the logged episode figures are averaged over."""
     track: bool = False
     """Log to Weights & Biases too; offline if there is no key or no network."""
     wandb_project_name: str = "tabletop-rl"
@@ -142,7 +142,7 @@ class RunConfig(Settings):
     wandb_group: str | None = None
     """The Weights & Biases group."""
     interval_unit: Literal["iterations", "episodes"] = "iterations"
-    """What --save-interval and --log-interval count. With episodes, periodic checkpoints hold the policy alone."""
+    """The unit of --save-interval and --log-interval. With episodes, periodic checkpoints hold only the policy."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class WorkerConfig(Settings):
     """Processes."""
 
     num_workers: Count | None = None
-    """Processes that simulate; 0 for this one. Default: one for each core."""
+    """Worker processes that simulate. With 0, the main process does. Default: one for each core."""
 
 
 @dataclass(frozen=True)
@@ -185,11 +185,11 @@ class EvaluationConfig(Settings):
     """The evaluation."""
 
     checkpoint: str | None = None
-    """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
+    """A checkpoint file, or a run folder, whose best checkpoint is used. Default: the shipped policy."""
     episodes: PositiveCount = 100
     """Whole episodes to run."""
     seed: Count = 0
-    """Random seed. No seed gives the scenes of training or validation."""
+    """Random seed. Whatever it is, the scenes differ from those of training and validation."""
     deterministic: bool = False
     """Take the policy's most likely action instead of sampling."""
     out: str | None = None

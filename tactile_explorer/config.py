@@ -26,13 +26,13 @@ class TaskConfig(Settings):
     cell_m: Positive = 0.005
     """Side of a cell, which is the length of a move."""
     reach_m: Positive = 0.0201
-    """The finger touches when its centre is this near to an outline."""
+    """The finger feels a contact when its centre is this close to a part's outline."""
     sensor_noise: Annotated[float, Field(ge=0, le=0.5)] = 0.005
     """Chance that a reading is flipped."""
     translate: bool = True
     """Shift the part from the middle of the workspace."""
     translate_range: NonNegative = 0.01
-    """Whole width of that shift on each axis, in metres."""
+    """With --translate, the full width of the range of shifts on each axis, in metres."""
     num_orientations: Annotated[int, Field(ge=-1)] = -1
     """Number of evenly spaced yaws, or -1 for any."""
     start_on_border: bool = True
@@ -48,11 +48,11 @@ class TaskConfig(Settings):
     render_ob: bool = False
     """Show the first env's grid in a window."""
     flip: bool = False
-    """Either face of a part may be up. Implies --search."""
+    """A part may lie with either face up. Implies --search."""
     open_set: bool = False
-    """The part may be none of these, or the workspace empty. Implies --search."""
+    """The workspace may hold an unknown part, or nothing. Implies --search."""
     search: bool = False
-    """Search the workspace for the part, and not only its diagonal; for a --translate-range above 0.02."""
+    """Search the whole workspace for the part, not just its diagonal. A --translate-range above 0.02 needs this."""
 
     @property
     def cells(self) -> int:
@@ -95,13 +95,13 @@ class MethodConfig(Settings):
     discriminator: str = "learned"
     """What names the part and decides when to stop: learned, ensemble, bayes, icp, gt, dummy, or MODULE:NAME."""
     icp_min_points: PositiveCount = 25
-    """Contacts that icp needs before it names anything."""
+    """Contacts that the icp discriminator needs before it names a part."""
     icp_yaws: PositiveCount = 36
-    """Starting yaws of icp."""
+    """How many initial yaws the icp discriminator tries."""
     poses: Annotated[int, Field(ge=64, le=1_000_000)] | None = None
     """Poses of each part that bayes and the fast discriminator compare. Default: 20,000, or fewer for over 20 parts."""
     tolerance_cells: Annotated[float, Field(ge=0, le=5)] = 0.0
-    """How far those poses allow a real set-up to be off, in the part's place and the finger's reach: one sigma."""
+    """The standard deviation of the error allowed in the part's position and the finger's reach, in cells."""
     bayes_error_rate: Annotated[float, Field(gt=0, le=0.4)] | None = None
     """For bayes, the chance that a cell disagrees with the nearest pose. Default: the sensor noise plus 0.025."""
 
@@ -115,11 +115,11 @@ class NetworkConfig(Settings):
     dropout: bool = True
     """Train the CNN discriminator with the paper's dropout. Without it, a CPU can skip the grid's unknown parts."""
     ensemble_size: Annotated[int, Field(ge=2)] = 3
-    """Networks in an ensemble."""
+    """Networks in the ensemble discriminator."""
     answer_loss: NonNegative = 0.0
     """For all_in_one, the weight of a cross-entropy loss on its answers, beside PPO's."""
     answer_bias: float = -5.0
-    """For all_in_one, its answers' logits at the start. At 0 it answers before it has felt enough to learn from."""
+    """For all_in_one, the initial bias of the answers' logits. At 0, it answers too early to learn."""
 
 
 @dataclass(frozen=True)
@@ -129,21 +129,21 @@ class RewardConfig(Settings):
     reward_type: Literal["true_class", "true_log_odds", "sparse", "dense_linear", "dense_exp"] = "true_class"
     """Reward the rise in the true class's probability or its log-odds, or a new maximum of the top probability."""
     exp_knob: Positive | None = None
-    """Steepness of dense_exp."""
+    """The steepness of --reward-type dense_exp."""
     use_correctness: bool = False
     """Reward only right predictions."""
     step_cost: NonNegative = 0.02
-    """Subtracted for each action."""
+    """The cost of each action, which is subtracted from the reward."""
     contact_bonus: NonNegative = 0.02
-    """Reward for a new contact at first."""
+    """The reward for each new contact at the start of training."""
     contact_bonus_share: PositiveShare = 0.1
-    """Share of the budget over which it fades."""
+    """The share of the budget over which --contact-bonus fades to 0."""
     train_ep_len: PositiveCount | None = 120
-    """Cut training episodes here, before --max-ep-len."""
+    """Truncate training episodes after this many actions, if that is below --max-ep-len."""
     mask_moves: bool = True
     """Allow only the moves that lead soonest to an unknown cell, in training and in evaluation."""
     contact_cost: NonNegative = 0.0
-    """Subtracted for each action that touches, and so leaves the finger where it was."""
+    """The extra cost of an action that meets the part, and so leaves the finger where it was."""
 
     def check(self) -> None:
         if self.reward_type == "dense_exp" and self.exp_knob is None:
@@ -167,27 +167,27 @@ class CoTrainingConfig(Settings):
     discriminator_lr: Positive = 5e-3
     """The discriminator's learning rate. Without --restart-each-round it falls to 0 over the run."""
     discriminator_batch_size: Annotated[int, Field(ge=2)] = 128
-    """Grids in each of its minibatches."""
+    """Grids in each of the discriminator's minibatches."""
     discriminator_epochs: PositiveCount = 1
-    """Its epochs in a round."""
+    """The discriminator's epochs in each round."""
     first_round_epochs: PositiveCount = 1
-    """Its epochs in the first round."""
+    """The discriminator's epochs in the first round."""
     validation_share: Annotated[float, Field(ge=0, le=0.9)] = 0.0
-    """Share of episodes held out, to keep the best epoch of a round."""
+    """The share of episodes that is held out to choose the discriminator's best epoch in each round."""
     buffer_size: Annotated[int, Field(ge=10)] = 1024
     """Grids in the buffer. The discriminator waits until it is full."""
     add_prob: PositiveShare = 0.125
     """Chance that a grid with a newly found cell joins the buffer."""
     num_rotations: PositiveCount = 1
-    """Store each grid in this many even turns."""
+    """Store this many evenly rotated copies of each grid."""
     rotate: bool = False
-    """Turn each grid at random when it is read."""
+    """Rotate each grid by a random angle when it is read from the buffer."""
     collect_initial_batch: bool = False
     """Fill the buffer before the explorer starts to learn."""
     initial_batch_policy: Literal["random", "agent"] = "random"
-    """What fills it: the random explorer, or the untrained one."""
+    """Which explorer first fills the buffer: the random one, or the untrained network."""
     initial_batch_ep_len: PositiveCount = 2000
-    """Length of those episodes."""
+    """The length of the episodes that first fill the buffer."""
     multiprocess: bool = False
     """Compute contacts in one process for each core. It pays off with --backend pybullet."""
     save_discriminator_data: bool = False
@@ -228,7 +228,7 @@ class ClassifyConfig(Settings):
     main_flags = ("objects", "units", "reach_m", "checkpoint", "json")
 
     checkpoint: str | None = None
-    """Use this checkpoint's discriminator and parts. Default: bayes, which needs no training."""
+    """Use this checkpoint's discriminator and parts. Default: the bayes discriminator, which needs no training."""
     json: bool = False
     """Print one JSON object instead of a table."""
     bayes_error_rate: Annotated[float, Field(gt=0, le=0.4)] = 0.05
@@ -259,9 +259,9 @@ class IdentifyConfig(Settings):
     tolerance_m: Annotated[float, Field(ge=0.0001, le=0.01)] = CONTACT_TOLERANCE_M
     """How far a contact may be from the part's outline: the errors of the probe, the machine and the part together."""
     feed_mm_min: Annotated[float, Field(ge=1)] | None = None
-    """Default: the feed at which the machine stops within 0.5 mm of a contact, and at most 300."""
+    """The probing feed. Default: the feed at which the machine stops within 0.5 mm of a contact, at most 300."""
     checkpoint: str | None = None
-    """A run whose discriminator predicts contacts, to skip some. It also gives the parts and the workspace."""
+    """A trained run, whose predictions let the probe skip some contacts. It also gives the parts and the workspace."""
     yes: bool = False
     """Skip the check in which you touch the probe by hand. An unplugged probe then crashes into the part."""
     out: str | None = None
@@ -269,7 +269,7 @@ class IdentifyConfig(Settings):
     json: bool = False
     """Print one JSON object."""
     seed: Count = 0
-    """Of the simulated part and its pose."""
+    """The random seed of the simulated part and its pose."""
     simulated_part: str | None = None
     """What the simulated machine holds: a part's name, or `nothing`. Default: any of the parts."""
 

@@ -129,7 +129,7 @@ def test_a_tutorial_can_be_followed(page, fresh_clone, short_learning, monkeypat
     text, printed = page.read_text(encoding="utf-8"), ""
     if "-m stack_cube" in text:
         request.getfixturevalue("vulkan")
-        monkeypatch.setattr("stack_cube.training.trainer.ATTEMPTS", EpisodeRules(5))
+        monkeypatch.setattr("stack_cube.training.rig_conditions.ATTEMPTS", EpisodeRules(5))
     blocks = re.findall(r"(?:Save\sthis\sas\s`(\S+)`:\n\n)?^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert len(blocks) == text.count("```") / 2
     for name, language, content in blocks:

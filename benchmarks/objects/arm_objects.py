@@ -10,11 +10,13 @@ import trimesh
 import tyro
 from tabulate import tabulate
 from trimesh import creation
+from trimesh.visual import ColorVisuals
 
 from benchmarks import commands
 from common.errors import reporting_errors
 from common.evaluation import run_episodes
 from common.geometry.meshes import join
+from common.storage.files import make_folder
 from stack_cube.assets.built_in import built_in_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.assets.object_files import load_objects
@@ -65,6 +67,21 @@ OBJECTS: dict[str, Callable[[], trimesh.Trimesh]] = {
 }
 TARGETS = {"tray": _tray, "bowl": _bowl}
 """All are in millimetres, with z up."""
+_COLOURS = {
+    "mug": (40, 90, 200),
+    "banana": (235, 200, 40),
+    "bracket": (240, 120, 30),
+    "bowl": (225, 225, 220),
+    "tray": (40, 140, 150),
+}
+
+
+def write_coloured(folder: Path) -> None:
+    """Write some of the shapes as PLY files with colours, which a policy for a rig needs."""
+    for name, colour in _COLOURS.items():
+        mesh = (OBJECTS | TARGETS)[name]()
+        mesh.visual = ColorVisuals(mesh, vertex_colors=colour)
+        mesh.export(make_folder(folder) / f"{name}.ply")
 
 
 def load(folder: Path, role: str, name: str) -> ObjectModel:

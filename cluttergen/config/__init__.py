@@ -30,17 +30,17 @@ class TaskConfig(Settings):
     up_axis: Literal["z", "y"] | None = None
     """The axis that points up in plain meshes. Default: as a glTF or DAE file has it, and else z."""
     physics: Physics = "prepared"
-    """Simplified shapes with placed objects fixed, or the source's own shapes with all objects free."""
+    """prepared simplifies shapes and fixes placed objects. source uses the files' own shapes, and all objects move."""
     num_objects: Annotated[int, Field(ge=1, le=MAX_OBJECTS)] = 10
     """Objects in a scene, drawn from the pool."""
     random_select_placing: bool = True
     """Place objects in random order, not in the pool's."""
     num_pool_objs: PositiveCount | None = None
-    """Draw from only so many of the pool's objects at a time."""
+    """Use only this many of the pool's objects at a time."""
     random_select_objs_pool: bool = False
-    """Sample those at random, instead of taking them in order."""
+    """Choose the --num-pool-objs objects at random, and not in order."""
     num_episode_to_replace_pool: PositiveCount | None = None
-    """Episodes of an env after which it takes other objects and supports from the pools."""
+    """After this many episodes, an env takes other objects and supports from the pools."""
     table_half_extents: tuple[Positive, Positive, Positive] = (0.3, 0.35, 0.35)
     """Half the box table's size, in metres."""
     support: str | None = None
@@ -50,19 +50,19 @@ class TaskConfig(Settings):
     support_joints: tuple[str, ...] = ()
     """NAME=VALUE for each door or drawer of the support to open, in radians or metres. Default: at its lower limit."""
     fixed_scene_only: bool = True
-    """Off, objects whose label.json has a queried_region serve as supports too."""
+    """Turn this off to let objects whose label.json has a queried_region serve as supports too."""
     num_pool_scenes: PositiveCount | None = None
-    """Draw from only so many of the supports at a time."""
+    """Use only this many of the supports at a time."""
     random_select_scene_pool: bool = False
-    """Sample those at random, instead of taking them in order."""
+    """Choose the --num-pool-scenes supports at random, and not in order."""
     region_half_extents: tuple[Positive, Positive] | None = None
     """Half the size of the region that objects go in. Default: the whole support."""
     region_half_height: Positive | None = None
     """Half the region's height. Default: enough to put the object on the tallest placed one."""
     fixed_qr_region: bool = False
-    """Make that half height 0.3 m."""
+    """Fix the region's half height at 0.3 m."""
     region_position: tuple[float, float] = (0.0, 0.0)
-    """The region's centre, from the support's."""
+    """The region's centre, relative to the support's centre."""
     region_yaw: float = 0.0
     """The region's yaw, in radians."""
     region_change: RegionChange = "none"
@@ -70,13 +70,13 @@ class TaskConfig(Settings):
     keep_inside: bool = False
     """Let no object overhang its support. One that would is slid inwards before it is released."""
     max_trials: PositiveCount = 5
-    """Failures on one object that end the episode."""
+    """An episode ends after this many failed attempts to place one object."""
     max_traj_history_len: PositiveCount = 240
-    """Most physics steps of an attempt."""
+    """The most physics steps that one attempt can take."""
     max_stable_steps: Count = 40
-    """The settled steps must begin within this many."""
+    """An object must start to settle within this many physics steps of its release."""
     min_continue_stable_steps: PositiveCount = 20
-    """Settled steps in a row that make an attempt succeed."""
+    """An attempt succeeds once the object has been settled for this many steps in a row."""
     vel_threshold: tuple[Positive, Positive] = (0.005, math.pi / 360)
     """A settled object is below this speed on every axis, in m/s and rad/s."""
     acc_threshold: tuple[Positive, Positive] = (1.0, math.pi)
@@ -84,7 +84,7 @@ class TaskConfig(Settings):
     rendering: bool = False
     """Show the attempts in PyBullet's window, from one process."""
     realtime: bool = False
-    """Slow that window down to real time."""
+    """With --rendering, slow the simulation down to real time."""
     strict: bool = False
     """Stop at an object or support that cannot be used, instead of naming it and leaving it out."""
     arrangement: str = "spread"
@@ -100,33 +100,33 @@ class EnvConfig(Settings):
     """The observation and the reward."""
 
     observation: Literal["compact", "full"] = "compact"
-    """Small clouds and a clearance map for the grid policy, or the paper's clouds and tracks for its networks."""
+    """compact has small point clouds and a map of free space, for our policy. full is the paper's, for its networks."""
     grid_cells: Annotated[int, Field(ge=2, le=64)] = 12
-    """Compact: cells on each side of the grid from which the policy picks one."""
+    """For the compact observation, the cells on each side of the grid from which the policy picks a place."""
     max_num_obj_points: Annotated[int, Field(ge=4, le=1024)] = 32
     """Points of each placed object in the scene's cloud. The object in hand has twice as many."""
     max_num_qr_scene_points: Annotated[int, Field(ge=4, le=100_000)] = 96
     """Points of the support in the scene's cloud."""
     max_num_scene_points: Annotated[int, Field(ge=16)] = 20_480
-    """A larger cloud of the scene is thinned to this."""
+    """The scene's point cloud is subsampled to at most this many points."""
     sequence_len: Annotated[int, Field(ge=1, le=100)] = 5
     """Past attempts that the policy sees."""
     track_steps: PositiveCount | None = None
-    """Full: it sees only so many first steps of each attempt's track, and a failed attempt ends at its deadline."""
+    """For the full observation, show only this many steps of each attempt, and end a failed attempt at its deadline."""
     short_memory: bool = False
-    """Ablation: it sees only the latest attempt."""
+    """An ablation in which the policy sees only its latest attempt."""
     open_loop: bool = False
-    """Ablation: it sees no past attempt, and motion costs nothing."""
+    """An ablation in which the policy sees no past attempts, and motion costs nothing."""
     reward_pobj: NonNegative = 100.0
     """Reward for a placed object."""
     last_object_bonus: bool = True
-    """A scene's last object earns that reward once for each of its objects. Off, it earns it once."""
+    """Multiply the reward for a scene's last object by the number of objects."""
     vel_reward_scale: NonNegative = 0.005
-    """Cost of the absolute velocity components, summed over an attempt."""
+    """Weight of the motion cost, which is the sum of the absolute velocities over an attempt."""
     failure_cost: NonNegative = 0.0
     """Cost of a failed attempt."""
     quiet: bool = True
-    """Off, print a line for each attempt."""
+    """Turn this off to print a line for each attempt."""
 
     @property
     def remembered_attempts(self) -> int:
@@ -142,57 +142,57 @@ class NetworkConfig(Settings):
     hidden_size: Annotated[int, Field(ge=8)] = 64
     """Width of the actor's and the critic's layers."""
     use_relu: bool = True
-    """Those layers use ReLU, or else tanh."""
+    """Use ReLU in the actor and the critic. Otherwise they use tanh."""
     channels: Annotated[int, Field(ge=8)] = 32
-    """Compact: features of each cell."""
+    """For the compact observation, the features of each cell."""
     drop_range_m: NonNegative = 0.0001
-    """Compact: how far above or below its resting height an object can be released."""
+    """For the compact observation, how far above or below its resting height an object can be released."""
     use_pc_extractor: bool = True
-    """Read the point clouds."""
+    """Give the policy the PointNet's features of the point clouds."""
     normalize_inputs: bool = False
-    """Full: standardise the inputs, and weigh the tracks, the actions, the region and the clouds alike."""
+    """For the full observation, standardise the inputs, and give each kind of input the same total weight."""
     pretraining_steps: Count = 300
-    """Full: gradient steps on generated scenes before the PointNet is frozen."""
+    """For the full observation, the gradient steps of the PointNet's pre-training, after which it is frozen."""
     project_features: bool = False
-    """Full: reduce the PointNet's features to a free spot and the object's main components, and weigh those most."""
+    """For the full observation, reduce the PointNet's features to a free spot and the object's principal components."""
     pc_batchsize: PositiveCount = 20
-    """Full: clouds that the PointNet takes at once."""
+    """For the full observation, the PointNet's batch size."""
     use_traj_encoder: bool = False
-    """Full: encode each track with an MLP."""
+    """For the full observation, encode each attempt's trajectory with an MLP."""
     use_tf_traj_encoder: bool = False
-    """Full: encode each track with a Transformer."""
+    """For the full observation, encode each attempt's trajectory with a Transformer."""
     use_seq_obs_encoder: bool = False
-    """Full: encode the history with an MLP."""
+    """For the full observation, encode the history of attempts with an MLP."""
     use_tf_seq_obs_encoder: bool = False
-    """Full: encode the history with a Transformer."""
+    """For the full observation, encode the history of attempts with a Transformer."""
     random_policy: bool = False
-    """Act uniformly at random, for a run to compare with."""
+    """Act uniformly at random, as a baseline."""
 
 
 @dataclass(frozen=True)
 class CurriculumConfig(Settings):
-    """From few objects to --num-objects."""
+    """The curriculum, and other aids to training."""
 
     use_curriculum: bool = True
-    """Begin with few objects."""
+    """Start training with few objects, and add more in stages."""
     min_num_placing_objs: PositiveCount = 2
     """Objects in the first stage."""
     train_step: PositiveCount = 2
     """Objects that each stage adds."""
     promotion_success: Share = 0.4
-    """A stage ends when its running success reaches this."""
+    """A stage ends when the success rate of its latest episodes reaches this."""
     reward_episodes: PositiveCount = 100
-    """Episodes in that running success."""
+    """How many of the latest episodes --promotion-success looks at."""
     rollout_episodes: Count = 0
     """Lengthen a stage's rollouts to hold this many of its longest episodes."""
     variety: Annotated[int, Field(ge=0, le=10_000)] = 0
-    """Train on so many generated objects, with many tables, bins and regions. Validation keeps to the task."""
+    """Train on this many generated objects, with varied tables, bins and regions. Validation uses your own task."""
     hint_weight: NonNegative = 0.0
-    """With --project-features, the first weight of a loss that imitates releases at rest on the free spot."""
+    """With --project-features, the initial weight of a loss that imitates setting each object down on a free spot."""
     hint_share: Positive = 0.35
-    """Share of the run after which that loss hints only at x and y, and no longer at the height and yaw."""
+    """The share of the run after which --hint-weight guides only x and y, and no longer the height and yaw."""
     hasty_physics: bool = False
-    """With --track-steps, train on attempts that leave far objects out, and that fail at once on an overlap."""
+    """With --track-steps, speed up training: simulate only nearby objects, and fail an overlapping release at once."""
     deterministic: bool = False
     """Validate with the policy's most likely actions."""
 
@@ -227,7 +227,7 @@ class BaselineConfig(Settings):
     """The policy that places the objects."""
 
     policy: Literal["learned", "untrained", "random", "rrs", "free_spot"] = "learned"
-    """The checkpoint's policy, that network untrained, uniform actions, rejection sampling, or a clear spot."""
+    """The trained policy, or a baseline: an untrained network, random actions, rejection sampling or a free spot."""
 
 
 @dataclass(frozen=True)
@@ -245,25 +245,25 @@ class JobConfig(Settings):
     """The scenes to write."""
 
     count: PositiveCount = 100
-    """Scenes in all."""
+    """How many scenes to write."""
     out: str = "scenes"
-    """The folder for them."""
+    """The folder to write the scenes into."""
     formats: tuple[Literal["json", "glb", "ply", "mjcf", "usd"], ...] = ("json",)
-    """JSON is always written."""
+    """The formats in which to export each scene. JSON is always written."""
     require: tuple[str, ...] = ()
     """Objects that every scene has, each as NAME or NAME:COUNT. A name is an object's, or a folder's for any in it."""
     min_num_objects: PositiveCount | None = None
-    """Give each scene from this many to --num-objects. --num-objects 8 14 sets both."""
+    """Vary the number of objects, from this up to --num-objects. `--num-objects 8 14` sets both."""
     distractors: Count = 0
-    """Add so many unlabelled objects to each scene, beyond --num-objects."""
+    """Add this many unlabelled objects to each scene, on top of --num-objects."""
     distractor_objects: str | None = None
-    """A folder of objects to draw those from. Default: 24 built-in shapes, scaled to the pool's size."""
+    """A folder of objects to use as distractors. Default: 24 built-in shapes, scaled to the size of your objects."""
     checkpoint: str | None = None
-    """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
+    """A checkpoint file, or a run folder, whose best checkpoint is used. Default: the shipped policy."""
     seed: Count = 0
     """The same seed gives the same scenes."""
     ray_address: str | None = None
-    """Make them on this Ray cluster: auto, or HOST:PORT."""
+    """Generate the scenes on this Ray cluster: auto, or HOST:PORT."""
 
     def check(self) -> None:
         if self.distractor_objects is not None and not self.distractors:

@@ -24,9 +24,9 @@ class DatasetConfig(Settings):
     views: Annotated[int, Field(ge=1, le=10_000)] = 4
     """Images of each scene."""
     width: Side | None = None
-    """Columns of an image: 640, unless --camera gives them."""
+    """The images' width in pixels. Default: that of --camera, or else 640."""
     height: Side | None = None
-    """Rows of an image: 480, unless --camera gives them."""
+    """The images' height in pixels. Default: that of --camera, or else 480."""
     camera: str | None = None
     """Your camera's JSON file: fx, fy, cx, cy, width and height, and cam_R_w2c and cam_t_w2c if it is fixed."""
     depth_noise: bool = False

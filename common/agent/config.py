@@ -27,13 +27,13 @@ class AgentConfig(Settings):
     sequence_length: PositiveCount = 16
     """Steps through which a recurrent policy's gradients flow back."""
     log_std_init: float = -0.5
-    """Log of the first standard deviation of continuous actions, whose bounds count as -1 and 1."""
+    """The initial log standard deviation of continuous actions, after their bounds are scaled to -1 and 1."""
     normalize_obs: bool = True
     """Standardise observations by their running mean and standard deviation."""
     normalize_reward: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
     max_eval_steps: PositiveCount = 10_000
-    """Evaluation cuts an episode here if the env states no time limit."""
+    """If the env has no time limit, evaluation truncates an episode after this many steps."""
 
     def check(self) -> None:
         if self.memory_cell != "lstm" and not self.recurrent:
@@ -73,7 +73,7 @@ class EvaluateConfig(EvaluationConfig):
     """The evaluation."""
 
     checkpoint: str | None = None
-    """A saved agent, or a run folder for its best."""
+    """A saved agent, or a run folder, whose best checkpoint is used."""
     deterministic: bool = True
     """Take the policy's most likely action instead of sampling."""
     env_id: str | None = None

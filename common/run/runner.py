@@ -6,6 +6,7 @@ import math
 import os
 import shlex
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, Protocol
 
 from common import ranks
 from common.checkpoint import Checkpoint, load_checkpoint
+from common.cli.settings import flag
 from common.config import Launch, TrainConfig
 from common.errors import UserError, notice
 from common.logs.console import Progress, training_status
@@ -158,7 +160,13 @@ class Run:
             raise KeyboardInterrupt
         if self.config.run.minutes and self.global_step < _HARDLY_TRAINED * self.config.run.total_timesteps:
             notice(f"The time allowed only {self.global_step:,} steps, so it has hardly trained; raise --minutes.")
-        notice(f"Done. Evaluate with: python -m {self.project}.evaluate --checkpoint {folder}")
+        notice(f"Done. Evaluate with: python -m {self.project}.evaluate --checkpoint {folder}{self._module_flags()}")
+
+    def _module_flags(self) -> str:
+        """The flags that name a user's module. Opening a checkpoint imports none, so they must be given again."""
+        texts = {name: value for name, value in self.config.flat().items() if isinstance(value, str) and ":" in value}
+        own = {name: text for name, text in texts.items() if text.partition(":")[0] in sys.modules}
+        return "".join(f" {flag(name)} {shlex.quote(text)}" for name, text in own.items())
 
     def record(self, steps: int, metrics: Metrics, keep: bool = True, episodes: int = 0) -> None:
         """End an iteration in which this rank took `steps` env steps: validate, log and save, as each falls due.

@@ -61,7 +61,7 @@ def find_grasp(hulls: list[np.ndarray], limits_m: tuple[float, float]) -> Grasp:
     costs_m = widths_m + 0.8 * np.abs(offsets_m) + 0.1 * np.ptp(turned.real, 1)[:, None]
     costs_m += 1.5 * (widest_m - narrowest_m) + (widths_m < limits_m[0]) + 100 * np.maximum(widths_m - limits_m[1], 0)
     costs_m[(widths_m == 0) | (np.abs(offsets_m) > _LARGEST_OFFSET_M)] = np.inf
-    best = turn, cell = np.unravel_index(costs_m.argmin(), costs_m.shape)
+    best = turn, cell = divmod(int(costs_m.argmin()), len(offsets_m))
     middle = ((left_m[best] + right_m[best]) / 2 + 1j * offsets_m[cell]) * np.exp(1j * yaws[turn])
     reach_m = (turned - middle * np.exp(-1j * yaws)[:, None]).real.max(1)
     return Grasp(centre + np.array([middle.real, middle.imag]), yaws[turn], float(widths_m[best]), _symmetry(reach_m))

@@ -19,7 +19,7 @@ Box = tuple[tuple[float, ...], tuple[float, ...]]
 Shape = Box | bytes
 """A box, or the content of an OBJ file."""
 
-_ALIKE_COLOURS, _ALIKE_SIZES = 0.2, 1.25
+_ALIKE_COLOURS, _ALIKE_SIZES, _MISTAKEN_SIZES = 0.2, 1.25, 1.35
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class ObjectModel:
     @property
     def is_mesh(self) -> bool:
         return any(isinstance(shape, bytes) for shape in self.collisions)
+
+    def could_pass_for(self, sizes_m: np.ndarray) -> np.ndarray:
+        """Whether each of these sizes [..., 3] is too near its own for the cameras to tell them apart."""
+        return (np.abs(np.log(np.sort(sizes_m) / np.sort(self.size_m))) < np.log(_MISTAKEN_SIZES)).all(-1)
 
     def looks_like(self, other: "ObjectModel") -> bool:
         """Whether the two have about the same main colour and size. In a small image, finer shapes are lost."""

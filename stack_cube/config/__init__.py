@@ -35,7 +35,7 @@ class TaskConfig(Settings):
     robot_urdf: str | None = None
     """The official SO-101 URDF, or a variant of it. Default: our simple model of the arm."""
     control_mode: ControlMode = "top_down"
-    """Move the tool while it points down, move and turn it freely, or move the joints."""
+    """The action space: move the gripper while it points down, move and turn it freely, or move the joints."""
     image_size: Annotated[int, Field(ge=36, le=512)] = 64
     """Side of both cameras' images, in pixels."""
     reward: RewardName = "staged"
@@ -72,7 +72,7 @@ class ValidationConfig(Settings):
     num_eval_envs: PositiveCount | None = None
     """Envs for validation. Default: 8."""
     num_eval_steps: PositiveCount = EPISODE_STEPS
-    """Cut validation episodes here."""
+    """Truncate validation episodes after this many steps."""
     eval_partial_reset: bool = True
     """End a validation episode at its first success."""
     eval_reconfiguration_freq: Count | None = 0
@@ -80,7 +80,7 @@ class ValidationConfig(Settings):
     capture_video: bool = False
     """Record the first env of each validation, into the run's videos/."""
     save_train_video_freq: PositiveCount | None = None
-    """Record the first env of a rollout too, every so many iterations."""
+    """Iterations between videos of the first training env. Default: no videos."""
     render_mode: RenderMode = "sensors"
     """Record the two cameras, a wide view, or all three."""
     evaluate: bool = False
@@ -92,63 +92,63 @@ class NetworkConfig(Settings):
     """The network."""
 
     architecture: Literal["small", "nature"] = "small"
-    """Small encoders and a critic on the true state, or the original's NatureCNNs, which actor and critic share."""
+    """small has small encoders and a critic on the true state. nature has the original's shared NatureCNNs."""
     include_state: bool = True
     """The policy reads the arm's own state beside the images."""
     obs_mode: Literal["rgb", "rgb+state"] = "rgb"
-    """With rgb+state it reads the objects' poses too, which no real arm knows."""
+    """With rgb+state the policy also reads the objects' true poses, which a real arm cannot know."""
     initial_log_std: Annotated[float, Field(ge=-5, le=2)] = -1.6
-    """Log of the exploration noise, before the tanh."""
+    """The initial log standard deviation of the actions, before the tanh."""
     offset_loss: NonNegative = 0.5
     """Weight of the loss for predicting, from the images, where the objects are."""
     act_on_estimate: bool = False
-    """With --teacher none, the actor reads that prediction, and only that loss trains the encoders."""
+    """With --teacher none, the actor reads the predicted positions, and only --offset-loss trains the encoders."""
 
 
 @dataclass(frozen=True)
 class WarmStartConfig(Settings):
-    """What helps PPO on the cameras: the stages before it, and its training episodes."""
+    """The stages before PPO, and the training episodes."""
 
     teacher: Literal["scripted", "ppo", "none"] = "scripted"
-    """First imitate a scripted expert, or a policy that PPO trains on the true state; or have no warm start."""
+    """What to imitate before PPO: a scripted expert, a policy that PPO trains on the true state, or nothing."""
     teacher_share: Share = 0.6
-    """Share of the budget for training a --teacher ppo."""
+    """With --teacher ppo, the share of the budget for training that teacher."""
     teacher_lr: Positive = 7e-4
-    """Its learning rate."""
+    """With --teacher ppo, the teacher's learning rate."""
     teacher_num_steps: Annotated[int, Field(ge=2)] = 64
-    """Steps of each environment in its rollouts."""
+    """With --teacher ppo, the steps of each environment in the teacher's rollouts."""
     imitation_share: Share = 0.85
-    """Share of the rest for imitation."""
+    """The share of the remaining budget for imitation. PPO gets the rest."""
     imitation_lr: Positive = 2e-3
     """Learning rate of imitation, which falls to 0 over the stage."""
     imitation_batch_size: Annotated[int, Field(ge=2)] = 128
-    """Frames in each of its minibatches."""
+    """Frames in each minibatch of imitation."""
     imitation_reuse: Positive = 8.0
-    """Times that a frame is learned from, on average."""
+    """How many times imitation learns from each frame, on average."""
     replay_size: PositiveCount = 40_000
-    """Frames that are kept."""
+    """Frames in imitation's replay buffer."""
     imitation_loss: NonNegative = 1.0
-    """Weight with which imitation goes on during PPO, so that a noisy gradient cannot undo it."""
+    """Weight of the imitation loss during PPO, which keeps PPO's noisy gradients from undoing imitation."""
     train_ep_len: PositiveCount = 100
-    """Cut training episodes here."""
+    """Truncate training episodes after this many steps."""
     near_goal_share: Annotated[float, Field(ge=0, le=0.9)] = 0.0
     """Share of training episodes that start from a constructed state nearer the goal. It needs CPU simulation."""
     progress_reward: bool = False
-    """Also reward PPO on the cameras for each step's progress, as a --teacher ppo is."""
+    """Add a shaping reward for each step's progress. The teacher of --teacher ppo always has it."""
 
 
 @dataclass(frozen=True)
 class RealArmConfig(Settings):
-    """Training for a real arm: with its servos, delays and webcams, on estimates of where the objects are."""
+    """Training for a real arm."""
 
     rig: str | None = None
     """A rig file that describes the arm's cameras, cubes, delays and joint offsets, or `standard`."""
     perception_lr: Positive = 3e-3
-    """The highest learning rate of perception, which makes those estimates."""
+    """The peak learning rate of perception, the network that finds the objects in the images."""
     perception_batch_size: Annotated[int, Field(ge=2)] = 32
-    """Pairs of images in each of its minibatches."""
+    """Pairs of images in each of perception's minibatches."""
     perception_frames: Annotated[float, Field(gt=0, le=10)] = 0.28
-    """Pairs of images that are drawn for it, for each step of the envs."""
+    """Pairs of images that are rendered to train perception, for each env step."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ class InspectionConfig(Settings):
     render_mode: RenderMode = "all"
     """Record the two cameras, a wide view, or all three."""
     videos: Annotated[int, Field(ge=0)] = 3
-    """Episodes that --out keeps as videos and as ManiSkill trajectories."""
+    """How many episodes to save in --out, as videos and as ManiSkill trajectories."""
     blank_images: bool = False
     """Show the policy black images, to check that it relies on them."""
     rig: str | None = None

@@ -11,7 +11,7 @@ DeskKind = Literal["clear", "cluttered", "missing", "look-alikes", "covered"]
 @dataclass(frozen=True)
 class ExportConfig(Settings):
     checkpoint: str | None = None
-    """A checkpoint file, or a run folder for its best. Default: the shipped policy."""
+    """A checkpoint file, or a run folder, whose best checkpoint is used. Default: the shipped policy."""
     out: str = "policy.onnx"
     """The file to write."""
     rig: str | None = None
@@ -45,7 +45,7 @@ class DeployConfig(Settings):
     episodes: PositiveCount = 1
     """Attempts to rehearse, each on another desk."""
     desk: DeskKind = "clear"
-    """The rehearsal's desk: the objects alone or among four things, one missing, neither, or a camera covered."""
+    """What is on the rehearsal's desk. Only clear and cluttered let the arm succeed; the others test that it stops."""
     seed: Count = 0
     """The rehearsal's random seed."""
     robot_urdf: str | None = None
@@ -65,7 +65,7 @@ class RecordConfig(Settings):
     task: str | None = None
     """MODULE:NAME, if the policy's task is in a module of yours."""
     episodes: PositiveCount = 50
-    """The successful episodes that the dataset should have. A run that was stopped carries on up to this number."""
+    """How many successful episodes the dataset should have. A stopped run carries on until it has them."""
     out: str = "lerobot_dataset"
     """The dataset's folder."""
     fps: PositiveCount | None = None
@@ -73,7 +73,7 @@ class RecordConfig(Settings):
     sentence: str | None = None
     """The task in words, for policies that read it. Default: the task's own."""
     desk: Literal["clear", "cluttered"] = "clear"
-    """The task's objects alone, or among four other things."""
+    """Whether the desk holds only the task's objects, or four other things too."""
     seed: Count = 0
     """The desks' random seed."""
     robot_urdf: str | None = None

@@ -61,9 +61,9 @@ class PerceptionStage:
 
     def _identity_loss(self, images: Tensor, labels: Tensor, places: Tensor, batch: Observation) -> Tensor:
         """The verifier learns from each object that is in view, and from the detector's likeliest mistakes."""
-        verifier, chain = self._perception.verifier, self._perception.triangulation.chain
-        cameras = verifier.cameras(chain(batch["angles"].to(images.device))[:, HAND])
-        depths = verifier.on_level(cameras, places, batch["heights_m"].to(images.device))[1]
+        verifier, triangulation = self._perception.verifier, self._perception.triangulation
+        poses = triangulation.pinholes.poses(triangulation.chain(batch["angles"].to(images.device))[:, HAND])
+        radii = triangulation.pinholes.on_level(poses, places, batch["heights_m"].to(images.device))[1]
         in_view = (labels[:, :, :2, PLACE].abs().amax(3) < 1).float()
         answers, weights = (torch.stack([in_view, in_view * 0 + other], 3) for other in (0, 1))
-        return functional.binary_cross_entropy_with_logits(verifier(images, places, depths), answers, weights)
+        return functional.binary_cross_entropy_with_logits(verifier(images, places, radii), answers, weights)

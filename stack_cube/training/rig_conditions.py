@@ -4,6 +4,8 @@ The motion never sees an image. It gets the true state with errors like percepti
 """
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,51 +22,70 @@ from stack_cube.models.rig.motion_policy import MotionPolicy
 from stack_cube.models.rig.policy import Actor, RigPolicy
 from stack_cube.models.rig.servoing import MEMORY_SIZE, Memory, ToolPositions
 from stack_cube.models.rig.supervisor import ACT
-from stack_cube.models.rig.triangulation import Estimate, Triangulation
+from stack_cube.models.rig.triangulation import Estimate, faultless
+from stack_cube.models.student import Student
 from stack_cube.policy import SHIPPED_FOR_RIG
 from stack_cube.sim.desk.frames import relative_to_hand
 from stack_cube.task.base import TASKS
+from stack_cube.task.episode_rules import EpisodeRules
+from stack_cube.task.progress_reward import RewardChange
 from stack_cube.task.rig import Rig, load_rig
+from stack_cube.training.conditions import Estimation
+from stack_cube.training.held_actions import HeldActions, explores_on_a_rig
+from stack_cube.training.perception import PerceptionStage
+from stack_cube.vector.rig_vec_env import ATTEMPTS
 
 _ERROR_M, _ERROR_PER_M, _ERROR_RAD, _ERROR_SCALES = 0.0014, 0.03, 0.08, (0.4, 1.5)
 _DRIFT = 0.97
 """An estimate's error mostly lasts from step to step, as a camera's own does."""
 
 
+def new_rig_policy(config: Config, run: Run, arm: ArmModel, chosen: dict[str, ObjectModel]) -> RigPolicy:
+    """The policy that a run trains. A run that began before motion was learned stays one for the planner."""
+    assert config.real_arm.rig is not None
+    rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(config.real_arm.rig)
+    objects = TASKS[config.task.task](config.task, **chosen).for_rig()
+    network = MotionPolicy(config) if not run.resumed or "model" in run.resumed.policy else None
+    policy = RigPolicy(rig, arm, objects, config.task.image_size, network, config.task.task)
+    if not run.resumed:
+        # The shipped detectors know the fingertips and many desks already.
+        load_weights(policy.perception, load_checkpoint(SHIPPED_FOR_RIG, PROJECT).policy["rig_policy"])
+    return policy
+
+
 class RigConditions:
-    """The networks that a run trains for a rig, and what its checkpoints must hold besides.
+    """For the planner's policy only perception is kept, and the `network` just supplies it with scenes."""
 
-    A run that began before motion was learned stays one for the planner. Its network only supplies scenes.
-    """
+    sees_images = False
 
-    def __init__(self, config: Config, run: Run, arm: ArmModel, chosen: dict[str, ObjectModel]) -> None:
-        assert config.real_arm.rig is not None
-        rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(config.real_arm.rig)
-        objects, size = TASKS[config.task.task](config.task, **chosen).for_rig(), config.task.image_size
-        self.network, self.learns_motion = MotionPolicy(config), not run.resumed or "model" in run.resumed.policy
-        self.policy = RigPolicy(rig, arm, objects, size, self.network if self.learns_motion else None, config.task.task)
-        if not run.resumed:
-            # The shipped detectors know the fingertips and many desks already.
-            load_weights(self.policy.perception, load_checkpoint(SHIPPED_FOR_RIG, PROJECT).policy["rig_policy"])
-        self.networks: dict[str, nn.Module] = {"rig_policy": self.policy.perception}
+    def __init__(self, config: Config, run: Run, policy: RigPolicy, envs: VecEnv) -> None:
+        self._policy, self._explores, objects = policy, explores_on_a_rig(config), policy.objects
+        self.learns_motion = isinstance(policy.motion, LearnedMotion)
+        self._network = policy.motion.policy if isinstance(policy.motion, LearnedMotion) else MotionPolicy(config)
+        self.network: Student = self._network.to(run.device)
+        self.networks: dict[str, nn.Module] = {"rig_policy": policy.perception.to(run.device)}
         self.networks |= {"model": self.network} if self.learns_motion else {}
-        models = {"object": vars(objects.object), "target": vars(objects.target)}
-        self.assets = models | {"rig": rig.model_dump(), "needs_target": objects.needs_target}
-        self.network.to(run.device)
+        self.assets: dict[str, Any] = {"object": vars(objects.object), "target": vars(objects.target)}
+        self.assets |= {"rig": policy.rig.model_dump(), "needs_target": objects.needs_target}
+        self.estimation: Estimation | None = PerceptionStage(policy.perception, envs, config, run.env_seed)
 
-    def actor(self) -> Actor:
-        """The whole policy as it is now, on the CPU."""
-        return Actor(copy.deepcopy(self.policy).cpu())
+    def for_expert(self, env: VecEnv) -> VecEnv:
+        return OnEstimates(env, self._policy, self._network)
+
+    def for_learning(self, env: VecEnv, is_shaped: bool) -> VecEnv:
+        return HeldActions(env if is_shaped else RewardChange(env)) if self._explores else env
+
+    def for_validation(self, rules: EpisodeRules) -> tuple[EpisodeRules, Callable[[Observation], Tensor]]:
+        return ATTEMPTS, Actor(copy.deepcopy(self._policy).cpu())
 
 
 class OnEstimates(Wrapper):
     """A `RigVecEnv` as a `MotionPolicy` meets it on the arm: through the motion's filter, limits and servoing."""
 
-    def __init__(self, env: VecEnv, conditions: RigConditions) -> None:
+    def __init__(self, env: VecEnv, policy: RigPolicy, network: MotionPolicy) -> None:
         super().__init__(env)
-        rig, chain, self._objects = conditions.policy.rig, Chain(conditions.policy.arm), conditions.policy.objects
-        self._motion = LearnedMotion(rig, chain, self._objects, conditions.network)
-        self._triangulation = Triangulation(rig, chain, self._objects)
+        self._objects, self._chain = policy.objects, Chain(policy.arm)
+        self._motion = LearnedMotion(policy.rig, self._chain, self._objects, network)
 
     def reset(self, seed: int) -> Observation:
         self._generator = torch.Generator().manual_seed(seed)
@@ -102,13 +123,13 @@ class OnEstimates(Wrapper):
         return memory._replace(phase=torch.full_like(memory.phase, ACT)), arm, motion.sense(memory, arm) | privileged
 
     def _estimate(self, scenes: Tensor, angles: Tensor, rows: Tensor) -> Estimate:
-        truth = relative_to_hand(scenes, self._motion.servoing.chain, self._objects)
+        truth = relative_to_hand(scenes, self._chain, self._objects)
         errors, scales = self._errors[rows] + 0.5 * self._normal(len(rows), 10), self._scales[rows, None]
         spreads_m = _ERROR_M + _ERROR_PER_M * truth["offsets"].norm(dim=2)
         # Half of each object's error is the other's too.
         shifts = 0.7 * (errors[:, :6].view(-1, 2, 3) + errors[:, None, 6:9]) * (scales * spreads_m)[..., None]
         turn = truth["turn"] + _ERROR_RAD * scales[:, 0] * errors[:, 9]
-        places, yaw = self._triangulation.faultless(truth["offsets"] + shifts, turn, angles)
+        places, yaw = faultless(self._chain, self._objects.object.symmetry, truth["offsets"] + shifts, turn, angles)
         return Estimate(places, spreads_m, yaw, torch.ones_like(spreads_m))
 
     def _normal(self, *shape: int) -> Tensor:

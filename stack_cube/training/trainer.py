@@ -5,45 +5,37 @@ import math
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from common import ranks
 from common.config import Launch
-from common.envs.base import MappedObservations, Observation, VecEnv, select
+from common.envs.base import select
 from common.errors import UserError, notice
 from common.evaluation import run_episodes
 from common.logs.metrics import Metrics
-from common.model import to_device
 from common.parallel.hardware import require_memory
 from common.ppo import PPO
 from common.rollout import Collector
 from common.run import Run
 from common.run.budget import stage_progress
 from common.run.trainer import Trainer
-from common.supervised import Schedule, SupervisedStage
 from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.from_urdf import load_arm
 from stack_cube.assets.kinematics import Kinematics
 from stack_cube.assets.object_files import load_objects
 from stack_cube.assets.object_model import ObjectModel
-from stack_cube.config import ENV_ID, EPISODE_STEPS, PROJECT, Config, ControlMode
+from stack_cube.config import EPISODE_STEPS, PROJECT, Config, ControlMode
 from stack_cube.evaluation.episodes import report
-from stack_cube.models.estimating_policy import ESTIMATE, EstimatingPolicy, make_policy
 from stack_cube.models.state_teacher import StateTeacher, teacher_ppo
-from stack_cube.models.student import Student
 from stack_cube.policy import saved_arm, saved_objects
 from stack_cube.sim.vulkan import require_vulkan
 from stack_cube.task.base import env_kwargs
 from stack_cube.task.episode_rules import EpisodeRules
-from stack_cube.task.progress_reward import RewardChange
+from stack_cube.training.conditions import Conditions, IdealConditions
 from stack_cube.training.envs import TrainingEnvs, open_envs
-from stack_cube.training.held_actions import HeldActions
-from stack_cube.training.imitation import Imitation, supervised_stage
-from stack_cube.training.perception import PerceptionStage
-from stack_cube.training.rig_conditions import OnEstimates, RigConditions
+from stack_cube.training.imitation import Imitation
+from stack_cube.training.rig_conditions import RigConditions, new_rig_policy
 from stack_cube.vector.cpu_vec_env import REAL_START, TaskTraits
-from stack_cube.vector.rig_vec_env import ATTEMPTS
 
 _EXPERT_TRIALS = 8
 
@@ -60,9 +52,13 @@ def train(config: Config, launch: Launch | None = None) -> Path:
     sources = {"object": config.task.object, "target": config.task.target}
     objects = saved_objects(run.resumed) if run.resumed else load_objects(**sources)
     kwargs = env_kwargs(config.task, objects) | {"robot_urdf": arm}
-    conditions = RigConditions(config, run, arm, objects) if config.real_arm.rig is not None else None
+    on_rig = new_rig_policy(config, run, arm, objects) if config.real_arm.rig is not None else None
     require_vulkan()
-    with open_envs(config, kwargs, run.device, conditions.policy if conditions else None) as envs:
+    with open_envs(config, kwargs, run.device, on_rig) as envs:
+        if on_rig is None:
+            conditions: Conditions = IdealConditions(config, envs.validation.call("traits")[0].cameras, run.device)
+        else:
+            conditions = RigConditions(config, run, on_rig, envs.training)
         return StackTrainer(config, arm, objects, envs, run, conditions).train()
 
 
@@ -76,29 +72,21 @@ class StackTrainer(Trainer):
         objects: dict[str, ObjectModel],
         envs: TrainingEnvs,
         run: Run,
-        rig: RigConditions | None = None,
+        conditions: Conditions,
     ) -> None:
         self._config, self._simulation, self._validation = config.warm_start, config.simulation, config.validation
         traits: TaskTraits = envs.validation.call("traits")[0]
-        self._envs, self._traits, self._rig = envs, traits, rig
-        self._model: Student = rig.network if rig else make_policy(config, traits.cameras)
-        cameras = {} if config.task.env_id == ENV_ID else {"cameras": traits.cameras}
+        self._envs, self._traits, self._conditions, self._model = envs, traits, conditions, conditions.network
         assets = {"arm": arm.files} | {role: vars(model) for role, model in objects.items()}
-        super().__init__(
-            run, rig.networks if rig else {"model": self._model}, assets | (rig.assets if rig else cameras)
-        )
+        super().__init__(run, conditions.networks, assets | conditions.assets)
         if self._config.near_goal_share and not traits.start_states:
             notice("This task has no start states, so --near-goal-share has no effect.")
         if self._config.progress_reward and traits.shaping is None:
             notice("This task has no reward shaping, so --progress-reward has no effect.")
         self._collector: Collector | None = None
-        # A rig's policy sees no images, so it can learn by PPO as quickly as such a teacher would.
-        self._teacher = StateTeacher(config).to(run.device) if self._config.teacher == "ppo" and not rig else None
-        self._estimation: SupervisedStage | PerceptionStage | None = None
-        if rig:
-            self._estimation = PerceptionStage(rig.policy.perception, envs.training, config, run.env_seed)
-        if isinstance(model := self._model, EstimatingPolicy):
-            self._estimation = supervised_stage(model, model.estimation_losses, Schedule(final_share=0.02), config)
+        # A policy that sees no images can learn by PPO as quickly as such a teacher would.
+        has_state_teacher = self._config.teacher == "ppo" and conditions.sees_images
+        self._teacher = StateTeacher(config).to(run.device) if has_state_teacher else None
         ppo = PPO(self._model, config.ppo)
         self._stages: dict[str, PPO | Imitation] = {}
         self._ends = {"teacher": 0.0, "ppo": 1.0}
@@ -113,7 +101,7 @@ class StackTrainer(Trainer):
         if self._model.teacher is not None and self._config.imitation_share:
             self._stages["imitation"] = Imitation(self._model, ppo, config)
             self._ends["imitation"] = self._ends["teacher"] + self._config.imitation_share * (1 - self._ends["teacher"])
-        if rig and not rig.learns_motion:
+        if not conditions.learns_motion:
             self._ends["imitation"] = math.inf
         self._stages["ppo"] = ppo
         self.stage, self.began, self.iterations = next(iter(self._stages)), 0.0, 0
@@ -130,8 +118,8 @@ class StackTrainer(Trainer):
             self._video("training", bool(interval and self.run.iteration % interval == 0))
         ):
             rollout, metrics = self._stages[self.stage].iterate(self._collector, schedule)
-        if self._estimation is not None:
-            metrics |= self._estimation.learn(rollout.size, progress if self._rig else schedule)
+        if estimation := self._conditions.estimation:
+            metrics |= estimation.learn(rollout.size, progress)
         self.iterations += 1
         self._record_episodes(rollout.episodes)
         terms = {name: values.mean().item() for name, values in rollout.info.items() if name.startswith("reward/")}
@@ -140,15 +128,15 @@ class StackTrainer(Trainer):
     def evaluate(self, episodes: int, seed: int) -> Metrics:
         settings = self._validation
         rules = settings.num_eval_steps, True, settings.eval_partial_reset, settings.eval_reconfiguration_freq or 0
-        self._envs.validation.call("configure", ATTEMPTS if self._rig else EpisodeRules(*rules))
+        episode_rules, act = self._conditions.for_validation(EpisodeRules(*rules))
+        self._envs.validation.call("configure", episode_rules)
         with self._envs.validation.recording(self._video("validation", settings.capture_video)):
-            act = self._rig.actor() if self._rig else functools.partial(self._model.act, deterministic=True)
             return report(run_episodes(self._envs.validation, act, episodes, seed)).scalars()
 
     def stateful(self) -> dict[str, Any]:
-        estimation = {"estimation": self._estimation.optimizer} if self._estimation else {}
-        optimizer = self._stages[self.stage].optimizer if not self._rig or self._rig.learns_motion else None
-        return {"optimizer": optimizer, "teacher": self._teacher} | estimation
+        estimation = self._conditions.estimation and self._conditions.estimation.optimizer
+        optimizer = self._stages[self.stage].optimizer if self._conditions.learns_motion else None
+        return {"optimizer": optimizer, "teacher": self._teacher, "estimation": estimation}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state | {"began": state["began"] * self.run.budget_ratio})
@@ -157,7 +145,7 @@ class StackTrainer(Trainer):
         cure = "add --teacher ppo to learn from the reward, or give the task an `expert` that can do it"
         if self._traits.expert is None:
             raise UserError(f"this task has no expert to imitate; {cure}")
-        envs, expert = self._under_conditions(self._envs.validation), self._traits.expert(kinematics, mode)
+        envs, expert = self._conditions.for_expert(self._envs.validation), self._traits.expert(kinematics, mode)
         envs.call("configure", EpisodeRules(images=False))
         trials = (run_episodes(envs, expert, envs.num_envs, seed) for seed in range(0, _EXPERT_TRIALS, envs.num_envs))
         if not any(outcomes["success"].any() for outcomes in trials):
@@ -167,31 +155,10 @@ class StackTrainer(Trainer):
         config, simulation, on_cameras = self._config, self._simulation, self.stage != "teacher"
         steps, rebuilds = min(config.train_ep_len, EPISODE_STEPS), simulation.reconfiguration_freq or 0
         share, shaping = config.near_goal_share if self._traits.start_states else 0.0, self._traits.shaping
-        env = self._under_conditions(self._envs.training)
-        env.call(
-            "configure", EpisodeRules(steps, on_cameras and not self._rig, simulation.partial_reset, rebuilds, share)
-        )
-        if shaping is not None and (config.progress_reward or not on_cameras):
-            env = shaping(env)
-        elif self._rig and self._model.teacher is None:
-            env = RewardChange(env)
-        if self._rig and self._model.teacher is None:
-            env = HeldActions(env)
-        if isinstance(self._model, EstimatingPolicy):
-            env = MappedObservations(env, self._estimate)
-        return Collector(env, self.run.env_seed)
-
-    def _under_conditions(self, env: VecEnv) -> VecEnv:
-        return OnEstimates(env, self._rig) if self._rig else env
-
-    @torch.no_grad()
-    def _estimate(self, obs: Observation) -> Observation:
-        """Keep the frames for the estimate to learn from, and put the estimate in place of the images."""
-        assert isinstance(self._estimation, SupervisedStage) and isinstance(self._model, EstimatingPolicy)
-        self._estimation.replay.add(obs)
-        with self._estimation.optimizer.autocast():
-            estimate = self._model.estimate(to_device(obs, self._model.device))
-        return {"state": obs["state"], "truth": obs["truth"], ESTIMATE: estimate.to(obs["state"].device)}
+        env, images = self._conditions.for_expert(self._envs.training), on_cameras and self._conditions.sees_images
+        env.call("configure", EpisodeRules(steps, images, simulation.partial_reset, rebuilds, share))
+        shaped = shaping(env) if shaping is not None and (config.progress_reward or not on_cameras) else None
+        return Collector(self._conditions.for_learning(shaped or env, shaped is not None), self.run.env_seed)
 
     def _record_episodes(self, episodes: dict[str, Tensor]) -> None:
         """Only episodes from the real start count in the logged figures. The others get their own success rates."""

@@ -165,10 +165,10 @@ def test_hints_point_to_rest_on_the_free_spot_and_only_add_a_fading_loss(househo
     assert ((hinted[HINT][:, 2] - 0.5) * 2 * obs["region"][:, -1]).abs().max() < 0.008
     assert torch.equal(model(hinted).distribution.mode(), model(obs).distribution.mode())
     assert model(obs).extra_loss is None and model(hinted).extra_loss != 0
-    sideways = Hints(model, pool, PROJECTED.replace(hint_weight=2, hint_height=False))(obs)[HINT]
-    assert (sideways[:, 0] - hinted[HINT][:, 0]).abs().max() < 0.2 < sideways[:, 2].std()
     hints.fade(0.4)
-    assert model(hints(obs)).extra_loss == 0
+    sideways = hints(obs)[HINT]
+    assert (sideways[:, 0] - hinted[HINT][:, 0]).abs().max() < 0.2 < sideways[:, 2].std()
+    assert 0 < sideways[0, -1] < hinted[HINT][0, -1]
     assert not takes_middle(torch.ones(3)).any()
 
 

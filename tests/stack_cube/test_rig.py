@@ -103,7 +103,7 @@ def test_a_stored_rig_policy_acts_as_it_did_and_resumes(stored, tmp_path, vulkan
     for action in probe["actions"].tolist():
         positions = controller(positions | images)
         assert list(positions.values()) == pytest.approx(action, abs=0.01)
-    monkeypatch.setattr("stack_cube.training.trainer.ATTEMPTS", EpisodeRules(5))
+    monkeypatch.setattr("stack_cube.training.rig_conditions.ATTEMPTS", EpisodeRules(5))
     train.main(["--resume", str(tmp_path / "run"), "--total-timesteps", "48"])
     assert [row["global_step"] for row in read_rows(tmp_path / "run/progress.csv")] == [16, 32, 48]
     assert type(Controller(tmp_path / "run").policy.motion).__name__ == "Planner"
@@ -166,7 +166,7 @@ def test_the_shipped_policy_stacks_on_simulated_desks_and_is_not_done_when_blind
 
 
 def test_training_learns_resumes_and_keeps_its_rig_and_task(vulkan, no_curves, tmp_path, monkeypatch, mistake):
-    monkeypatch.setattr("stack_cube.training.trainer.ATTEMPTS", EpisodeRules(5))
+    monkeypatch.setattr("stack_cube.training.rig_conditions.ATTEMPTS", EpisodeRules(5))
     rig, run = tmp_path / "rig.toml", str(tmp_path / "run")
     rig.write_text(OWN, "utf-8")
     flags = "--task lift --object blue --num-envs 4 --num-steps 16 --image-size 40 --eval-episodes 1 --log-interval 1"

@@ -117,7 +117,7 @@ def test_a_cube_behind_the_other_is_no_tower_although_the_fixed_camera_sees_it_s
     )
     scene = np.concatenate([angles, *((*cube, 1, 0, 0, 0, 1) for cube in (green + offset_m, green))])
     detections = webcams.labelled_images(scene[None], webcams.nominal_desk(), np.random.default_rng(0))[1][0]
-    cameras = tracker.cameras(webcams.chain(torch.tensor(angles).float()[None])[0, HAND])
+    cameras = tracker.pinholes.frames(webcams.chain(torch.tensor(angles).float()[None])[0, HAND])
     tracks = Tracks(*packing.unpack(torch.zeros(packing.packed_size(tracker.shapes)), tracker.shapes))
     claimed = torch.tensor(np.array([green + np.array([0, 0, 0.03]), green])).float()
     tracks = tracks._replace(identified=torch.ones(2), centres_m=claimed)
@@ -130,7 +130,7 @@ def test_a_target_that_seems_to_wander_must_be_identified_again(controller, shif
     tracks = Tracks(*packing.unpack(torch.zeros(packing.packed_size(tracker.shapes)), tracker.shapes))
     tracks, cameras = (
         tracks._replace(identified=torch.ones(2), evidence=torch.ones(2, 2)),
-        tracker.cameras(torch.eye(4)),
+        tracker.pinholes.frames(torch.eye(4)),
     )
     for shift in (0, shift_m):
         tracks = tracker.locate(tracks, cameras, torch.zeros(2, 2, 7), centres + torch.tensor([0, shift, 0]))

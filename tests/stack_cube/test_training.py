@@ -131,7 +131,7 @@ def test_more_envs_make_more_minibatches_by_default(flags, minibatches):
 
 
 @pytest.mark.parametrize(
-    ("flag", "expected"), [("", (True, 64, 6, 0.75)), ("--no-act-on-estimate", (False, 32, 4, 0.9))]
+    ("flag", "expected"), [("", (True, 64, 6, 0.75)), ("--no-act-on-estimate", (False, 64, 3, 0.75))]
 )
 def test_ppo_that_trains_the_encoders_does_not_get_the_estimating_actors_settings(flag, expected):
     config = train.parse(f"--teacher none {flag}".split())[0].flat()

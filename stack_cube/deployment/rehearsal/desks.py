@@ -13,7 +13,6 @@ from stack_cube.task.rig import RigObjects
 
 ROLES = ("object", "target")
 _OTHER_COLOURS = (*COLOURS.values(), (0.01, 0.05, 0.7), (0.85, 0.7, 0.01))
-_ALIKE_SIZES = 1.35
 _SHAPES = ("bottle cap", "roll of tape", "ball", "marker", "note", "eraser", "tin", "big block", "die")
 
 
@@ -69,8 +68,8 @@ def _look_alike(colour: Colour, objects: RigObjects, rng: np.random.Generator) -
 
 def _has_its_size(prop: Prop, model: ObjectModel) -> bool:
     size = prop.geoms[0]["size"] if len(prop.geoms) == 1 and prop.geoms[0]["type"] == "box" else None
-    sides = 2 * np.sort((prop.radius_m, prop.radius_m, prop.half_height_m) if size is None else size)
-    return not model.is_cube and bool(np.abs(np.log(sides / np.sort(model.size_m))).max() < np.log(_ALIKE_SIZES))
+    sides = 2 * np.array((prop.radius_m, prop.radius_m, prop.half_height_m) if size is None else size)
+    return not model.is_cube and bool(model.could_pass_for(sides))
 
 
 def _random_prop(kind: str, colour: Colour, rng: np.random.Generator) -> Prop:

@@ -23,7 +23,7 @@ class Perception(nn.Module):
         self.image_size = image_size
         self.detectors: Any = nn.ModuleList(KeypointDetector(image_size) for _ in rig.cameras.both)
         self.triangulation = Triangulation(rig, chain, objects)
-        self.verifier = Verifier(rig, objects)
+        self.verifier = Verifier()
 
     def detect(self, images: Tensor) -> Tensor:
         """Detections [B, 2, 4, 7] in bytes [B, 2, side, side, 3]."""

@@ -59,7 +59,7 @@ class RigPolicy(nn.Module):
         servoing, tracker, tracks = self.motion.servoing, self.tracker, self.unpack(memory)[1]
         before = servoing.remember(Memory.unpack(memory[None, :MEMORY_SIZE]), angles[None])
         angles, detectors = servoing.angles_when_seen(before), self.perception.detectors
-        cameras = tracker.cameras(servoing.chain(angles)[0, HAND])
+        cameras = tracker.pinholes.frames(servoing.chain(angles)[0, HAND])
         middles, radii = tracker.search_areas(tracks, cameras)
         # The fingertips may be anywhere.
         middles, radii = functional.pad(middles, (0, 0, 0, 2)), functional.pad(radii, (0, 2), value=9.0)

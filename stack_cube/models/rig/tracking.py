@@ -17,6 +17,7 @@ from stack_cube.assets.object_model import ObjectModel
 from stack_cube.assets.shades import is_vivid
 from stack_cube.models.rig.keypoints import CONFIDENCE, PLACE
 from stack_cube.models.rig.outlines import KnownObject, OutlineFitter
+from stack_cube.models.rig.pinholes import CameraFrames, Pinholes
 from stack_cube.models.rig.verifier import Verifier
 from stack_cube.task.rig import Rig, RigObjects
 
@@ -35,13 +36,6 @@ _SCALES = (0.62, 1.55)
 _LOST_STEPS, _BLANK_LEVELS, _STRAYED_M, _MOVED_M = 10, 8, 0.06, 0.02
 _SEARCH_RADII, _FIRST_SEARCH_RADII = 1.5, 2.4
 """How far from where an object should be it is looked for, in radii of its bounding sphere."""
-
-
-class CameraFrames(NamedTuple):
-    poses: Tensor
-    """`base_from_camera` [camera, 4, 4]."""
-    projections: Tensor
-    """[camera, 4, 3]: from a point in the base's frame to its u and v times its depth, and its depth."""
 
 
 class Known(NamedTuple):
@@ -103,6 +97,7 @@ class Tracker(nn.Module):
         self._objects, self._keys, self.verifier = objects, [camera.key for camera in rig.cameras.both], verifier
         self.shapes = (2,), (2, 3), (2, 3), (2, 2), (2, 3), (2,), (2,), *[(2, 2)] * 3, (2,)
         self._outlined = [model.is_cube and is_vivid(model.colour) for model in objects.both]
+        self.pinholes = Pinholes(rig, objects)
         self.fitter = OutlineFitter([_as_cube(model) for model in objects.both])
         register_constants(
             self,
@@ -114,11 +109,6 @@ class Tracker(nn.Module):
             outline_odds=_OUTLINE_ODDS,
             is_needed=(True, objects.needs_target),
         )
-
-    def cameras(self, hand: Tensor) -> CameraFrames:
-        poses = self.verifier.cameras(hand[None])[0]
-        axes = poses[:, :3, :3] / self.verifier.lenses[:, None]
-        return CameraFrames(poses, torch.cat([axes, -poses[:, None, :3, 3] @ axes], 1))
 
     def search_areas(self, tracks: Tracks, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
         """The middles [camera, object, 2] and radii of the circles in each image where the objects can be."""
@@ -135,8 +125,8 @@ class Tracker(nn.Module):
         middles, radii = self._expected(tracks, cameras)
         distances = (places - middles[:, :, None]).norm(dim=3) / radii[..., None]
         heights_m = torch.where(identified, tracks.centres_m[:, 2].maximum(self.resting_m), self.resting_m)
-        centres_m, depths = self.verifier.on_level(cameras.poses[None], places[None], heights_m[None])
-        odds = self.verifier(images[None], places[None], depths)[0].clamp(-_STRONGEST, _STRONGEST)
+        centres_m, sizes = self.pinholes.on_level(cameras.poses[None], places[None], heights_m[None])
+        odds = self.verifier(images[None], places[None], sizes)[0].clamp(-_STRONGEST, _STRONGEST)
         is_there = (candidates[..., CONFIDENCE] > 0.3) & (self._beyond_reach_m(centres_m[0]) < 0.02)
         is_likely = is_there & (odds > _UNLIKELY) & ~self._is_passed_over(tracks, places)
         chosen = self._costs(tracks, candidates, odds, distances, is_likely).argmin(2, keepdim=True)
@@ -197,7 +187,7 @@ class Tracker(nn.Module):
     def confirms(self, tracks: Tracks, cameras: CameraFrames, detections: Tensor, offset_m: Tensor) -> Tensor:
         """Whether the images show the first object, still looking like itself, at `offset_m` from the second."""
         anchor = tracks.centres_m[1] if self._objects.needs_target else tracks.centres_m[0] - offset_m
-        places, radii = self._project(torch.stack([anchor + offset_m, anchor]), cameras)
+        places, radii = self.pinholes.project(torch.stack([anchor + offset_m, anchor]), cameras)
         misses = detections[:, :2, PLACE] - places
         # The fixed camera's own error is the same for both objects. The wrist's may not see the lower one.
         by_base, by_wrist = (misses[BASE, 0] - misses[BASE, 1]).norm(), misses[WRIST, 0].norm()
@@ -248,11 +238,10 @@ class Tracker(nn.Module):
 
     def _outline_odds(self, images: Tensor, cameras: CameraFrames, centres_m: Tensor, confidence: Tensor) -> Tensor:
         """[camera, object]. An outline that is faint, or partly out of sight, says nothing."""
-        points = functional.pad(centres_m, (0, 1), value=1.0) @ cameras.projections
-        depths = points[..., 2:].clamp(min=0.03)
-        radii = self.verifier.radii_m[:, None] / depths / self.verifier.lenses[:, :1, None]
-        hides = (depths < depths.flip(1)) & (confidence[..., None] > 0.5)
-        occluders = torch.cat([points[..., :2] / depths, hides * radii], 2).flip(1)[:, :, None, None]
+        places, radii = self.pinholes.project(centres_m, cameras)
+        nearness = radii / self.pinholes.radii_m
+        hides = (nearness > nearness.flip(1)) & (confidence > 0.5)
+        occluders = torch.cat([places, (hides * radii)[..., None]], 2).flip(1)[:, :, None, None]
         fit = self.fitter(images.permute(0, 3, 1, 2).float(), cameras.projections, centres_m[:, :, None], occluders)
         error, scale, visible, contrast = (part[..., 0] for part in fit)
         neutral, unit, least, most = self.outline_odds.T[..., None]
@@ -264,14 +253,8 @@ class Tracker(nn.Module):
     def _beyond_reach_m(self, centres_m: Tensor) -> Tensor:
         return (centres_m[..., :2] - centres_m[..., :2].clamp(*self.reach_m)).abs().amax(-1)
 
-    def _project(self, centres_m: Tensor, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
-        """The places [camera, object, 2] and the radii of the objects' bounding spheres in each image."""
-        points = functional.pad(centres_m, (0, 1), value=1.0) @ cameras.projections
-        depths = points[..., 2].clamp(min=0.03)
-        return points[..., :2] / depths[..., None], self.verifier.radii_m / depths / self.verifier.lenses[:, :1]
-
     def _expected(self, tracks: Tracks, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
-        places, radii = self._project(tracks.centres_m, cameras)
+        places, radii = self.pinholes.project(tracks.centres_m, cameras)
         return places + self.is_base[..., None] * tracks.offsets, radii
 
 

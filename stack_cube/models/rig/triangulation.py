@@ -9,6 +9,7 @@ from torch.nn import functional
 from common.model import mlp
 from stack_cube.assets.chain import HAND, Chain, heading, register_constants, solve_3x3
 from stack_cube.models.rig.keypoints import CONFIDENCE, DETECTION_SIZE, KEYPOINTS, PLACE, YAW
+from stack_cube.models.rig.pinholes import Pinholes
 from stack_cube.task.rig import Rig, RigObjects
 
 _UNIT_M, _NEAR_M, _WIDTH = 0.01, 0.03, 128
@@ -34,22 +35,15 @@ class Triangulation(nn.Module):
     the objects are shifted by that, which cancels most of the error just when it matters: with the hand near them.
     """
 
-    mounts: Tensor
-    half_heights: Tensor
     identity: Tensor
     levels_m: Tensor
 
     def __init__(self, rig: Rig, chain: Chain, objects: RigObjects) -> None:
         super().__init__()
-        self.chain, self._rise_m, self._symmetry, cameras = (
-            chain,
-            objects.rise_m,
-            objects.object.symmetry,
-            rig.cameras.views,
-        )
-        register_constants(self, levels_m=[[model.thickness_m / 2] for model in objects.both])
-        mounts, half_heights = [camera.pose for camera in cameras], [camera.half_height for camera in cameras]
-        register_constants(self, mounts=mounts, half_heights=half_heights, identity=torch.eye(3).tolist())
+        self.chain, self.pinholes = chain, Pinholes(rig, objects)
+        self._rise_m, self._symmetry = objects.rise_m, objects.object.symmetry
+        levels_m = [[model.thickness_m / 2] for model in objects.both]
+        register_constants(self, levels_m=levels_m, identity=torch.eye(3).tolist())
         self.encode = mlp([2 * KEYPOINTS * (DETECTION_SIZE + 3) + 19, _WIDTH, _WIDTH], nn.SiLU)
         self.weigh = mlp([_WIDTH, 2 * (6 + 4) + 2], output_gain=0.1)
         self.correct = mlp([_WIDTH + 6 + 12, _WIDTH, _WIDTH, 2 * 4], nn.SiLU, output_gain=0.1)
@@ -58,11 +52,10 @@ class Triangulation(nn.Module):
         """`detections` [B, 2, 4, 7] are each camera's, and `angles` those reported when the images were taken."""
         frames = self.chain(angles)
         hand, tool = frames[:, HAND], self.chain.tool(frames)[:, None]
-        cameras = torch.stack([self.mounts[0].expand_as(hand), hand @ self.mounts[1]], 1)
+        cameras = self.pinholes.poses(hand)
         # From here on, points are relative to the tool. The axes of `rays` are scene, camera, keypoint and xyz.
         eyes = (cameras[..., :3, 3] - tool)[:, :, None]
-        local = functional.pad(detections[..., PLACE] * self.half_heights[:, None, None], (0, 1), value=1.0)
-        rays = functional.normalize(local @ cameras[..., :3, :3].mT, dim=3)
+        rays = functional.normalize(self.pinholes.rays(cameras, detections[..., PLACE]), dim=3)
         anchors = functional.pad(self.chain.fingertips(frames) - tool, (0, 0, 2, 0))[:, None]
         misses, confidence = _across(anchors - eyes, rays), detections[..., CONFIDENCE:]
         level, to_objects = self.levels_m - tool[..., 2:], rays[:, :, :2]
@@ -97,14 +90,8 @@ class Triangulation(nn.Module):
         errors_m = 0.5 * _UNIT_M * log_errors[..., 0].clamp(-3.0, 4.0).exp()
         return Estimate(places, errors_m, yaw.sum(1), confidence[:, :, :2, 0].amax(1))
 
-    def faultless(self, offsets: Tensor, turn: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
-        """An estimate's places and yaw, from the true ones against the hand of an arm that reports `angles`."""
-        frames = self.chain(angles)
-        yaw = self._symmetry * (heading(frames[:, HAND]) + turn)
-        return self.chain.tool(frames)[:, None] + offsets, bool(self._symmetry) * torch.stack([yaw.cos(), yaw.sin()], 1)
-
     def losses(self, detections: Tensor, angles: Tensor, offsets: Tensor, turn: Tensor) -> dict[str, Tensor]:
-        estimate, (places, yaw) = self(detections, angles), self.faultless(offsets, turn, angles)
+        estimate, (places, yaw) = self(detections, angles), faultless(self.chain, self._symmetry, offsets, turn, angles)
         is_there = places[..., 2] > -1
         errors = (estimate.places - places) * is_there[..., None]
         error_m, between_m = errors.abs().mean(2), (errors[:, 0] - errors[:, 1]).abs().mean(1)
@@ -117,6 +104,13 @@ class Triangulation(nn.Module):
             "fused_yaw": (is_there[:, :1] * (estimate.yaw - yaw)).square().mean(),
             "median_error_mm": 1000 * errors.detach().norm(dim=2)[is_there].median(),
         }
+
+
+def faultless(chain: Chain, symmetry: int, offsets: Tensor, turn: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    """An estimate's places and yaw, from the true ones against the hand of an arm that reports `angles`."""
+    frames = chain(angles)
+    yaw = symmetry * (heading(frames[:, HAND]) + turn)
+    return chain.tool(frames)[:, None] + offsets, bool(symmetry) * torch.stack([yaw.cos(), yaw.sin()], 1)
 
 
 def _across(vectors: Tensor, rays: Tensor) -> Tensor:

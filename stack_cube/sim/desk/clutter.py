@@ -14,7 +14,6 @@ SHAPES = (*_LOOK_ALIKES, *[_BOX] * _FAR_BOXES)
 """Each fills a unit box."""
 
 _MIDDLE_M, _NEAR_M, _GAP_M = np.array(SPAWN_CENTRE_M), 0.1, 0.008
-_ALIKE_SIZES = 1.35
 
 
 def random_sizes(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -31,10 +30,8 @@ def random_sizes(rng: np.random.Generator, count: int) -> np.ndarray:
 
 def could_be_mistaken(sizes: np.ndarray, objects: RigObjects) -> np.ndarray:
     """[N, look-alikes, 2]: whether a thing would count as each object, if it had that one's colour."""
-    own = np.sort([model.size_m for model in objects.both])
-    ratios = np.abs(np.log(np.sort(sizes[:, :LOOK_ALIKES, None]) / own))
     is_box = np.array([[shape is _BOX or not model.is_cube for model in objects.both] for shape in _LOOK_ALIKES])
-    return (ratios < np.log(_ALIKE_SIZES)).all(3) & is_box
+    return np.stack([model.could_pass_for(sizes[:, :LOOK_ALIKES]) for model in objects.both], 2) & is_box
 
 
 def random_poses(
