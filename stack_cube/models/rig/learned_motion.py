@@ -20,12 +20,14 @@ _TRY_STEPS, _SURE_STEPS, _RETREAT_M, _EASING_STEPS = 200, 5, 0.06, 4
 _WATCHING_STEPS, _RETRY_TURN_RAD = 24, 0.04
 """A tower that was set down on its edge can take a second to fall."""
 _STIFF_M, _JAW_ERROR_RAD = 0.009, 0.06
+_STALL_STEPS, _STALLED_M, _RECENCY = 40, 0.002, 0.07
+"""An empty hand that has stayed within a few millimetres for about two seconds has stalled."""
 _SURE, _STILL_SURE = 0.9, 0.7
 
 
 class LearnedMotion(Supervisor):
-    """The `policy` acts until it judges the task done, or has tried for ten seconds. The hand then backs away, and the
-    attempt is done if the objects still lie as they should. Otherwise the policy tries again."""
+    """The `policy` acts until it judges the task done, stalls, or has tried for ten seconds. The hand then backs away,
+    and the attempt is done if the objects still lie as they should. Otherwise the policy tries again."""
 
     def __init__(self, rig: Rig, chain: Chain, objects: RigObjects, policy: MotionPolicy) -> None:
         super().__init__(rig, chain, objects)
@@ -93,7 +95,7 @@ class LearnedMotion(Supervisor):
         self, memory: Memory, arm: ToolPositions, estimate: Estimate, checks: Checks
     ) -> tuple[Memory, Move, list[Rule]]:
         phase, clock, up = memory.phase, memory.clock, self.axes[2]
-        memory = self._trimmed(memory, arm)
+        memory = self._trimmed(memory, arm)._replace(lately_m=memory.lately_m.lerp(arm.measured, _RECENCY))
         inputs, holds = self.sense(memory, arm), self.holds(memory)
         succeeds, lasts = self.policy.judge(inputs).sigmoid().unbind(1)
         seems_done = (phase == ACT) & (succeeds > _SURE) | (phase == RETREAT) & (lasts > _STILL_SURE)
@@ -121,13 +123,15 @@ class LearnedMotion(Supervisor):
         is_sure, backs_away = memory.streak >= _SURE_STEPS, self.policy.backs_away > 0.5
         backed_away = (goal[:, 2] - arm.measured[:, 2] < 0.014) & (clock > _WATCHING_STEPS) | (clock > 40)
         is_lost = ~checks.in_view[:, 0] & ~holds & (arm.measured[:, 2] > memory.places[:, 0, 2] + 0.03)
+        is_still = ((arm.measured - memory.lately_m).norm(dim=1) < _STALLED_M) & (clock > _STALL_STEPS)
+        has_stalled = is_still & ((arm.measured - arm.seen_before).norm(dim=1) < _STALLED_M / 2) & ~holds & ~seems_done
         has_both = checks.in_view.all(1) & checks.identified.all(1) & checks.can_see
         return (
             memory,
             move,
             [
                 *self._search_rules(memory, estimate, checks, ACT),
-                (ACT, is_sure & backs_away | (clock > _TRY_STEPS), RETREAT),
+                (ACT, is_sure & backs_away | has_stalled | (clock > _TRY_STEPS), RETREAT),
                 (ACT, is_sure & ~backs_away & (checks.goal_confirmed | holds & checks.in_view[:, 0]), DONE),
                 (ACT, is_lost & (clock > 30) | ~checks.can_see | ~checks.identified.all(1), RETREAT),
                 (RETREAT, backed_away & (~has_both | (clock > 60)), HOME),

@@ -40,6 +40,8 @@ class Memory(NamedTuple):
     """The Kalman filter's state: the object's origin and its goal, then their variances and the object's yaw."""
     variances: Tensor
     yaw: Tensor
+    lately_m: Tensor
+    """A running mean of the tool's position."""
 
     @classmethod
     def unpack(cls, packed: Tensor) -> "Memory":
@@ -49,7 +51,7 @@ class Memory(NamedTuple):
         return packing.pack(self, self.phase.shape)
 
 
-_SHAPES = ((), (), (), (_HISTORY, 6), (_HISTORY, 6), (6,), (3,), (2, 3), (2,), (2,))
+_SHAPES = ((), (), (), (_HISTORY, 6), (_HISTORY, 6), (6,), (3,), (2, 3), (2,), (2,), (3,))
 MEMORY_SIZE = packing.packed_size(_SHAPES)
 
 
