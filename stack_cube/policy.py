@@ -14,7 +14,7 @@ from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.object_model import ObjectModel
 from stack_cube.config import FAST, PROJECT, TaskConfig
 from stack_cube.models.estimating_policy import make_policy
-from stack_cube.models.rig.motion_policy import MotionPolicy
+from stack_cube.models.rig.exploring_policy import make_motion_policy
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.task.base import TASKS, Task
 from stack_cube.task.rig import Rig, RigObjects, load_rig, require_similar
@@ -74,7 +74,7 @@ def load_rig_policy(source: str | Path | None, rig_file: str | Path | None = Non
     if planner and not (config.task.task == "stack" and objects.object.is_cube and objects.target.is_cube):
         raise UserError("the planner can only stack two cubes, and this policy is for something else; drop --planner")
     if "model" in checkpoint.policy and not planner:
-        load_weights(network := MotionPolicy(config), checkpoint.policy["model"])
+        load_weights(network := make_motion_policy(config), checkpoint.policy["model"])
     policy = RigPolicy(rig, saved_arm(checkpoint), objects, config.task.image_size, network, config.task.task)
     load_weights(policy.perception, checkpoint.policy["rig_policy"])
     return policy.eval()

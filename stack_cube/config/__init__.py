@@ -161,6 +161,11 @@ class Config(TrainConfig):
     real_arm: RealArmConfig = field(default_factory=RealArmConfig)
     workers: WorkerConfig = field(default_factory=WorkerConfig)
 
+    @property
+    def explores_on_a_rig(self) -> bool:
+        """Whether a real arm's motion is learned from the reward alone."""
+        return self.real_arm.rig is not None and self.warm_start.teacher != "scripted"
+
     def check(self) -> None:
         super().check()
         if self.real_arm.rig is not None:
@@ -296,7 +301,7 @@ def _for_a_rig(config: Config) -> dict[str, Any]:
         defaults |= {"learning_rate": 1e-3, "adaptive_lr": True, "target_kl": 0.04, "kl_guard": "off"}
         defaults |= {"final_lr_share": 0.2, "gamma": 0.9, "gae_lambda": 0.75, "reward_scale": 0.1, "train_ep_len": 120}
         defaults |= {"num_steps": 32, "minibatch_size": 384, "near_goal_share": 0.6}
-        return defaults | {"initial_log_std": -0.3, "ent_coef": 0.002, "perception_frames": 0.1}
+        return defaults | {"initial_log_std": -0.3, "ent_coef": 0.0, "perception_frames": 0.05}
     defaults |= {"imitation_share": 0.5, "imitation_batch_size": 512, "imitation_reuse": 16.0, "replay_size": 200_000}
     return defaults | {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "imitation_loss": 0.1}
 

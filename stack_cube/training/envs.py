@@ -20,7 +20,7 @@ from stack_cube.config import ENV_ID, EPISODE_STEPS, Config
 from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.rules import CONFIRM_STEPS
-from stack_cube.training.held_actions import HELD_STEPS, explores_on_a_rig
+from stack_cube.training.held_actions import HELD_STEPS
 from stack_cube.training.video_recorder import VideoRecorder
 from stack_cube.vector.cpu_vec_env import CpuVecEnv
 from stack_cube.vector.rig_vec_env import RigVecEnv
@@ -51,8 +51,9 @@ def open_envs(
     stepper = CpuVecEnv if config.task.env_id == ENV_ID else SubclassVecEnv
     build: Callable[[int], VecEnv] = functools.partial(stepper, env_kwargs, bonus, env_id=config.task.env_id)
     if on_rig is not None:
-        bonus *= HELD_STEPS if explores_on_a_rig(config) else 1
-        build = functools.partial(RigVecEnv, on_rig.rig, on_rig.objects, env_kwargs, bonus)
+        bonus *= HELD_STEPS if config.explores_on_a_rig else 1
+        patient = config.explores_on_a_rig
+        build = functools.partial(RigVecEnv, on_rig.rig, on_rig.objects, env_kwargs, bonus, patient=patient)
     settings, workers = config.validation, config.workers.num_workers
     count = settings.num_eval_envs or min(_VALIDATION_ENVS, config.run.eval_episodes)
     with contextlib.ExitStack() as stack:

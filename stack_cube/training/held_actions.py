@@ -3,14 +3,9 @@
 from torch import Tensor
 
 from common.envs.base import Step, Wrapper, select
-from stack_cube.config import Config
 
 HELD_STEPS = 3
 """About a command's delay. Random actions then add up to real moves, and each one's effect is soon seen."""
-
-
-def explores_on_a_rig(config: Config) -> bool:
-    return config.real_arm.rig is not None and config.warm_start.teacher != "scripted"
 
 
 class HeldActions(Wrapper):

@@ -17,6 +17,7 @@ from stack_cube.assets.arm_model import ArmModel
 from stack_cube.assets.chain import Chain
 from stack_cube.assets.object_model import ObjectModel
 from stack_cube.config import PROJECT, Config
+from stack_cube.models.rig.exploring_policy import make_motion_policy
 from stack_cube.models.rig.learned_motion import LearnedMotion
 from stack_cube.models.rig.motion_policy import MotionPolicy
 from stack_cube.models.rig.policy import Actor, RigPolicy
@@ -31,7 +32,7 @@ from stack_cube.task.episode_rules import EpisodeRules
 from stack_cube.task.progress_reward import RewardChange
 from stack_cube.task.rig import Rig, load_rig
 from stack_cube.training.conditions import Estimation
-from stack_cube.training.held_actions import HeldActions, explores_on_a_rig
+from stack_cube.training.held_actions import HeldActions
 from stack_cube.training.perception import PerceptionStage
 from stack_cube.vector.rig_vec_env import ATTEMPTS
 
@@ -45,7 +46,7 @@ def new_rig_policy(config: Config, run: Run, arm: ArmModel, chosen: dict[str, Ob
     assert config.real_arm.rig is not None
     rig = Rig.model_validate(run.resumed.policy["rig"]) if run.resumed else load_rig(config.real_arm.rig)
     objects = TASKS[config.task.task](config.task, **chosen).for_rig()
-    network = MotionPolicy(config) if not run.resumed or "model" in run.resumed.policy else None
+    network = make_motion_policy(config) if not run.resumed or "model" in run.resumed.policy else None
     policy = RigPolicy(rig, arm, objects, config.task.image_size, network, config.task.task)
     if not run.resumed:
         # The shipped detectors know the fingertips and many desks already.
@@ -59,7 +60,7 @@ class RigConditions:
     sees_images = False
 
     def __init__(self, config: Config, run: Run, policy: RigPolicy, envs: VecEnv) -> None:
-        self._policy, self._explores, objects = policy, explores_on_a_rig(config), policy.objects
+        self._policy, self._explores, objects = policy, config.explores_on_a_rig, policy.objects
         self.learns_motion = isinstance(policy.motion, LearnedMotion)
         self._network = policy.motion.policy if isinstance(policy.motion, LearnedMotion) else MotionPolicy(config)
         self.network: Student = self._network.to(run.device)

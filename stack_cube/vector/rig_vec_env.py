@@ -26,7 +26,7 @@ COMMAND, PENDING, GRIP, DONE = slice(0, 6), slice(6, 11), slice(11, 12), 12
 """An action. Only the first reaches the servos. For the task's reward and its expert, the next two are how far the
 arm has been told to move beyond where it is, and the gripper's target. The last is 1 to say that the task is done."""
 
-_LASTING_STEPS, _CAUTION_M = 8, 0.003
+_LASTING_STEPS, _PATIENT_STEPS, _CAUTION_M = 8, 24, 0.003
 _AGE_ERROR_S, _KEPT_STEPS, _REPLAYED_SCENES = 0.03, 9, 100_000
 _START_SPREAD_RAD, _HOVERING_POSES = (0.1, 0.06, 0.06, 0.06, 0.1, 0.1), 512
 _FINGER_FRICTION, _TABLE_FRICTION, _FINGER_PATCH_M = 0.8, (0.3, 0.9), 0.004
@@ -39,16 +39,24 @@ class RigVecEnv(CpuVecEnv):
 
     With images, an episode is a whole attempt, which the policy ends by saying that it is done. Without, it ends once
     success has lasted for a while, and `scene` has the true state at the time when the images would have been taken.
+    A `patient` env waits longer, so that a policy with no expert learns to do better than only just succeed.
     """
 
     def __init__(
-        self, rig: Rig, objects: RigObjects, env_kwargs: dict[str, Any], success_bonus: float, count: int
+        self,
+        rig: Rig,
+        objects: RigObjects,
+        env_kwargs: dict[str, Any],
+        success_bonus: float,
+        count: int,
+        patient: bool = False,
     ) -> None:
         physics = {"scene_config": {"solver_position_iterations": _SOLVER_ITERATIONS}}
         self._rig, self._objects = rig, objects.on(rig)
         conditions = {"object": self._objects.object, "target": self._objects.target, "sim_config": physics}
         super().__init__(env_kwargs | conditions | {"randomize": True}, success_bonus, count)
         self._webcams = Webcams(rig, env_kwargs["robot_urdf"], self._objects, env_kwargs["image_size"])
+        self._lasting_steps = _PATIENT_STEPS if patient else _LASTING_STEPS
         self._start_states = {"reaching": reaching}
         self._servos, self._replay = Servos(rig, count), Replay(_REPLAYED_SCENES)
         self._history, self._ages = np.zeros((count, _KEPT_STEPS, SCENE_SIZE), np.float32), np.zeros(count)
@@ -105,7 +113,7 @@ class RigVecEnv(CpuVecEnv):
         else:
             self._replay.add({name: obs[name] for name in ("scene", "motion")} | {"grasping": snapshot.grasping})
             self._streaks = (self._streaks + 1) * obs["success"]
-            claimed = self._streaks >= _LASTING_STEPS
+            claimed = self._streaks >= self._lasting_steps
         return Transition(obs, task.reward_terms(snapshot), claimed, task.failure(snapshot), snapshot.grasping)
 
     def _confirm(self, claimed: Tensor) -> Tensor:

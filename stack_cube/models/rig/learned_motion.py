@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from stack_cube.assets.chain import HAND, Chain, heading
 from stack_cube.models.rig.motion_policy import MotionPolicy
-from stack_cube.models.rig.servoing import SQUEEZE_RAD, Memory, Move, ToolPositions
+from stack_cube.models.rig.servoing import SQUEEZE_RAD, Memory, Move, ToolPositions, flat_norm, turned
 from stack_cube.models.rig.supervisor import ACT, DONE, HOME, RETREAT, Checks, Rule, Supervisor
 from stack_cube.models.rig.triangulation import Estimate
 from stack_cube.task.control import GRIPPER_RAD, SHIFT_M
@@ -47,7 +47,10 @@ class LearnedMotion(Supervisor):
         return (told < jaw - 0.045) & ((jaw - memory.angles[:, 2, 5]).abs() < 0.012)
 
     def sense(self, memory: Memory, arm: ToolPositions) -> dict[str, Tensor]:
-        """The policy's inputs: `sensed` for all, and `objects` for judging them without the hand."""
+        """The policy's inputs: `sensed` for all, and `objects` for judging them without the hand.
+
+        `aligned` has the same in axes that are turned by `bearing`, so that x points from the object to its goal.
+        """
         holds, angles, plan = self.holds(memory)[:, None].float(), memory.angles, memory.plans[:, 0]
         pending = self.pending(memory)
         ahead = (pending[:, :5, None] * self.servoing.chain.jacobian(arm.frames)[:, :5]).sum(1)
@@ -58,14 +61,27 @@ class LearnedMotion(Supervisor):
         objects = torch.cat([_squashed(to_goal), to_goal, place], 1)
         parts = (
             *map(_squashed, (to_object, *coming)),
-            _squashed(_turned(coming[0], facing)),
-            _turned(to_goal, facing),
-            _turned(memory.yaw, self._objects.object.symmetry * facing),
+            _squashed(turned(coming[0], facing)),
+            turned(to_goal, facing),
+            turned(memory.yaw, self._objects.object.symmetry * facing),
             *(to_object, ahead, arm.lag, arm.measured - arm.seen, arm.measured, facing.cos(), facing.sin()),
             *(plan[:, 1:4].sum(1, keepdim=True), plan[:, 4:], pending[:, 4:], holds),
             *(angles[:, 0, 5:], angles[:, 0, 5:] - angles[:, 2, 5:], memory.command[:, 5:] - angles[:, 0, 5:]),
         )
-        return {"sensed": torch.cat([objects, *parts], 1), "objects": objects}
+        bearing, symmetry = torch.atan2(to_goal[:, 1:2], to_goal[:, :1]), self._objects.object.symmetry
+        fingertips = self.servoing.chain.fingertips(arm.frames) - (arm.planned + coming[0])[:, None]
+        ways = to_object, coming[0], ahead, arm.lag, arm.measured - arm.seen, arm.measured
+        distance_m, askew = flat_norm(to_goal)[:, None], facing - bearing
+        aligned = (
+            *(_squashed(distance_m), distance_m, _squashed(to_goal[:, 2:])),
+            *(torch.cat([turned(way, bearing), way[:, 2:]], 1) for way in ways),
+            *(_squashed(turned(fingertips[:, finger], bearing)) for finger in range(2)),
+            *(askew.cos(), askew.sin(), (2 * askew).cos(), (2 * askew).sin(), _squashed(turned(coming[0], facing))),
+            *(turned(memory.yaw, symmetry * angle) for angle in (facing, bearing)),
+            *(plan[:, 4:], pending[:, 4:], angles[:, 0, 5:], holds),
+        )
+        sensed = torch.cat([objects, *parts], 1)
+        return {"sensed": sensed, "objects": objects, "aligned": torch.cat(aligned, 1), "bearing": bearing}
 
     def move_by(self, memory: Memory, arm: ToolPositions, actions: Tensor) -> Move:
         """The move for actions [B, 5] of the `top_down` control mode."""
@@ -149,12 +165,6 @@ def _yielding(steps: Tensor, lags: Tensor, largest: float) -> Tensor:
 def _squashed(lengths_m: Tensor) -> Tensor:
     """Millimetres count most when they are few."""
     return torch.asinh(lengths_m / 0.006)
-
-
-def _turned(vectors: Tensor, angles: Tensor) -> Tensor:
-    """The x and y of `vectors` in axes that are turned by `angles` [B, 1]."""
-    x, y, cosine, sine = vectors[:, :1], vectors[:, 1:2], angles.cos(), angles.sin()
-    return torch.cat([x * cosine + y * sine, y * cosine - x * sine], 1)
 
 
 def _where(condition: Tensor, first: Tensor, second: Tensor) -> Tensor:

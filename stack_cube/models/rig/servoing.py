@@ -171,5 +171,11 @@ def flat_norm(vectors: Tensor) -> Tensor:
     return vectors[:, :2].norm(dim=1)
 
 
+def turned(vectors: Tensor, angles: Tensor) -> Tensor:
+    """The x and y of `vectors` in axes that are turned by `angles` [B, 1]."""
+    x, y, cosine, sine = vectors[:, :1], vectors[:, 1:2], angles.cos(), angles.sin()
+    return torch.cat([x * cosine + y * sine, y * cosine - x * sine], 1)
+
+
 def at_most(changes: Tensor, largest: float) -> Tensor:
     return changes / (changes.abs().amax(1, keepdim=True) / largest).clamp(min=1.0)
