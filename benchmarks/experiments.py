@@ -90,7 +90,9 @@ EXPERIMENTS = {
             "official model": f"{_OFFICIAL} --episodes 100",
         },
     ),
-    "stack_teacher_none": Experiment("stack_cube", f"{_OFFICIAL} --teacher none --minutes 45", "--episodes 300"),
+    "stack_teacher_none": Experiment(
+        "stack_cube", f"{_OFFICIAL} --teacher none --act-on-estimate --minutes 45", "--episodes 300"
+    ),
     "stack_encoders": Experiment("stack_cube", _THROUGH_ENCODERS, "--episodes 300"),
     "stack_reward_only": Experiment("stack_cube", f"{_THROUGH_ENCODERS} --offset-loss 0", "--episodes 300"),
     "stack_ee_pose": Experiment(

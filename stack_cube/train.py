@@ -17,7 +17,7 @@ _UNUSED_WITH_A_RIG = {*NetworkConfig().flat(), "randomize", "teacher_share", "te
 
 def parse(argv: Sequence[str] | None) -> tuple[Config, Launch]:
     flags = commands.arguments(argv, OLD_FLAGS)
-    config, launch = commands.parse_train(PROJECT, PRESETS, flags, __doc__, lambda base: adapt_defaults(base, flags))
+    config, launch = commands.parse_train(PROJECT, PRESETS, flags, __doc__, adapt_defaults)
     if config.real_arm.rig is not None and (unused := flags.keys() & _UNUSED_WITH_A_RIG):
         notice(f"With --rig, these have no effect: {' '.join(map(flag, sorted(unused)))}")
     return config, launch

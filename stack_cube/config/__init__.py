@@ -1,6 +1,5 @@
 """The settings and the presets."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -261,16 +260,16 @@ _CPU_MINIBATCH = 256
 """The activations of many more images fit neither a CPU's caches nor the heap, so each image costs more."""
 
 
-def adapt_defaults(config: Config, given: Collection[str] = ()) -> dict[str, Any]:
-    """The defaults that go with the teacher, the budget and the rollout. `given` names the user's flags."""
-    defaults, minibatches = _for_the_teacher(config, given), config.ppo.batch_size // _CPU_MINIBATCH
+def adapt_defaults(config: Config) -> dict[str, Any]:
+    """The defaults that go with the teacher, the budget and the rollout."""
+    defaults, minibatches = _for_the_teacher(config), config.ppo.batch_size // _CPU_MINIBATCH
     on_a_cpu = not (config.simulation.gpu_sim or config.network.architecture == "nature" or config.real_arm.rig)
     if on_a_cpu and minibatches > defaults.get("num_minibatches", config.ppo.num_minibatches):
         return defaults | {"num_minibatches": minibatches}
     return defaults
 
 
-def _for_the_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
+def _for_the_teacher(config: Config) -> dict[str, Any]:
     teacher, minutes = config.warm_start.teacher, config.run.minutes
     if config.real_arm.rig is not None:
         return _for_a_rig(config)
@@ -281,7 +280,7 @@ def _for_the_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
     if config.network.architecture == "nature":
         return {}
     if teacher == "none":
-        return _without_a_teacher(config, given)
+        return _without_a_teacher(config)
     if config.run.total_timesteps >= 120_000 if minutes is None else minutes >= 10:
         # Such a budget leaves PPO the time to become quicker than the expert. At three times this rate it gains more,
         # but forgets how to choose a grasp when the cubes lie close together.
@@ -306,7 +305,7 @@ def _for_a_rig(config: Config) -> dict[str, Any]:
     return defaults | {"learning_rate": 1.5e-4, "initial_log_std": -1.2, "imitation_loss": 0.1}
 
 
-def _without_a_teacher(config: Config, given: Collection[str]) -> dict[str, Any]:
+def _without_a_teacher(config: Config) -> dict[str, Any]:
     defaults = {"near_goal_share": 0.0 if config.simulation.gpu_sim else 0.7, "progress_reward": True}
     defaults |= {"train_ep_len": 64, "total_timesteps": 1_000_000}
     # A budget that holds one of the preset's own rollouts must not be refused for these larger ones.
@@ -314,15 +313,9 @@ def _without_a_teacher(config: Config, given: Collection[str]) -> dict[str, Any]
     defaults |= {"num_envs": 32, "num_steps": 64} if has_room else {}
     defaults |= {"eval_episodes": 100, "eval_share": 0.25, "num_minibatches": 4, "gae_lambda": 0.75}
     defaults |= {"learning_rate": 6e-4, "final_lr_share": 0.05, "initial_log_std": -0.4}
-    through_encoders = {"optimizer": "soap", "adaptive_lr": True, "kl_guard": "off", "update_epochs": 3}
-    through_encoders |= {"offset_loss": 2.0}
-    if config.run.checkpoint is not None:  # Its network has a shape already.
-        return defaults | through_encoders
-    network = config.network
-    # A subclass of the env may depend on things that the estimate leaves out.
-    knows_what_to_estimate = config.task.env_id == ENV_ID and network.offset_loss > 0
-    suits_an_estimate = knows_what_to_estimate and network.include_state and network.obs_mode == "rgb"
-    defaults |= {"image_size": 48}
-    if network.act_on_estimate if "act_on_estimate" in given else suits_an_estimate:
-        return defaults | {"act_on_estimate": True, "imitation_reuse": 3.0, "imitation_lr": 1.5e-3, "update_epochs": 6}
-    return defaults | through_encoders
+    # A checkpoint's network has a shape already.
+    defaults |= {"image_size": 48} if config.run.checkpoint is None else {}
+    if config.network.act_on_estimate:
+        return defaults | {"imitation_reuse": 3.0, "imitation_lr": 1.5e-3, "update_epochs": 6}
+    defaults |= {"optimizer": "soap", "adaptive_lr": True, "kl_guard": "off"}
+    return defaults | {"update_epochs": 3, "offset_loss": 2.0}

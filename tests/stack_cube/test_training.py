@@ -112,8 +112,9 @@ def test_training_episodes_outlast_validations(tmp_path):
     assert [row.get("episode/length") for row in read_rows(tmp_path / "progress.csv")] == [None, 6]
 
 
-def test_ppo_can_start_from_nothing(tmp_path):
-    flags = "--teacher none --control-mode pd_joint_delta_pos --reward original --num-steps 32 --total-timesteps 64"
+def test_ppo_can_start_from_nothing_and_act_on_an_estimate(tmp_path):
+    flags = "--teacher none --act-on-estimate --control-mode pd_joint_delta_pos --reward original"
+    flags += " --num-steps 32 --total-timesteps 64"
     train.main([*SMALL.split(), *flags.split(), "--run-dir", str(tmp_path)])
     (row,) = read_rows(tmp_path / "progress.csv")
     assert row["ppo/learning_rate"] == 6e-4
@@ -130,12 +131,10 @@ def test_more_envs_make_more_minibatches_by_default(flags, minibatches):
     assert train.parse(flags.split())[0].ppo.num_minibatches == minibatches
 
 
-@pytest.mark.parametrize(
-    ("flag", "expected"), [("", (True, 64, 6, 0.75)), ("--no-act-on-estimate", (False, 64, 3, 0.75))]
-)
+@pytest.mark.parametrize(("flag", "expected"), [("--act-on-estimate", (True, 6, "adam")), ("", (False, 3, "soap"))])
 def test_ppo_that_trains_the_encoders_does_not_get_the_estimating_actors_settings(flag, expected):
     config = train.parse(f"--teacher none {flag}".split())[0].flat()
-    assert tuple(config[name] for name in ("act_on_estimate", "num_steps", "update_epochs", "gae_lambda")) == expected
+    assert tuple(config[name] for name in ("act_on_estimate", "update_epochs", "optimizer")) == expected
 
 
 def test_an_estimating_actor_never_reads_the_truth_and_ppo_leaves_its_encoders_alone():
