@@ -74,7 +74,7 @@ EXPERIMENTS = {
     ),
     "clutter_paper": Experiment(
         "cluttergen",
-        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 700000 --hint-weight 0.5 "
+        f"--preset paper {_YCB} {_PAPER_ON_CPU} --total-timesteps 500000 --hint-weight 0.5 "
         "--learning-rate 5e-4 --target-kl 0.15 --final-lr-share 0.1",
         "--episodes 200",
     ),

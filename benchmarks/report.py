@@ -16,7 +16,7 @@ Results = Mapping[str, Mapping[str, Any]]
 _SHOWN_FIGURES = ("mean_actions", "mean_steps", "mean_attempts", "calm_rate", "coverage", "grasp_rate")
 _CURVES = {
     "tactile_explorer": "Training episodes are cut sooner than those of an evaluation.",
-    "cluttergen": "A curriculum begins with two objects, so a curve can start high. `clutter_paper` joins two runs.",
+    "cluttergen": "A curriculum begins with two objects, so a curve can start high.",
     "stack_cube": "A teacher drives at the start of imitation, so a curve can start high.",
 }
 

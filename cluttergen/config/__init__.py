@@ -189,8 +189,8 @@ class CurriculumConfig(Settings):
     """Train on this many generated objects, with varied tables, bins and regions. Validation uses your own task."""
     hint_weight: NonNegative = 0.0
     """With --project-features, the initial weight of a loss that imitates setting each object down on a free spot."""
-    hint_share: Positive = 0.35
-    """The share of the run after which --hint-weight guides only x and y, and no longer the height and yaw."""
+    hint_share: Positive = 0.7
+    """The share of the run over which the hint at the release height narrows and fades."""
     hasty_physics: bool = False
     """With --track-steps, speed up training: simulate only nearby objects, and fail an overlapping release at once."""
     deterministic: bool = False

@@ -14,7 +14,7 @@ from common.normalizer import Normalizer
 
 _TRACK_FEATURES, _HISTORY_FEATURES = 512, 2048
 _LOG_PROB_LIMIT = 15.0
-_LARGEST_LOG_CONCENTRATION = 12.0
+_LARGEST_LOG_CONCENTRATION = 14.0
 _INPUT_WEIGHT = 64.0
 """What the weights of one kind of input add up to."""
 _PROJECTED_SHARES = {"history": 0.01, "region": 0.25}

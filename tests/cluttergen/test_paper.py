@@ -165,10 +165,11 @@ def test_hints_point_to_rest_on_the_free_spot_and_only_add_a_fading_loss(househo
     assert ((hinted[HINT][:, 2] - 0.5) * 2 * obs["region"][:, -1]).abs().max() < 0.008
     assert torch.equal(model(hinted).distribution.mode(), model(obs).distribution.mode())
     assert model(obs).extra_loss is None and model(hinted).extra_loss != 0
-    hints.fade(0.4)
-    sideways = hints(obs)[HINT]
-    assert (sideways[:, 0] - hinted[HINT][:, 0]).abs().max() < 0.2 < sideways[:, 2].std()
-    assert 0 < sideways[0, -1] < hinted[HINT][0, -1]
+    hints.fade(0.8)
+    late = hints(obs)[HINT]
+    assert (late[:, 0] - hinted[HINT][:, 0]).abs().max() < 0.2 and 0 < late[0, -1] < hinted[HINT][0, -1]
+    # The untrained policy's own heights are far off, so they are drawn to the edge of the leeway.
+    assert ((late[:, 2] - 0.5) * 2 * obs["region"][:, -1]).abs().median() == pytest.approx(0.0025, abs=0.001)
     assert not takes_middle(torch.ones(3)).any()
 
 
