@@ -191,6 +191,15 @@ def test_training_learns_resumes_and_keeps_its_rig_and_task(vulkan, no_curves, t
     assert "--control-mode" in mistake(train.main, "--rig", "standard", "--control-mode", "pd_joint_delta_pos")
 
 
+def test_a_task_of_ones_own_is_learned_from_its_reward(vulkan, no_curves, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("stack_cube.training.rig_conditions.ATTEMPTS", EpisodeRules(5))
+    task, flags = "--task examples.stack_push_task:push", "--num-envs 2 --num-steps 4 --total-timesteps 8"
+    flags += " --rig standard --teacher ppo --image-size 40 --eval-episodes 1 --num-workers 0"
+    train.main([*task.split(), *flags.split(), "--run-dir", str(tmp_path)])
+    assert caplog.text.rstrip().endswith(task)
+    assert type(load_rig_policy(tmp_path).motion.policy).__name__ == "ExploringPolicy"
+
+
 class Counters(VecEnv):
     """Each env counts its steps, pays a tenth of the count, and ends at its own length."""
 
