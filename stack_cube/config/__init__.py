@@ -317,5 +317,5 @@ def _without_a_teacher(config: Config) -> dict[str, Any]:
     defaults |= {"image_size": 48} if config.run.checkpoint is None else {}
     if config.network.act_on_estimate:
         return defaults | {"imitation_reuse": 3.0, "imitation_lr": 1.5e-3, "update_epochs": 6}
-    defaults |= {"optimizer": "soap", "adaptive_lr": True, "kl_guard": "off"}
-    return defaults | {"update_epochs": 3, "offset_loss": 2.0}
+    adaptive = {"optimizer": "soap", "adaptive_lr": True, "kl_guard": "off"}
+    return {**defaults, **adaptive, "update_epochs": 3, "offset_loss": 2.0}
