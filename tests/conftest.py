@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import settings
 from common.errors import UserError
 from common.logs.run_log import RunLog
 from stack_cube.sim.vulkan import require_vulkan
+from stack_cube.task.base import TASKS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -35,6 +37,16 @@ def seeded_and_single_threaded():
     torch.set_num_threads(1)
     # A run turns this on for its process, and Hypothesis then refuses to draw floats.
     torch.set_flush_denormal(False)
+
+
+@pytest.fixture(autouse=True)
+def own_tasks_forgotten():
+    """Tests load the examples' tasks under several module names, which one process's registry would refuse."""
+    yield
+    for name, task in list(TASKS._variants.items()):
+        if not task.__module__.startswith("stack_cube."):
+            del TASKS._variants[name]
+            sys.modules.pop(task.__module__, None)
 
 
 @pytest.fixture(scope="session")
