@@ -255,12 +255,12 @@ def test_the_onnx_file_acts_as_the_controller_does(controller, tmp_path):
     assert controller.phase not in ("home", "look")
 
 
-def test_a_rehearsal_stacks():
-    # In a process of its own, since ManiSkill imports MuJoCo, which then has chosen its OpenGL backend.
-    command = [sys.executable, "-m", "stack_cube.deploy", "--rehearse", "--json"]
-    finished = subprocess.run(command, capture_output=True, text=True)
-    if "MuJoCo cannot render" in finished.stderr:
-        pytest.skip(finished.stderr)
+def test_a_rehearsal_stacks_even_if_maniskill_has_imported_mujoco(monkeypatch):
+    monkeypatch.delenv("MUJOCO_GL", raising=False)
+    if subprocess.run([sys.executable, "-c", "import mujoco.egl; mujoco.egl.GLContext(8, 8)"]).returncode:
+        pytest.skip("needs EGL")
+    program = "import mujoco; from stack_cube import deploy; deploy.main()"
+    finished = subprocess.run([sys.executable, "-c", program, "--rehearse", "--json"], capture_output=True, text=True)
     summary = json.loads(finished.stdout)
     assert (summary["success_rate"], summary["safety_stops"]) == (1, 0)
 

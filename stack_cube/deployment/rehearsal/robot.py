@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import importlib
 import itertools
 import math
 import os
@@ -21,6 +22,9 @@ if sys.platform == "linux":
     os.environ.setdefault("MUJOCO_GL", "egl")  # It needs no display, and MuJoCo reads this when it is imported.
 try:
     import mujoco
+
+    # ManiSkill imports MuJoCo too. In a program that has trained, the backend must therefore be chosen again.
+    importlib.reload(sys.modules[mujoco.Renderer.__module__].gl_context)
 except ModuleNotFoundError:
     raise UserError('--rehearse needs MuJoCo; install it with `pip install ".[rehearse]"`') from None
 except Exception as error:  # Each OpenGL backend raises its own kinds.
@@ -37,7 +41,7 @@ from stack_cube.task.base import Task
 from stack_cube.task.rig import Rig
 from stack_cube.task.rules import CONTROL_HZ, Snapshot, spawn_cubes
 
-_AREA_M, _PROP_GAP_M = ((0.175, -0.06), (0.295, 0.06)), 0.02
+_AREA_M, _PROP_GAP_M, _HAND_GAP_M = ((0.175, -0.06), (0.295, 0.06)), 0.02, 0.005
 _START_SPREAD_RAD = (0.4, 0.05, 0.05, 0.1, 0.6, 0.05)
 _IMAGE_SIZE, _REPLAY_SHADOW_PIXELS = (128, 128), 2048
 _COUNT_DEG = 360 / 4096
@@ -78,15 +82,18 @@ class RehearsalRobot:
             for seconds in (rig.delays.command_s, rig.delays.image_s)
         )
         self._webcams = rng.uniform((0.8, 0.88, 0.88, 0.88, 0.2, 1), (1.25, 1.12, 1.12, 1.12, 1.3, 6), (2, 6))
-        self._command = self._place_everything(places_m)
-        self._on_the_way = collections.deque([self._command] * delay)
-        self._poses = [self._data.qpos.copy()]
         self._actions: list[tuple[int, dict[str, float]]] = []
-        self.at_torque_limit_s, self.touched, self._failed = 0.0, False, False
         self._renderers: dict[tuple[int, int], Any] = {}
-        for _ in range(CONTROL_HZ // 2):
-            self.wait()
-        self.touched = False  # The arm's sag before its first command is not the controller's doing.
+        # The arm sags before its first command. If that lays it on something, the desk is set up again.
+        while True:
+            mujoco.mj_resetData(model, self._data)
+            self._command = self._place_everything(places_m)
+            self._on_the_way, self._poses = collections.deque([self._command] * delay), [self._data.qpos.copy()]
+            self.at_torque_limit_s, self.touched, self._failed = 0.0, False, False
+            for _ in range(CONTROL_HZ // 2):
+                self.wait()
+            if not self.touched and self._hand_has_room():
+                break
 
     def __enter__(self) -> Self:
         return self
@@ -144,11 +151,8 @@ class RehearsalRobot:
         return not (self._is_hand[pairs] & self._is_loose[pairs[:, ::-1]]).any()
 
     def _hand_has_room(self) -> bool:
-        """Whether no prop is wedged under the hand, which sags a little once the physics starts."""
-        hand, loose = np.flatnonzero(self._is_hand), np.flatnonzero(self._is_loose)
-        props = [geom for geom in loose if self._model.body(self._model.geom_bodyid[geom]).name not in ROLES]
-        pairs = itertools.product(hand, props)
-        return all(mujoco.mj_geomDistance(self._model, self._data, *pair, 1, None) > _PROP_GAP_M for pair in pairs)
+        pairs = itertools.product(np.flatnonzero(self._is_hand), np.flatnonzero(self._is_loose))
+        return all(mujoco.mj_geomDistance(self._model, self._data, *pair, 1, None) > _HAND_GAP_M for pair in pairs)
 
     def _observation(self, moment: int, sizes: list[tuple[int, int]]) -> dict[str, Any]:
         """At the physics step `moment`."""
@@ -185,7 +189,7 @@ class RehearsalRobot:
             data.qpos[self._motors] = angles = angles + rng.uniform(-1, 1, 6) * _START_SPREAD_RAD
             self._place_props(circles.copy())
             mujoco.mj_forward(self._model, data)
-            if self._hand_is_clear() and self._hand_has_room():
+            if self._hand_is_clear():
                 return angles
 
     def _place_props(self, circles: list[tuple[float, ...]]) -> None:
