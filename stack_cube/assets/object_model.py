@@ -19,7 +19,7 @@ Box = tuple[tuple[float, ...], tuple[float, ...]]
 Shape = Box | bytes
 """A box, or the content of an OBJ file."""
 
-_ALIKE_COLOURS, _ALIKE_SIZES, _MISTAKEN_SIZES = 0.2, 1.25, 1.35
+_ALIKE_COLOURS, _ALIKE_SIZES = 0.2, 1.35
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,12 @@ class ObjectModel:
 
     def could_pass_for(self, sizes_m: np.ndarray) -> np.ndarray:
         """Whether each of these sizes [..., 3] is too near its own for the cameras to tell them apart."""
-        return (np.abs(np.log(np.sort(sizes_m) / np.sort(self.size_m))) < np.log(_MISTAKEN_SIZES)).all(-1)
+        return (np.abs(np.log(np.sort(sizes_m) / np.sort(self.size_m))) < np.log(_ALIKE_SIZES)).all(-1)
 
     def looks_like(self, other: "ObjectModel") -> bool:
         """Whether the two have about the same main colour and size. In a small image, finer shapes are lost."""
-        colours, sizes = np.sqrt([self.colour, other.colour]), np.sort([self.size_m, other.size_m])
-        same_colour = np.linalg.norm(colours[0] - colours[1]) < _ALIKE_COLOURS
-        return bool(same_colour and (sizes.max(0) < _ALIKE_SIZES * sizes.min(0)).all())
+        same_colour = np.linalg.norm(np.sqrt(self.colour) - np.sqrt(other.colour)) < _ALIKE_COLOURS
+        return bool(same_colour and self.could_pass_for(np.array(other.size_m)))
 
 
 def as_mesh(shape: Shape) -> trimesh.Trimesh:
