@@ -101,7 +101,7 @@ class NetworkConfig(Settings):
     offset_loss: NonNegative = 0.5
     """Weight of the loss for predicting, from the images, where the objects are."""
     act_on_estimate: bool = False
-    """With --teacher none, the actor reads the predicted positions, and only --offset-loss trains the encoders."""
+    """With --teacher none, the actor reads positions that a supervised network estimates. PPO trains no encoder."""
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,10 @@ def record_episodes(
     """Write `trajectories.h5`, and `episode_0.mp4` and on, which end with the second that a success must last."""
     plain = make_env(config.task.chosen_id, **env_kwargs, render_mode="rgb_array")
     # Only now, since making the env has chosen the Vulkan driver.
+    from mani_skill import logger
     from mani_skill.utils.wrappers.record import RecordEpisode
 
+    logger.addFilter(lambda record: "not installed with git" not in record.getMessage())
     with RecordEpisode(plain, str(folder), trajectory_name="trajectories", save_video=False) as env:
         # The record of the env's arguments is JSON, so it has the settings and not what they name.
         env._json_data["env_info"]["env_kwargs"] |= config.task.env_kwargs()

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from stack_cube.assets.chain import HAND, Chain, heading
+from stack_cube.models.rig.exploring_policy import ExploringPolicy
 from stack_cube.models.rig.motion_policy import MotionPolicy
 from stack_cube.models.rig.servoing import SQUEEZE_RAD, Memory, Move, ToolPositions, flat_norm, turned
 from stack_cube.models.rig.supervisor import ACT, DONE, HOME, RETREAT, Checks, Rule, Supervisor
@@ -49,7 +50,8 @@ class LearnedMotion(Supervisor):
     def sense(self, memory: Memory, arm: ToolPositions) -> dict[str, Tensor]:
         """The policy's inputs: `sensed` for all, and `objects` for judging them without the hand.
 
-        `aligned` has the same in axes that are turned by `bearing`, so that x points from the object to its goal.
+        An `ExploringPolicy` also gets `aligned`: the same in axes that are turned by `bearing`, so that x points from
+        the object to its goal.
         """
         holds, angles, plan = self.holds(memory)[:, None].float(), memory.angles, memory.plans[:, 0]
         pending = self.pending(memory)
@@ -68,6 +70,9 @@ class LearnedMotion(Supervisor):
             *(plan[:, 1:4].sum(1, keepdim=True), plan[:, 4:], pending[:, 4:], holds),
             *(angles[:, 0, 5:], angles[:, 0, 5:] - angles[:, 2, 5:], memory.command[:, 5:] - angles[:, 0, 5:]),
         )
+        inputs = {"sensed": torch.cat([objects, *parts], 1), "objects": objects}
+        if not isinstance(self.policy, ExploringPolicy):
+            return inputs
         bearing, symmetry = torch.atan2(to_goal[:, 1:2], to_goal[:, :1]), self._objects.object.symmetry
         fingertips = self.servoing.chain.fingertips(arm.frames) - (arm.planned + coming[0])[:, None]
         ways = to_object, coming[0], ahead, arm.lag, arm.measured - arm.seen, arm.measured
@@ -80,8 +85,7 @@ class LearnedMotion(Supervisor):
             *(turned(memory.yaw, symmetry * angle) for angle in (facing, bearing)),
             *(plan[:, 4:], pending[:, 4:], angles[:, 0, 5:], holds),
         )
-        sensed = torch.cat([objects, *parts], 1)
-        return {"sensed": sensed, "objects": objects, "aligned": torch.cat(aligned, 1), "bearing": bearing}
+        return inputs | {"aligned": torch.cat(aligned, 1), "bearing": bearing}
 
     def move_by(self, memory: Memory, arm: ToolPositions, actions: Tensor) -> Move:
         """The move for actions [B, 5] of the `top_down` control mode."""
@@ -118,7 +122,7 @@ class LearnedMotion(Supervisor):
         memory = memory._replace(streak=(memory.streak + 1) * seems_done)
         learned = self.move_by(memory, arm, self.policy.distribution(inputs).mode().tanh())
 
-        # The fixed finger eases off the object before it rises. A jaw that holds nothing stays as it is.
+        # The fixed finger eases off the object before it rises.
         away = functional.normalize((self.servoing.chain.fingertips(arm.frames)[:, 0] - memory.places[:, 0]) * (1 - up))
         height_m = (memory.places[:, 0, 2:] + _RETREAT_M).clamp(self._clear_m, self._look_m + 0.02)
         rising = (height_m - arm.planned[:, 2:]).clamp(min=0.0) * up
