@@ -146,7 +146,7 @@ class RealArmConfig(Settings):
     """The peak learning rate of perception, the network that finds the objects in the images."""
     perception_batch_size: Annotated[int, Field(ge=2)] = 32
     """Pairs of images in each of perception's minibatches."""
-    perception_frames: Annotated[float, Field(gt=0, le=10)] = 0.28
+    perception_frames: Annotated[float, Field(gt=0, le=10)] = 0.5
     """Pairs of images that are rendered to train perception, for each env step."""
 
 

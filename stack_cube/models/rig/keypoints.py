@@ -14,7 +14,7 @@ PLACE, SIZE, YAW, SPREAD, CONFIDENCE, DETECTION_SIZE = slice(0, 2), 2, slice(3, 
 
 _STRIDE, _STEM, _WIDTH = 8, 24, 40
 _NEIGHBOURHOOD_CELLS = 1.5
-_OPPONENT_COLOURS = ((0.5, 2.0, 1.0), (0.5, -2.0, 1.0), (0.5, 0.0, -2.0))
+OPPONENT_COLOURS = ((0.5, 2.0, 1.0), (0.5, -2.0, 1.0), (0.5, 0.0, -2.0))
 
 
 class KeypointDetector(nn.Module):
@@ -22,12 +22,13 @@ class KeypointDetector(nn.Module):
 
     centres: Tensor
     neighbours: Tensor
+    opponents: Tensor
 
     def __init__(self, image_size: int) -> None:
         super().__init__()
         self._cells = image_size // _STRIDE
         line = (2 * torch.arange(self._cells) + 1) / self._cells - 1
-        register_constants(self, centres=torch.cartesian_prod(line, line).flip(1).tolist())
+        register_constants(self, centres=torch.cartesian_prod(line, line).flip(1).tolist(), opponents=OPPONENT_COLOURS)
         register_constants(
             self, neighbours=(self._cells_from(self.centres[None])[0].amax(2) < _NEIGHBOURHOOD_CELLS).tolist()
         )
@@ -89,8 +90,10 @@ class KeypointDetector(nn.Module):
     def _grids(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Log-probabilities [B, 4, cells + 1], of which the last is for outside, and values [B, 4, cells, 6]."""
         side = 2 * self._cells
-        patches = opponent_colours(images).reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3)
-        grid = self.reduce(self.patches(patches).relu().permute(0, 3, 1, 2))
+        patches = log_colours(images.reshape(-1, side, 4, side, 12).transpose(2, 3).flatten(3).float())
+        # The layer reads opponent colours. Mixing its weights is far cheaper than mixing every pixel.
+        weights = (self.patches.weight.unflatten(1, (-1, 3)) @ self.opponents.T).flatten(1)
+        grid = self.reduce(functional.linear(patches, weights, self.patches.bias).relu_().permute(0, 3, 1, 2))
         grid = grid + self.position(self.centres).view(1, self._cells, self._cells, -1).permute(0, 3, 1, 2)
         for block in self.blocks:
             grid = grid + block(grid)
@@ -112,12 +115,11 @@ class KeypointDetector(nn.Module):
         return (weights[..., None] * values).sum(2)
 
 
-def opponent_colours(images: Tensor) -> Tensor:
+def log_colours(levels: Tensor) -> Tensor:
     """In logarithms, exposure and white balance only add constants, and a thing keeps its colour in a shadow."""
-    colours = (images.float() + 16).div_(110).log_()
-    return colours @ colours.new_tensor(_OPPONENT_COLOURS)
+    return (levels + 16).div_(110).log_()
 
 
 def convolution(inputs: int, outputs: int, kernel: int, **options: int) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, kernel, bias=False, **options)  # type: ignore[arg-type]
-    return channels_last(nn.Sequential(convolution, nn.BatchNorm2d(outputs, momentum=0.03), nn.ReLU()))
+    return channels_last(nn.Sequential(convolution, nn.BatchNorm2d(outputs, momentum=0.03), nn.ReLU(inplace=True)))

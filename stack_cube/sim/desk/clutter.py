@@ -13,7 +13,7 @@ LOOK_ALIKES, _FAR_BOXES = len(_LOOK_ALIKES), 3
 SHAPES = (*_LOOK_ALIKES, *[_BOX] * _FAR_BOXES)
 """Each fills a unit box."""
 
-_MIDDLE_M, _NEAR_M, _GAP_M = np.array(SPAWN_CENTRE_M), 0.1, 0.008
+_MIDDLE_M, _NEAR_M, _GAP_M, _TRIES = np.array(SPAWN_CENTRE_M), 0.1, 0.008, 4
 
 
 def random_sizes(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -39,17 +39,23 @@ def random_poses(
 ) -> np.ndarray:
     """[N, shapes, 4, 4], which scale each shape too, to nothing if it is absent.
 
-    Nothing lies on the `circles` [N, K, 3], given as x, y and radius, and no far box hides them from `eye_m`.
+    Nothing lies on the `circles` [N, K, 3], given as x, y and radius, and no far box hides them from `eye_m`. A circle
+    with a negative radius is a place that has been left free, and look-alikes try such places first.
     """
-    shape, radii = sizes.shape[:2], np.linalg.norm(sizes[..., :2], axis=2) / 2
-    bearing = np.arctan2(*(eye_m[:2] - _MIDDLE_M)[::-1]) + rng.uniform(0.9, 2 * np.pi - 0.9, shape)
-    distance = rng.uniform(0.11, 0.35, shape) + radii
-    places = _MIDDLE_M + distance[..., None] * np.stack([np.cos(bearing), np.sin(bearing)], 2)
-    places[:, :LOOK_ALIKES] = _MIDDLE_M + rng.uniform(-_NEAR_M, _NEAR_M, (len(sizes), LOOK_ALIKES, 2))
-    present = rng.random(shape) < rng.uniform(-0.3, 1.2, (len(sizes), 1))
-    for index in range(shape[1]):
-        gaps = np.linalg.norm(circles[..., :2] - places[:, index, None], axis=2) - circles[..., 2]
-        present[:, index] &= gaps.min(1) > 0.8 * radii[:, index] + _GAP_M
+    shape, radii, scenes = sizes.shape[:2], np.linalg.norm(sizes[..., :2], axis=2) / 2, np.arange(len(sizes))
+    bearing = np.arctan2(*(eye_m[:2] - _MIDDLE_M)[::-1]) + rng.uniform(0.9, 2 * np.pi - 0.9, (*shape, _TRIES))
+    distance = rng.uniform(0.11, 0.35, bearing.shape) + radii[..., None]
+    tries = _MIDDLE_M + distance[..., None] * np.stack([np.cos(bearing), np.sin(bearing)], 3)
+    near = tries[:, :LOOK_ALIKES]
+    near[:] = _MIDDLE_M + rng.uniform(-_NEAR_M, _NEAR_M, near.shape)
+    near[:, :, 0] = circles[scenes[:, None], rng.integers(circles.shape[1], size=near.shape[:2]), :2]
+    near[:, :, 0] += rng.normal(0, 0.01, near[:, :, 0].shape)
+    present, places = rng.random(shape) < rng.uniform(-0.3, 1.2, (len(sizes), 1)), np.empty((*shape, 2))
+    for index in rng.permutation(shape[1]):
+        gaps = np.linalg.norm(circles[:, None, :, :2] - tries[:, index, :, None], axis=3) - circles[:, None, :, 2]
+        is_free = gaps.min(2) > 0.8 * radii[:, index, None] + _GAP_M
+        places[:, index] = tries[scenes, index, is_free.argmax(1)]
+        present[:, index] &= is_free.any(1)
         own = np.column_stack([places[:, index], np.where(present[:, index], 0.7 * radii[:, index], -1)])
         circles = np.concatenate([circles, own[:, None]], 1)
     turns = Rotation.from_rotvec((0, 0, np.pi) * rng.random((present.size, 1))).as_matrix().reshape(*shape, 3, 3)

@@ -16,8 +16,8 @@ from stack_cube.sim.desk.webcams import ANGLES, OBJECTS, Webcams
 from stack_cube.task.rig import RigObjects
 from stack_cube.task.rules import grasp_yaw
 
-_ABSENT, _FAR_AWAY_M = 0.07, 3.0
-_RESTING, _HOVERING, _RAISED = 0.15, 0.1, 0.2
+_ABSENT, _FAR_AWAY_M = 0.12, 3.0
+_RESTING, _HOVERING, _RAISED = 0.15, 0.2, 0.2
 """The shares of frames in which an empty hand is moved to where it looks for the objects, and checks its work."""
 
 
