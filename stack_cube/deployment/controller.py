@@ -15,7 +15,7 @@ from common.errors import UserError
 from common.parallel.hardware import torch_threads
 from stack_cube.assets.arm_model import JOINTS
 from stack_cube.assets.chain import register_constants
-from stack_cube.models.rig.policy import OUTLINE_PIXELS, RigPolicy
+from stack_cube.models.rig.policy import RigPolicy
 from stack_cube.models.rig.supervisor import PHASES
 from stack_cube.policy import load_rig_policy
 from stack_cube.task.rig import RECALIBRATE_ROLL, Rig, require_real
@@ -46,8 +46,8 @@ class Controller:
         self._units = Units(policy.rig)
         # A step is a thousand tiny operations, which take half as long without Python between them.
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            blank = torch.zeros(OUTLINE_PIXELS, OUTLINE_PIXELS, 3, dtype=torch.uint8)
-            example = *scaled(policy, [blank, blank]), torch.zeros(len(KEYS)), torch.zeros(policy.memory_size)
+            blank = torch.zeros(2, policy.image_size, policy.image_size, 3, dtype=torch.uint8)
+            example = blank, torch.zeros(len(KEYS)), torch.zeros(policy.memory_size)
             self._step = torch.jit.freeze(torch.jit.trace(ControlStep(policy).eval(), example, check_trace=False))
         self.reset()
         # The first calls prepare the graph and the scaling, which takes longer than a control step.
@@ -83,7 +83,7 @@ class Controller:
         self._units.require_unwrapped(positions)
         with torch.inference_mode(), torch_threads(1), torch.jit.optimized_execution(False):
             images = scaled(policy, read_images(observation, policy.rig))
-            action, _, self._memory = self._step(*images, positions, self._memory)
+            action, _, self._memory = self._step(images, positions, self._memory)
         return dict(zip(KEYS, action.tolist(), strict=True))
 
 
@@ -124,17 +124,15 @@ class ControlStep(nn.Module):
         super().__init__()
         self.policy, self.units = policy, Units(policy.rig)
 
-    def forward(self, images: Tensor, sharp_images: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
         """The action, whether it is done, and the next memory."""
-        command, done, memory = self.policy(images, sharp_images, self.units.to_angles(positions), memory)
+        command, done, memory = self.policy(images, self.units.to_angles(positions), memory)
         return torch.where(self.units.is_wrapped(positions), positions, self.units.to_positions(command)), done, memory
 
 
-def scaled(policy: RigPolicy, images: list[Tensor]) -> list[Tensor]:
-    """Both cameras' images at the detector's size, and at the size for outlines."""
-    return [
-        torch.stack([middle_square(image, size) for image in images]) for size in (policy.image_size, OUTLINE_PIXELS)
-    ]
+def scaled(policy: RigPolicy, images: list[Tensor]) -> Tensor:
+    """Both cameras' images at the detector's size."""
+    return torch.stack([middle_square(image, policy.image_size) for image in images])
 
 
 def middle_square(image: Tensor, size: int) -> Tensor:

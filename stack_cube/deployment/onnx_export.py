@@ -43,8 +43,7 @@ class _ExportedPolicy(nn.Module):
 
 class _ExportedController(ControlStep):
     def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
-        images, sharp_images = scaled(self.policy, [base_rgb, wrist_rgb])
-        return super().forward(images, sharp_images, positions, memory)
+        return super().forward(scaled(self.policy, [base_rgb, wrist_rgb]), positions, memory)
 
 
 def export_onnx(config: ExportConfig) -> Path:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from PIL import Image, ImageDraw
 
 from common.errors import RunError
 from stack_cube.assets.chain import HAND
@@ -12,7 +11,6 @@ from stack_cube.deployment import Controller
 from stack_cube.deployment.attempt import Attempt
 from stack_cube.deployment.controller import KEYS, Units
 from stack_cube.models.rig import packing
-from stack_cube.models.rig.outlines import KnownObject, OutlineFitter
 from stack_cube.models.rig.tracking import Tracks
 from stack_cube.sim.desk import looks
 from stack_cube.sim.desk.webcams import Webcams
@@ -79,6 +77,8 @@ def run_until(controller, desk, condition):
             None,
             "no red cube.*no green cube",
         ),
+        (RED, AWAY, [(looks.FIRST_PART + 1, GREEN[:2], NOTE)], None, "^the cameras see no green cube"),
+        (RED, AWAY, [(looks.PRINTED, GREEN[:2], (0.03, 0.03, 0.03))], None, "^the cameras see no green cube"),
         (RED, GREEN, [], "wrist", "'wrist' shows a blank image"),
     ],
 )
@@ -135,17 +135,3 @@ def test_a_target_that_seems_to_wander_must_be_identified_again(controller, shif
     for shift in (0, shift_m):
         tracks = tracker.locate(tracks, cameras, torch.zeros(2, 2, 7), centres + torch.tensor([0, shift, 0]))
     assert tracks.identified.tolist() == tracks.evidence[0].tolist() == [1, is_kept]
-
-
-def test_an_outline_fits_its_own_shape_at_any_yaw_and_no_other():
-    square, disc = images = [Image.new("RGB", (160, 160), (150, 130, 90)) for _ in range(2)]
-    ImageDraw.Draw(square).regular_polygon((82, 78, 22 * 2**0.5), 4, 25, (20, 40, 200))
-    ImageDraw.Draw(disc).circle((82, 78), 22, (20, 40, 200))
-    images = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float()
-    from_above = torch.tensor([[1.0, 0, 0], [0, -1, 0], [0, 0, -0.2], [0, 0, 0.08]]).expand(2, 4, 3)
-    hulls = trimesh.creation.box((0.04, 0.04, 0.001)), trimesh.creation.cylinder(0.02, 0.001)
-    fitter = OutlineFitter([KnownObject(hull, 4) for hull in hulls])
-    fit = fitter(images, from_above, torch.zeros(2, 2, 1, 3), torch.zeros(2, 2, 1, 1, 3))
-    errors = fit.error[..., 0]
-    assert errors.diag().max() < 0.03 < 0.07 < errors.flip(0).diag().min()
-    assert fit.scale[..., 0].diag().tolist() == pytest.approx([1.1, 1.1], abs=0.04)

@@ -67,7 +67,7 @@ def build_model(
 
 
 def _arm_colour(objects: RigObjects, rng: np.random.Generator) -> np.ndarray:
-    """Any, but for that of a cube, whose outline would run into the fingers'."""
+    """Any, but for that of a cube, which is known by little else."""
     colours = np.array(_ARM_COLOURS)
     for own in objects.both:
         colours = colours[~(has_hue(colours, own.colour) & own.is_cube)]

@@ -18,7 +18,6 @@ from stack_cube.models.rig.tracking import CANDIDATES, Tracker, Tracks
 from stack_cube.models.rig.triangulation import Estimate
 from stack_cube.task.rig import Rig, RigObjects
 
-OUTLINE_PIXELS = 160
 _LOOK_STEPS = 24
 """After this long a look, a thing that still does not fit gives way to the next candidate."""
 _ASIDE_M = 0.1
@@ -51,10 +50,10 @@ class RigPolicy(nn.Module):
         policy.perception.load_state_dict(self.perception.state_dict())
         return policy.eval()
 
-    def forward(self, images: Tensor, sharp_images: Tensor, angles: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, angles: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
         """One arm's command in radians, whether it is done, and its next memory, which starts as zeros.
 
-        `images` are bytes [2, side, side, 3], and `sharp_images` the same at `OUTLINE_PIXELS`.
+        `images` are bytes [2, side, side, 3].
         """
         servoing, tracker, tracks = self.motion.servoing, self.tracker, self.unpack(memory)[1]
         before = servoing.remember(Memory.unpack(memory[None, :MEMORY_SIZE]), angles[None])
@@ -66,7 +65,7 @@ class RigPolicy(nn.Module):
         found = torch.cat(
             [detectors[n].candidates(images[n, None], middles[n, None], radii[n, None], CANDIDATES) for n in range(2)]
         )
-        tracks, chosen = tracker(tracks, images, sharp_images, cameras, found[:, :2])
+        tracks, chosen = tracker(tracks, images, cameras, found[:, :2])
         estimate = self.perception.triangulation(torch.cat([chosen, found[:, 2:, 0]], 1)[None], angles)
         tracks = tracker.locate(tracks, cameras, chosen, estimate.places[0] - self.seats_m)
         has_looked = (before.phase[0] == LOOK) & (before.clock[0] % _LOOK_STEPS == _LOOK_STEPS - 1)
@@ -98,7 +97,7 @@ class Actor:
         images = torch.stack([obs["base_rgb"], obs["wrist_rgb"]], 1)
         for row, (angles, first) in enumerate(zip(obs["angles"], obs["first"], strict=True)):
             memory = angles.new_zeros(policy.memory_size) if first else self._memories[row]
-            command, done, self._memories[row] = policy(images[row], images[row], angles, memory)
+            command, done, self._memories[row] = policy(images[row], angles, memory)
             actions.append(torch.cat([command, command.new_zeros(5), command[5:], done[None]]))
         return torch.stack(actions)
 

@@ -1,22 +1,18 @@
 """Which of the things in view are the task's objects, and whether they have ended where the task wants them.
 
-The detector proposes candidates, and the verifier gives the log-odds that each is the object. For a vividly coloured
-cube, the fit of its outline adds to those. An object is identified once the two cameras' evidence together is strong.
-From then on each camera searches only near where the object was, so a look-alike elsewhere cannot take its place.
+The detector proposes candidates, and the verifier gives the log-odds that each is the object. An object is identified
+once the two cameras' evidence together is strong. From then on each camera searches only near where the object was, so
+a look-alike elsewhere cannot take its place.
 """
 
 from typing import NamedTuple
 
 import torch
-import trimesh
 from torch import Tensor, nn
 from torch.nn import functional
 
 from stack_cube.assets.chain import register_constants
-from stack_cube.assets.object_model import ObjectModel
-from stack_cube.assets.shades import is_vivid
 from stack_cube.models.rig.keypoints import CONFIDENCE, PLACE
-from stack_cube.models.rig.outlines import KnownObject, OutlineFitter
 from stack_cube.models.rig.pinholes import CameraFrames, Pinholes
 from stack_cube.models.rig.verifier import Verifier
 from stack_cube.task.rig import Rig, RigObjects
@@ -24,15 +20,9 @@ from stack_cube.task.rig import Rig, RigObjects
 BASE, WRIST = 0, 1
 CANDIDATES = 3
 
-_ENOUGH, _HIDDEN, _UNLIKELY, _STRONGEST = 4.0, -1.5, -3.0, 6.0
+_ENOUGH, _HIDDEN, _UNLIKELY, _STRONGEST = 5.0, -0.5, -3.0, 6.0
 """Log-odds: what identifies an object, what the fixed camera counts for if it sees nothing, below what a find is not
 followed, and the most that one camera's verifier counts for."""
-_MORE_WITH_OUTLINE = 1.5
-_OUTLINE_ODDS = ((0.06, 0.012, -2.5, 2.0), (0.058, 0.004, -8.0, 4.0))
-"""For each camera: the outline error that says nothing, the error that is worth a log-odds of 1, and the bounds.
-A cube's error is 0.02 to 0.05. A bottle cap's is over 0.05 from the fixed camera, and over 0.07 from the wrist."""
-_SCALES = (0.62, 1.55)
-"""A lens that is 8° off makes a thing seem a fifth too large or small."""
 _LOST_STEPS, _BLANK_LEVELS, _STRAYED_M, _MOVED_M = 10, 8, 0.06, 0.02
 _SEARCH_RADII, _FIRST_SEARCH_RADII = 1.5, 2.4
 """How far from where an object should be it is looked for, in radii of its bounding sphere."""
@@ -88,25 +78,19 @@ class Tracker(nn.Module):
     reach_m: Tensor
     is_base: Tensor
     ranks: Tensor
-    has_outline: Tensor
-    outline_odds: Tensor
     is_needed: Tensor
 
     def __init__(self, rig: Rig, objects: RigObjects, verifier: Verifier) -> None:
         super().__init__()
         self._objects, self._keys, self.verifier = objects, [camera.key for camera in rig.cameras.both], verifier
         self.shapes = (2,), (2, 3), (2, 3), (2, 2), (2, 3), (2,), (2,), *[(2, 2)] * 3, (2,)
-        self._outlined = [model.is_cube and is_vivid(model.colour) for model in objects.both]
         self.pinholes = Pinholes(rig, objects)
-        self.fitter = OutlineFitter([_as_cube(model) for model in objects.both])
         register_constants(
             self,
             resting_m=[model.thickness_m / 2 for model in objects.both],
             reach_m=(rig.limits.lower_m[:2], rig.limits.upper_m[:2]),
             is_base=((1,), (0,)),
             ranks=range(CANDIDATES),
-            has_outline=self._outlined,
-            outline_odds=_OUTLINE_ODDS,
             is_needed=(True, objects.needs_target),
         )
 
@@ -118,7 +102,7 @@ class Tracker(nn.Module):
         return middles, torch.where(tracks.identified > 0, radii * _SEARCH_RADII, first_search)
 
     def forward(
-        self, tracks: Tracks, images: Tensor, sharp_images: Tensor, cameras: CameraFrames, candidates: Tensor
+        self, tracks: Tracks, images: Tensor, cameras: CameraFrames, candidates: Tensor
     ) -> tuple[Tracks, Tensor]:
         """Choose among `candidates` [camera, object, candidate, 7]. One that is not trusted gets no confidence."""
         identified, places = tracks.identified > 0, candidates[..., PLACE]
@@ -131,11 +115,9 @@ class Tracker(nn.Module):
         is_likely = is_there & (odds > _UNLIKELY) & ~self._is_passed_over(tracks, places)
         chosen = self._costs(tracks, candidates, odds, distances, is_likely).argmin(2, keepdim=True)
         odds, distance, is_likely = (part.gather(2, chosen)[..., 0] for part in (odds, distances, is_likely.float()))
-        detections, centres_m = (_chosen(part, chosen) for part in (candidates, centres_m[0]))
+        detections = candidates.gather(2, chosen[..., None].expand(-1, -1, -1, candidates.shape[3]))[:, :, 0]
         confidence = detections[..., CONFIDENCE] * is_likely.maximum(tracks.identified)
         looks_right = ((odds > 0) & (confidence > 0.5)).any(0)
-        if any(self._outlined):
-            odds = odds + self._outline_odds(sharp_images, cameras, centres_m, confidence)
 
         # What was known belongs to another thing if the choice has jumped. The fixed camera leads, if it sees any.
         is_new = is_likely * (distance > 1.0) * ~identified
@@ -146,12 +128,12 @@ class Tracker(nn.Module):
         following = (tracks.following * kept * ~has_faded).maximum(is_likely)
         evidence = before + 0.3 * is_likely * (odds - before)
         evidence = following * torch.where((self.is_base > 0) & (before > 0), evidence.maximum(before), evidence)
-        total = evidence[WRIST] + torch.where(following[BASE] > 0, evidence[BASE], _HIDDEN)
+        # A thing that the fixed camera has passed over is not hidden from it. From above, a note looks like a cube.
+        unfollowed = torch.where(self._is_passed_over(tracks, middles[:, :, None])[BASE, :, 0], _UNLIKELY, _HIDDEN)
+        total = evidence[WRIST] + torch.where(following[BASE] > 0, evidence[BASE], unfollowed)
         coarse = functional.avg_pool2d(images.permute(0, 3, 1, 2).float(), images.shape[1] // 16).flatten(2)
         tracks = tracks._replace(
-            identified=(
-                identified | (total > _ENOUGH + _MORE_WITH_OUTLINE * self.has_outline) & (evidence[WRIST] > 1.5)
-            ).float(),
+            identified=(identified | (total > _ENOUGH) & (evidence[WRIST] > 1.5)).float(),
             doubtful_steps=(tracks.doubtful_steps + 1) * ~looks_right,
             noticed=tracks.noticed.maximum(is_there.any(2).any(0).float()),
             evidence=evidence,
@@ -236,31 +218,9 @@ class Tracker(nn.Module):
         tracking = distances.clamp(max=2.0) + 0.3 * self.ranks + 3 * is_faint - 0.15 * odds.clamp(max=0.0)
         return torch.where(tracks.identified[:, None] > 0, tracking, searching)
 
-    def _outline_odds(self, images: Tensor, cameras: CameraFrames, centres_m: Tensor, confidence: Tensor) -> Tensor:
-        """[camera, object]. An outline that is faint, or partly out of sight, says nothing."""
-        places, radii = self.pinholes.project(centres_m, cameras)
-        nearness = radii / self.pinholes.radii_m
-        hides = (nearness > nearness.flip(1)) & (confidence > 0.5)
-        occluders = torch.cat([places, (hides * radii)[..., None]], 2).flip(1)[:, :, None, None]
-        fit = self.fitter(images.permute(0, 3, 1, 2).float(), cameras.projections, centres_m[:, :, None], occluders)
-        error, scale, visible, contrast = (part[..., 0] for part in fit)
-        neutral, unit, least, most = self.outline_odds.T[..., None]
-        odds = torch.where(
-            (scale > _SCALES[0]) & (scale < _SCALES[1]), ((neutral - error) / unit).clamp(least, most), least
-        )
-        return self.has_outline * torch.where((visible > 0.85) & (contrast > 0.3), odds, -3 * (1 - self.is_base))
-
     def _beyond_reach_m(self, centres_m: Tensor) -> Tensor:
         return (centres_m[..., :2] - centres_m[..., :2].clamp(*self.reach_m)).abs().amax(-1)
 
     def _expected(self, tracks: Tracks, cameras: CameraFrames) -> tuple[Tensor, Tensor]:
         places, radii = self.pinholes.project(tracks.centres_m, cameras)
         return places + self.is_base[..., None] * tracks.offsets, radii
-
-
-def _chosen(values: Tensor, chosen: Tensor) -> Tensor:
-    return values.gather(2, chosen[..., None].expand(-1, -1, -1, values.shape[3]))[:, :, 0]
-
-
-def _as_cube(model: ObjectModel) -> KnownObject:
-    return KnownObject(trimesh.creation.box([model.width_m] * 3), 4)
