@@ -87,9 +87,12 @@ def test_the_shapes_are_few_and_hold_every_triangle():
 def test_twelve_small_parts_go_into_a_shallow_tray(tmp_path, scenes_of):
     write_small_parts(tmp_path / "pool")
     tray = write_tray(tmp_path / "tray.obj")
-    out = scenes_of(support=tray, support_region="in", num_objects=12, policy="learned")
-    positions = [entry["position"] for entry in json.loads((out / "scene_000000.json").read_text())["objects"]]
-    assert len(positions) == 12
+    out = scenes_of(support=tray, support_region="in", num_objects=12, policy="learned", count=5)
+    paths = sorted(out.glob("scene_0*.json"))
+    positions = np.array([[entry["position"] for entry in json.loads(path.read_text())["objects"]] for path in paths])
+    assert positions.shape == (5, 12, 3)
     assert (np.abs(positions) < (0.12, 0.08, 0.004)).all()
+    assert all(map(is_stable, paths))
+    # On bare triangles a thin bar tips by a few degrees in about one scene of twelve. Which one depends on the CPU.
     urdf = write(tmp_path, {"tray.urdf": robot(link("tray", named("tray.obj"), 0))}) / "tray.urdf"
-    assert is_stable_on_triangles(out / "scene_000000.json", urdf)
+    assert sum(is_stable_on_triangles(path, urdf) for path in paths) >= 4
