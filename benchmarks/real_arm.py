@@ -7,7 +7,7 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -34,7 +34,6 @@ _MESHES = commands.OUT / "arm_objects"
 _SHIPPED = {
     "stack": "",
     "planner": "--planner",
-    **{desk: f"--desk {desk}" for desk in get_args(DeskKind)[1:]},
     "official_meshes": f"--robot-urdf {commands.DATA}/so101/so101_new_calib.urdf",
 }
 """The flags with which the shipped policy is rehearsed."""
@@ -52,14 +51,21 @@ _TRAINED = {
 
 
 def measure(
-    case: str, /, episodes: int = 100, seed: int = 0, budget: str = "--minutes 45", out: Path = commands.OUT
+    case: str,
+    /,
+    desk: DeskKind = "clear",
+    episodes: int = 100,
+    seed: int = 0,
+    budget: str = "--minutes 45",
+    out: Path = commands.OUT,
 ) -> None:
     """Measure one case, and add it to real_arm.json.
 
     Args:
-        case: For the shipped policy: stack, planner, cluttered, missing, look-alikes, covered, official_meshes, check
-            (the zeros and towers after --check) or controller (its time and its ONNX file). For one that is trained
-            first: lift, blue_on_yellow, push, mug, banana, bracket or other_side.
+        case: For the shipped policy: stack, planner, official_meshes, check (the zeros and towers after --check) or
+            controller (its time and its ONNX file). For one that is trained first: lift, blue_on_yellow, push, mug,
+            banana, bracket or other_side.
+        desk: What lies on the desk in the attempts.
         episodes: Attempts, or for check, desks. With 0, only train.
         seed: Of the attempts. Each seed has its own desks, and its own entry in the results.
         budget: Of the training.
@@ -72,7 +78,9 @@ def measure(
         result |= _controller()
     elif case in _SHIPPED | _TRAINED:
         flags, folder = _SHIPPED.get(case, _PUSH * (case == "push")), out / f"real_arm_{case}"
-        command = f"{PROJECT}.deploy --rehearse --episodes {episodes} --seed {seed} --json {flags}".strip()
+        command = (
+            f"{PROJECT}.deploy --rehearse --desk {desk} --episodes {episodes} --seed {seed} --json {flags}".strip()
+        )
         result["rehearse"] = f"python -m {command}"
         if case in _TRAINED:
             result |= _trained(
@@ -81,10 +89,10 @@ def measure(
             command += f" --checkpoint {shlex.quote(str(folder))}"
         if not episodes:
             return
-        result |= json.loads(commands.run_module(f"{command} --out {shlex.quote(f'{folder}_{seed}')}")[0])
+        result |= json.loads(commands.run_module(f"{command} --out {shlex.quote(f'{folder}_{desk}_{seed}')}")[0])
     else:
         raise UserError(f"there is no case {case!r}; --help lists them")
-    commands.keep_result(out / "real_arm.json", f"{case}, seed {seed}", result)
+    commands.keep_result(out / "real_arm.json", f"{case}, {desk} desk, seed {seed}", result)
     print(json.dumps(result, indent=1))
 
 

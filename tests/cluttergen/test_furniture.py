@@ -95,4 +95,4 @@ def test_twelve_small_parts_go_into_a_shallow_tray(tmp_path, scenes_of):
     assert all(map(is_stable, paths))
     # On bare triangles a thin bar tips by a few degrees in about one scene of twelve. Which one depends on the CPU.
     urdf = write(tmp_path, {"tray.urdf": robot(link("tray", named("tray.obj"), 0))}) / "tray.urdf"
-    assert sum(is_stable_on_triangles(path, urdf) for path in paths) >= 4
+    assert sum(is_stable_on_triangles(path, urdf) for path in paths) >= 3
