@@ -42,7 +42,7 @@ class _ExportedPolicy(nn.Module):
 
 
 class _ExportedController(ControlStep):
-    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         return super().forward(scaled(self.policy, [base_rgb, wrist_rgb]), positions, memory)
 
 
