@@ -41,9 +41,13 @@ class _ExportedPolicy(nn.Module):
         return distribution.to_env(distribution.mode())
 
 
-class _ExportedController(ControlStep):
-    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return super().forward(scaled(self.policy, [base_rgb, wrist_rgb]), positions, memory)
+class _ExportedController(nn.Module):
+    def __init__(self, policy: RigPolicy) -> None:
+        super().__init__()
+        self.step = ControlStep(policy)
+
+    def forward(self, base_rgb: Tensor, wrist_rgb: Tensor, positions: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+        return self.step(scaled(self.step.policy, [base_rgb, wrist_rgb]), positions, memory)
 
 
 def export_onnx(config: ExportConfig) -> Path:

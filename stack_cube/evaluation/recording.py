@@ -1,6 +1,7 @@
 """Episodes as ManiSkill trajectories, and as videos."""
 
 import functools
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ def record_episodes(
     from mani_skill import logger
     from mani_skill.utils.wrappers.record import RecordEpisode
 
-    logger.addFilter(lambda record: "not installed with git" not in record.getMessage())
+    logger.addFilter(_is_not_about_git)
     with RecordEpisode(plain, str(folder), trajectory_name="trajectories", save_video=False) as env:
         # The record of the env's arguments is JSON, so it has the settings and not what they name.
         env._json_data["env_info"]["env_kwargs"] |= config.task.env_kwargs()
@@ -40,3 +41,8 @@ def record_episodes(
                 for _ in range(CONFIRM_STEPS):
                     task.hold_still()
                     video.append_data(image(task.get_obs()))
+
+
+def _is_not_about_git(record: logging.LogRecord) -> bool:
+    """ManiSkill's recorder warns whenever ManiSkill itself is not a git checkout."""
+    return "not installed with git" not in record.getMessage()

@@ -40,7 +40,8 @@ def random_poses(
     """[N, shapes, 4, 4], which scale each shape too, to nothing if it is absent.
 
     Nothing lies on the `circles` [N, K, 3], given as x, y and radius, and no far box hides them from `eye_m`. A circle
-    with a negative radius is a place that has been left free, and look-alikes try such places first.
+    with a negative radius is a place that has been left free. Each look-alike first tries a random circle's middle, so
+    such places are often taken.
     """
     shape, radii, scenes = sizes.shape[:2], np.linalg.norm(sizes[..., :2], axis=2) / 2, np.arange(len(sizes))
     bearing = np.arctan2(*(eye_m[:2] - _MIDDLE_M)[::-1]) + rng.uniform(0.9, 2 * np.pi - 0.9, (*shape, _TRIES))
